@@ -1,0 +1,1 @@
+"""Where the bytes lie. `base` is the contract; each allocator is a file."""

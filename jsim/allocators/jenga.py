@@ -1,0 +1,175 @@
+"""Jenga (Zhang et al., SOSP 2025; sections 4 and 5 of arXiv 2503.18292v1)."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from jsim.allocators.base import USAGE, Allocator, PageGroup, Setup
+from jsim.allocators.pool import Pool
+from jsim.allocators.small_pages import CutPages, WholePages
+from jsim.policies.kinds import policy_for
+from jsim.policies.pages import NO_KEY, NO_PAGES, Pages, join, prefix_lengths
+from jsim.step import Request
+from jsim.units import ceil_div
+
+_STEPS = ("own_small_page", "empty_large_page", "evict_large_page", "any_small_page", "evict_small_page")
+_OWN_SMALL, _EMPTY_LARGE, _EVICT_LARGE, _ANY_SMALL, _EVICT_SMALL = range(len(_STEPS))
+
+
+class Jenga(Allocator):
+    """Each layer group has its own small page. The pool is cut into large pages of their LCM.
+
+    A small page for a request comes from the first of these that has one:
+
+    1. an empty small page in a large page tied to the request;
+    2. an empty large page, which becomes tied to it;
+    3. the least recently used evictable large page, of any group;
+    4. any empty small page of the group;
+    5. the group's least recently used cached small page.
+
+    Args:
+        lag: Tokens by which a window's release trails it. A later request on the same document resumes
+            before the last question, so it needs the pages that question and answer pushed out first.
+            The default is that of the authors' artifact.
+        reclaim: Let step 3 take a large page that mixes empty and cached small pages. The paper does not.
+    """
+
+    def __init__(self, setup: Setup, *, lag: int = 192, reclaim: bool = False) -> None:
+        layout = [
+            PageGroup(
+                (index,), policy_for(group, lag), setup.block_size, setup.block_size * group.token_bytes
+            )
+            for index, group in enumerate(setup.groups)
+        ]
+        self._large_bytes = math.lcm(*(group.page_bytes for group in layout))
+        self._num_large, self._leftover_bytes = divmod(setup.pool_bytes, self._large_bytes)
+        self._ratios = [self._large_bytes // group.page_bytes for group in layout]
+        self._reclaim = reclaim
+        self._steps = [0] * len(_STEPS)
+        super().__init__(setup, layout, self._num_large * max(self._ratios))
+        self._start_empty()
+
+    def _start_empty(self) -> None:
+        self._large = Pool(range(self._num_large))
+        self._groups = [
+            CutPages(self.keys, self._num_large, ratio, self._reclaim)
+            if ratio > 1 and self._num_large
+            else WholePages(self.keys)
+            for ratio in self._ratios
+        ]
+        self._cut = {n: group for n, group in enumerate(self._groups) if isinstance(group, CutPages)}
+
+    def fits(self, counts: Sequence[int], pins: Sequence[Pages], watermark: float) -> bool:
+        need = int(watermark * self._num_large)
+        for group, count, cached in zip(self._groups, counts, pins, strict=True):
+            locked = len(group.large_under(cached)) if len(cached) else 0
+            spare = group.spare + locked * group.ratio - len(cached)
+            need += locked + max(0, ceil_div(count - spare, group.ratio))
+        return need <= self._large.available
+
+    def take(self, request: Request, counts: Sequence[int]) -> Sequence[Pages] | None:
+        # The large pages that each group cannot do without. Only the slack beyond them is first come first
+        # served, or one group's step 2 would take the page that another has no other way to get.
+        least = list(counts)
+        for index, group in self._cut.items():
+            least[index] = max(0, ceil_div(counts[index] - group.spare, group.ratio))
+        slack = self._large.available - sum(least)
+        if slack < 0:
+            return None
+
+        taken = []
+        for index, count in enumerate(counts):
+            if not count:
+                taken.append(NO_PAGES)
+            elif index not in self._cut:
+                taken.append(self._take_large(count))
+            else:
+                pages, num_large = self._take_own(request, self._cut[index], count, least[index] + slack)
+                slack -= num_large - least[index]
+                taken.append(pages)
+        for index, group in self._cut.items():
+            if short := counts[index] - len(taken[index]):
+                taken[index] = join([taken[index], *self._take_others(group, short)])
+        return taken
+
+    def _take_own(self, request: Request, group: CutPages, count: int, most_large: int) -> tuple[Pages, int]:
+        """Steps 1 to 3. Returns up to `count` small pages, and how many large pages were cut for them."""
+        tied = group.take_tied(request.id, count)
+        pages = np.array(tied, np.int64)
+        num_large = min(ceil_div(count - len(tied), group.ratio), most_large)
+        if num_large:
+            fresh = group.cut(request.id, self._take_large(num_large), count - len(tied))
+            pages = np.concatenate((pages, fresh)) if tied else fresh
+        self._steps[_OWN_SMALL] += len(pages) - num_large
+        return pages, num_large
+
+    def _take_large(self, count: int) -> Pages:
+        """Steps 2 and 3."""
+        large, evicted = self._large.take(count)
+        self._steps[_EMPTY_LARGE] += count - len(evicted)
+        if len(evicted):
+            self._steps[_EVICT_LARGE] += len(evicted)
+            for group in self._cut.values():
+                group.evict(evicted)
+            self.keys[evicted] = NO_KEY
+        return large
+
+    def _take_others(self, group: CutPages, count: int) -> list[Pages]:
+        """Steps 4 and 5."""
+        holes = np.array(group.take_holes(count), np.int64)
+        short = count - len(holes)
+        self._steps[_ANY_SMALL] += len(holes)
+        self._steps[_EVICT_SMALL] += short
+        return [holes, group.take_cached(short)] if short else [holes]
+
+    def pin(self, pages: Sequence[Pages]) -> None:
+        for group, cached in zip(self._groups, pages, strict=True):
+            if len(cached):
+                self._large.cached.remove(group.pin(cached))
+
+    def give_back(self, pages: Sequence[Pages]) -> None:
+        """Eviction is *balanced*, as all groups' pages of one release are equally old; and *aligned*, as
+        among them the longest prefix goes first. A large page ranks as the newest small page in it."""
+        vacated = [
+            group.give_back(some) for group, some in zip(self._groups, pages, strict=True) if len(some)
+        ]
+        for each in vacated:
+            self._large.put_empty(each.empty)
+        evictable = join([each.evictable for each in vacated])
+        if len(vacated) > 1:
+            lengths = prefix_lengths(self.keys[join([each.newest for each in vacated])])
+            evictable = evictable[np.argsort(-lengths, kind="stable")]
+        self._large.cached.add(evictable)
+
+    def evict_all(self) -> None:
+        self.keys[:] = NO_KEY
+        self._start_empty()
+
+    def usage(self) -> tuple[int, ...]:
+        size = self._large_bytes
+        assigned = (self._num_large - self._large.num_empty) * size
+        cached = self._large.cached.size * size
+        held = assigned - cached
+        stranded = 0
+        for index, group in self._cut.items():  # so far its large pages were counted as if whole
+            small = self.layout[index].page_bytes
+            held += group.num_held * small - group.num_locked * size
+            cached += group.cached.size * small - group.num_evictable * size
+            stranded += group.num_holes * small
+        free = self._num_large * size - held - cached - stranded
+        return held, 0, 0, stranded + self._leftover_bytes, cached, free, assigned
+
+    def address(self, group: int, page: int) -> int:
+        small, large = divmod(page, self._num_large)
+        return large * self._large_bytes + small * self.layout[group].page_bytes
+
+    def report(self, mean_usage: Sequence[float]) -> dict[str, Any]:
+        mean = dict(zip((*USAGE, "assigned"), mean_usage, strict=True))
+        return {
+            "large_page_bytes": self._large_bytes,
+            "small_page_bytes": [group.page_bytes for group in self.layout],
+            "large_page_fill": (mean["held"] + mean["cached"]) / mean["assigned"],
+            "allocation_steps": dict(zip(_STEPS, self._steps, strict=True)),
+        }

@@ -1,0 +1,209 @@
+"""The lower of Jenga's two levels: one layer group's small pages inside its large pages.
+
+Small page `i` of large page `p` has the id `p + i * num_large`. A large page has one owner at a time, so
+the groups can share these ids, and a group whose small page is a whole large page needs no arithmetic.
+"""
+
+from collections import OrderedDict
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from jsim.policies.eviction import Lru
+from jsim.policies.pages import NO_KEY, Keys, Pages
+
+
+class Vacated(NamedTuple):
+    """The large pages that a release has put within any group's reach."""
+
+    empty: Pages
+    evictable: Pages
+    newest: Pages
+    """For each evictable large page, the small page of it that was released last."""
+
+
+class WholePages:
+    """A group whose small page is the large page. Only steps 2 and 3 of the allocation order apply."""
+
+    ratio = 1
+    spare = 0
+
+    def __init__(self, keys: Keys) -> None:
+        self._keys = keys
+
+    def large_under(self, cached: Pages) -> Pages:
+        return cached
+
+    def pin(self, cached: Pages) -> Pages:
+        return cached
+
+    def give_back(self, pages: Pages) -> Vacated:
+        keyed = self._keys[pages] != NO_KEY
+        cached = pages[keyed]
+        return Vacated(pages[~keyed], cached, cached)
+
+
+class CutPages:
+    """A group that cuts each large page into `ratio` small ones.
+
+    A large page is *locked* while no other group can have it: some small page in it is held or, by the
+    paper's rule, it mixes empty and cached small pages. The empty ones in locked pages are *holes*.
+    """
+
+    def __init__(self, keys: Keys, num_large: int, ratio: int, reclaim: bool) -> None:
+        self.ratio = ratio
+        self.num_held = 0
+        self.num_holes = 0
+        self.num_locked = 0
+        self.num_evictable = 0
+        self.cached = Lru(len(keys))
+        self._keys = keys
+        self._num_large = num_large
+        self._offsets = np.arange(ratio) * num_large
+        self._most_empty = ratio - 1 if reclaim else 0  # in an evictable large page
+        self._mine = np.zeros(num_large, np.bool_)
+        self._held = np.zeros(num_large, np.int64)
+        self._empty = np.zeros(num_large, np.int64)
+        self._tenant = np.zeros(num_large, np.int64)
+        self._scratch = np.zeros(num_large, np.int64)
+        self._held_in, self._empty_in = self._held.data, self._empty.data
+        # The same lists of holes twice: by large page, oldest first; and by the request they are tied to.
+        self._holes: OrderedDict[int, list[int]] = OrderedDict()
+        self._tied: dict[int, dict[int, list[int]]] = {}
+
+    @property
+    def spare(self) -> int:
+        """Small pages to be had without a new large page."""
+        return self.num_locked * self.ratio - self.num_held
+
+    def take_tied(self, request_id: int, count: int) -> list[int]:
+        """Step 1: up to `count` holes in the request's own large pages."""
+        tied = self._tied.get(request_id)
+        return self._fill(tied, count) if tied else []
+
+    def cut(self, request_id: int, large: Pages, count: int) -> Pages:
+        """After step 2 or 3: up to `count` small pages from empty large ones, tied to the request."""
+        self._mine[large] = True
+        self._tenant[large] = request_id
+        self._held[large] = self.ratio
+        self._empty[large] = 0
+        self.num_locked += len(large)
+        pages = self._small(large)
+        if (left := len(pages) - count) > 0:
+            last = large.item(-1)
+            self._held_in[last] -= left
+            self._empty_in[last] = left
+            self._add_holes(last, pages[count:][::-1].tolist())
+            pages = pages[:count]
+        self.num_held += len(pages)
+        return pages
+
+    def take_holes(self, count: int) -> list[int]:
+        """Step 4: up to `count` holes, whoever they are tied to."""
+        return self._fill(self._holes, count)
+
+    def take_cached(self, count: int) -> Pages:
+        """Step 5: evict small pages. No large page is evictable by now, so each lies in a locked one."""
+        pages = self.cached.pop(count)
+        self._keys[pages] = NO_KEY
+        np.add.at(self._held, pages % self._num_large, 1)
+        self.num_held += count
+        return pages
+
+    def evict(self, large: Pages) -> None:
+        """Drop the small pages in those of these evictable large pages that are this group's."""
+        large = large[self._mine[large]]
+        if len(large):
+            pages = self._small(large)
+            self.cached.remove(pages[self._keys[pages] != NO_KEY] if self._most_empty else pages)
+            self._keys[pages] = NO_KEY
+            self._mine[large] = False
+            self.num_evictable -= len(large)
+
+    def large_under(self, cached: Pages) -> Pages:
+        """The evictable large pages that pinning these small pages would lock."""
+        large = cached % self._num_large
+        large = large[self._is_last(large)]
+        return large[(self._held[large] == 0) & (self._empty[large] <= self._most_empty)]  # type: ignore[no-any-return]
+
+    def pin(self, cached: Pages) -> Pages:
+        """Hold cached small pages again. Returns the large pages that are no longer evictable."""
+        locked = self.large_under(cached)
+        self.num_locked += len(locked)
+        self.num_evictable -= len(locked)
+        for large in locked[self._empty[locked] > 0].tolist():
+            pages = large + self._offsets
+            self._add_holes(large, pages[self._keys[pages] == NO_KEY].tolist())
+        self.cached.remove(cached)
+        np.add.at(self._held, cached % self._num_large, 1)
+        self.num_held += len(cached)
+        return locked
+
+    def give_back(self, pages: Pages) -> Vacated:
+        large = pages % self._num_large
+        blank = self._keys[pages] == NO_KEY
+        had_holes = self._empty[large] > 0
+        self.cached.add(pages[~blank])
+        np.subtract.at(self._held, large, 1)
+        np.add.at(self._empty, large[blank], 1)
+        self.num_held -= len(pages)
+
+        # Masks over `pages`, each true of a page when it is true of the large page around it.
+        num_empty = self._empty[large]
+        emptied = num_empty == self.ratio
+        evictable = (self._held[large] == 0) & (num_empty <= self._most_empty)
+        unlocked = emptied | evictable
+        once = self._is_last(large)
+
+        for page in pages[blank & ~unlocked].tolist():
+            self._add_holes(page % self._num_large, [page])
+        for page in large[once & unlocked & had_holes].tolist():
+            self.num_holes -= len(self._drop_holes(page))
+        evictable &= once
+        vacated = Vacated(large[once & emptied], large[evictable], pages[evictable])
+        self._mine[vacated.empty] = False
+        self.num_locked -= len(vacated.empty) + len(vacated.evictable)
+        self.num_evictable += len(vacated.evictable)
+        return vacated
+
+    def _small(self, large: Pages) -> Pages:
+        if len(large) == 1:
+            return large.item(0) + self._offsets  # type: ignore[no-any-return]
+        return np.add.outer(large, self._offsets).ravel()
+
+    def _is_last(self, large: Pages) -> NDArray[np.bool_]:
+        """Marks the last mention of each large page: `np.unique` without the sort."""
+        order = np.arange(len(large))
+        self._scratch[large] = order
+        return self._scratch[large] == order  # type: ignore[no-any-return]
+
+    def _add_holes(self, large: int, pages: list[int]) -> None:
+        if large not in self._holes:
+            self._holes[large] = self._tied.setdefault(self._tenant.item(large), {})[large] = []
+        self._holes[large] += pages
+        self.num_holes += len(pages)
+
+    def _drop_holes(self, large: int) -> list[int]:
+        tenant = self._tenant.item(large)
+        del self._tied[tenant][large]
+        if not self._tied[tenant]:
+            del self._tied[tenant]
+        return self._holes.pop(large)
+
+    def _fill(self, holes_by_large: dict[int, list[int]], count: int) -> list[int]:
+        taken: list[int] = []
+        while count and holes_by_large:
+            large = next(iter(holes_by_large))
+            holes = holes_by_large[large]
+            some = holes[: -count - 1 : -1]
+            del holes[-count:]
+            taken += some
+            count -= len(some)
+            self._held_in[large] += len(some)
+            self._empty_in[large] -= len(some)
+            if not holes:
+                self._drop_holes(large)
+        self.num_held += len(taken)
+        self.num_holes -= len(taken)
+        return taken

@@ -1,0 +1,1 @@
+"""Page tables, reference counts and the prefix index: all of memory that the scheduler sees."""

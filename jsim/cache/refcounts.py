@@ -1,0 +1,35 @@
+"""Reference counts over pages."""
+
+import numpy as np
+
+from jsim.policies.pages import Pages
+
+
+class RefCounts:
+    def __init__(self, num_pages: int) -> None:
+        self._counts = np.zeros(num_pages, np.int32)
+        self.surplus = 0
+        """References beyond the first, summed over pages."""
+
+    def unreferenced(self, pages: Pages) -> Pages:
+        return pages[self._counts[pages] == 0]  # type: ignore[no-any-return]
+
+    def start(self, pages: Pages) -> None:
+        """Count the first reference to pages that had none."""
+        self._counts[pages] = 1
+
+    def add(self, pages: Pages) -> None:
+        counts = self._counts[pages]
+        self.surplus += int(np.count_nonzero(counts))
+        self._counts[pages] = counts + 1
+
+    def drop(self, pages: Pages) -> Pages:
+        """Returns those left with no reference."""
+        if not self.surplus:
+            self._counts[pages] = 0
+            return pages
+        counts = self._counts[pages] - 1
+        self._counts[pages] = counts
+        last: Pages = pages[counts == 0]
+        self.surplus -= len(pages) - len(last)
+        return last

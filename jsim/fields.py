@@ -1,0 +1,66 @@
+"""Checked access to the fields of a parsed file, with errors that name the file and the field."""
+
+from collections.abc import Collection, Mapping
+from typing import Any
+
+from jsim.errors import InputError, unknown
+
+
+class Fields:
+    def __init__(self, values: Mapping[str, Any], where: str) -> None:
+        self._values = values
+        self._where = where
+
+    def __contains__(self, key: str) -> bool:
+        return self._values.get(key) is not None
+
+    def error(self, message: str) -> InputError:
+        return InputError(f"{self._where}: {message}")
+
+    def allow_only(self, known: Collection[str]) -> None:
+        for key in self._values:
+            if key not in known:
+                raise self.error(str(unknown("field", key, known)))
+
+    def count(self, key: str, most: int, default: int | None = None) -> int:
+        """A whole number from 1 to `most`."""
+        value = self._get(key, default)
+        if type(value) is not int or not 1 <= value <= most:
+            raise self.error(f"{key} must be a whole number from 1 to {most:,}, not {value!r}.")
+        return value
+
+    def flag(self, key: str, default: bool) -> bool:
+        value = self._get(key, default)
+        if not isinstance(value, bool):
+            raise self.error(f"{key} must be true or false, not {value!r}.")
+        return value
+
+    def text(self, key: str, default: str | None = None) -> str:
+        value = self._get(key, default)
+        if not isinstance(value, str):
+            raise self.error(f"{key} must be text in quotes, not {value!r}.")
+        return value
+
+    def choice(self, key: str, known: Collection[str]) -> str:
+        value = self.text(key)
+        if value not in known:
+            raise self.error(str(unknown(key, value, known)))
+        return value
+
+    def table(self, key: str) -> "Fields":
+        value = self._get(key, None)
+        if not isinstance(value, dict):
+            raise self.error(f"{key} must be a table of fields, not {value!r}.")
+        return Fields(value, f"{self._where}, {key}")
+
+    def tables(self, key: str) -> list["Fields"]:
+        value = self._get(key, None)
+        if not isinstance(value, list) or not value or not all(isinstance(item, dict) for item in value):
+            raise self.error(f"{key} must be one or more [[{key}]] tables.")
+        return [Fields(item, f"{self._where}, entry {n} of {key}") for n, item in enumerate(value, 1)]
+
+    def _get(self, key: str, default: object) -> object:
+        value = self._values[key] if key in self else default
+        if value is None:
+            raise self.error(f"{key} is missing.")
+        return value

@@ -1,0 +1,1 @@
+"""Models: which layers keep what, and the shape of their arithmetic."""

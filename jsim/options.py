@@ -1,0 +1,185 @@
+"""The options of a run, declared once for the library and the command line."""
+
+import math
+import os
+from dataclasses import dataclass, fields
+from numbers import Real
+from typing import Annotated, Any, get_args
+
+from jsim.errors import InputError
+from jsim.units import MAX_TOKENS, parse_size
+
+_MAX_REQUESTS = 10**8
+
+File = str | os.PathLike[str]
+Size = int | str
+"""A number, or text such as "32K" or "40GiB"."""
+
+
+@dataclass(frozen=True)
+class About:
+    """An option's place in `--help`, and the range of a number."""
+
+    section: str
+    help: str
+    least: float = 1
+    most: float = MAX_TOKENS
+    metavar: str | None = None
+
+
+_REQUESTS, _MODEL, _SCHEDULER, _OUTPUT = "Requests", "Model and GPU", "Scheduler", "Output"
+
+
+@dataclass(kw_only=True)
+class Options:
+    """Everything that decides a result. Where vLLM has a name and a default for a setting, these are its."""
+
+    alloc: Annotated[
+        str,
+        About("Allocator", "paged or jenga, with any options: jenga:lag=0,reclaim=true.", metavar="NAME"),
+    ] = "jenga"
+
+    workload: Annotated[
+        str | None,
+        About(_REQUESTS, "A built-in workload: arxivqa, the default without a trace.", metavar="NAME"),
+    ] = None
+    trace: Annotated[
+        File | None, About(_REQUESTS, "A trace to replay: CSV or JSON Lines, plain or .gz.", metavar="FILE")
+    ] = None
+    trace_format: Annotated[
+        str | None, About(_REQUESTS, "mooncake, azure or vidur. By default the columns tell.", metavar="NAME")
+    ] = None
+    trace_block_size: Annotated[
+        int | None, About(_REQUESTS, "Tokens that one of a trace's hash_ids stands for; 512 by default.")
+    ] = None
+    num_requests: Annotated[
+        int | None, About(_REQUESTS, "How many to draw, or to take from a trace's start.", most=_MAX_REQUESTS)
+    ] = None
+    input_len: Annotated[int | None, About(_REQUESTS, "A workload's mean prompt, in tokens.")] = None
+    output_len: Annotated[int | None, About(_REQUESTS, "A workload's output, in tokens.")] = None
+    seed: Annotated[int, About(_REQUESTS, "Seeds the workload.", least=0, most=2**64)] = 0
+    time_scale: Annotated[
+        float, About(_REQUESTS, "Multiplies a trace's times: 4 is a quarter of the rate.", least=0, most=1e9)
+    ] = 1.0
+
+    model: Annotated[
+        File | None,
+        About(_MODEL, "A preset or a TOML file. By default the workload's; for a trace, llama-3.1-8b."),
+    ] = None
+    max_model_len: Annotated[
+        Size | None,
+        About(_MODEL, "The longest prompt plus output; the model's by default.", metavar="TOKENS"),
+    ] = None
+    gpu: Annotated[str, About(_MODEL, "The GPU.", metavar="NAME")] = "h100"
+    gpu_memory_utilization: Annotated[
+        float, About(_MODEL, "The share of the GPU's memory that the server takes.", least=0.01, most=1)
+    ] = 0.9
+    kv_cache_memory_bytes: Annotated[
+        Size | None, About(_MODEL, "The KV pool, given outright: 40GiB.", most=2**53, metavar="SIZE")
+    ] = None
+    step_time: Annotated[
+        float | None,
+        About(_MODEL, "Fixed seconds a step, in place of the timing model.", least=1e-6, most=1e6),
+    ] = None
+
+    block_size: Annotated[int, About(_SCHEDULER, "Tokens in a page.")] = 16
+    max_num_seqs: Annotated[int, About(_SCHEDULER, "The most requests that run at once.")] = 1024
+    max_num_batched_tokens: Annotated[
+        Size | None,
+        About(
+            _SCHEDULER,
+            "The most tokens in a step: 8,192, or without chunked prefill the model's length if more.",
+            metavar="TOKENS",
+        ),
+    ] = None
+    enable_prefix_caching: Annotated[bool, About(_SCHEDULER, "Keep full pages for later requests.")] = True
+    enable_chunked_prefill: Annotated[bool, About(_SCHEDULER, "Split prompts across steps.")] = True
+    long_prefill_token_threshold: Annotated[
+        int, About(_SCHEDULER, "The longest chunk while other requests are present; 0 for no limit.", least=0)
+    ] = 0
+    watermark: Annotated[
+        float, About(_SCHEDULER, "The share of the pool that an admission must leave.", least=0, most=1)
+    ] = 0.0
+    scheduler_reserve_full_isl: Annotated[
+        bool, About(_SCHEDULER, "Admit a request only if its whole prompt fits, not just its first chunk.")
+    ] = True
+
+    def __post_init__(self) -> None:
+        for option in describe(type(self)):
+            setattr(self, option.name, option.check(getattr(self, option.name)))
+        if self.trace is None:
+            self._forbid("goes with --trace", "trace_format", "trace_block_size", "time_scale")
+        else:
+            self._forbid("cannot be used with --trace", "workload", "input_len", "output_len")
+
+    def _forbid(self, reason: str, *names: str) -> None:
+        for option in describe(Options):
+            if option.name in names and getattr(self, option.name) != option.default:
+                raise InputError(f"{option.flag} {reason}.")
+
+
+@dataclass(kw_only=True)
+class RunOptions(Options):
+    """`Options`, and what to do besides returning the result."""
+
+    out: Annotated[
+        File | None,
+        About(_OUTPUT, "A folder for summary.json, requests.csv and timeline.csv.", metavar="DIR"),
+    ] = None
+    progress: Annotated[bool, About(_OUTPUT, "Show a bar on a terminal while a long run lasts.")] = True
+
+
+@dataclass(frozen=True)
+class Option:
+    """One field of `Options`, for code that treats them all alike."""
+
+    name: str
+    types: tuple[Any, ...]
+    default: Any
+    about: About
+
+    @property
+    def flag(self) -> str:
+        return "--" + self.name.replace("_", "-")
+
+    def check(self, value: object) -> object:
+        """The value as a plain bool, int, float or str, or an `InputError`."""
+        if value is None and self.default is None:
+            return None
+        if bool in self.types:
+            if value not in (True, False):
+                raise InputError(f"{self.flag} must be True or False, not {value!r}.")
+            return bool(value)
+        if int in self.types or float in self.types:
+            return self._check_number(value)
+        text = os.fspath(value) if isinstance(value, os.PathLike) else value
+        if not isinstance(text, str) or not text.strip() or "\0" in text:
+            raise InputError(f"{self.flag} must be a name or a path, not {value!r}.")
+        return text
+
+    def _check_number(self, value: Any) -> int | float:
+        least, most, whole = self.about.least, self.about.most, int in self.types
+        if isinstance(value, str) and str in self.types:
+            try:
+                value = parse_size(value)
+            except InputError as error:
+                raise InputError(f"{self.flag}: {error}") from None
+        in_range = (
+            isinstance(value, Real) and not isinstance(value, bool) and not value < least and value <= most
+        )
+        if not in_range or (whole and value != math.floor(value)):
+            kind = (
+                f"a whole number from {least:,} to {most:,}"
+                if whole
+                else f"a number from {least:g} to {most:g}"
+            )
+            raise InputError(f"{self.flag} must be {kind}, not {value!r}.")
+        return int(value) if whole else float(value)
+
+
+def describe(options: type[Options]) -> list[Option]:
+    described = []
+    for field in fields(options):
+        hint, about = get_args(field.type)
+        described.append(Option(field.name, get_args(hint) or (hint,), field.default, about))
+    return described

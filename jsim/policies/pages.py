@@ -1,0 +1,31 @@
+"""Pages and their keys.
+
+A page is an integer id. Its *key* says what it holds: the high bits name the content and the low bits
+are the length of the prefix that ends with the page. A page with nothing to reuse has `NO_KEY`.
+"""
+
+import numpy as np
+from numpy.typing import NDArray
+
+Pages = NDArray[np.int64]
+Keys = NDArray[np.int64]
+
+NO_PAGES: Pages = np.empty(0, np.int64)
+NO_KEY = 0
+
+_LENGTH_BITS = 32
+
+
+def make_keys(content: int, first_length: int, block_size: int, count: int) -> Keys:
+    """The keys of `count` consecutive pages of one content."""
+    first = (content << _LENGTH_BITS) + first_length
+    return np.arange(first, first + count * block_size, block_size, dtype=np.int64)
+
+
+def prefix_lengths(keys: Keys) -> NDArray[np.int64]:
+    return keys & ((1 << _LENGTH_BITS) - 1)
+
+
+def join(parts: list[Pages]) -> Pages:
+    """`np.concatenate`, without a copy in the usual case of one part."""
+    return parts[0] if len(parts) == 1 else np.concatenate(parts or [NO_PAGES])

@@ -1,0 +1,44 @@
+"""Sliding-window attention: the last `window` tokens, the one being computed included."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from jsim.policies.layer import LayerPolicy
+from jsim.units import NEVER, ceil_div
+
+
+class SlidingWindow(LayerPolicy):
+    forgets = True
+
+    def __init__(self, window: int, lag: int = 0) -> None:
+        super().__init__(lag)
+        self.window = window
+
+    def first_needed(self, num_computed: int) -> int:
+        """window = 4, num_computed = 6:   0 1 2 [3 4 5 *]   -> 3"""
+        return max(0, num_computed - self.window + 1)
+
+    def passes(self, position: int) -> int:
+        return position + self.window - 1
+
+    def read_growth(self, num_computed: int) -> tuple[int, int]:
+        return (1, self.window) if num_computed < self.window else (0, NEVER)
+
+    def visible_pairs(self, start: int, end: int) -> int:
+        filled = min(max(start, self.window), end)
+        return (filled - start) * (start + filled + 1) // 2 + (end - filled) * self.window
+
+    def max_pages(self, num_tokens: int, chunk: int, block_size: int) -> int:
+        # One more, because a window need not begin where a page does.
+        held = ceil_div(self.window - 1 + self.lag + chunk, block_size) + 1
+        return min(held, ceil_div(num_tokens, block_size))
+
+    def longest_hit(self, present: NDArray[np.bool_], block_size: int) -> int:
+        """The end of the last run of cached pages that covers a window or begins the prompt.
+
+        a window of 2 pages:   # . # # # . # .   -> 5
+        """
+        gaps = np.flatnonzero(~present)
+        ends = np.append(gaps, len(present))
+        covers_window = np.flatnonzero(np.diff(ends) > ceil_div(self.window - 1, block_size))
+        return int(ends[covers_window[-1] + 1] if len(covers_window) else ends[0])

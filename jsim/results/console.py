@@ -1,0 +1,134 @@
+"""The summary as a person reads it."""
+
+import io
+from itertools import accumulate, pairwise
+from typing import Any, NamedTuple
+
+from rich.console import Console, ConsoleOptions, RenderResult
+from rich.table import Table
+from rich.text import Text
+
+from jsim.units import format_bytes, format_seconds
+
+_WIDTH = 72
+
+
+class _Look(NamedTuple):
+    """Each state has a glyph of its own, so that the bar reads without colour too."""
+
+    colour: str
+    glyph: str
+    ascii_glyph: str
+    meaning: str
+
+
+_LOOKS = {
+    "needed": _Look("green", "█", "#", "held, and a layer will read it"),
+    "dead": _Look("red", "▒", "x", "held, and no layer will read it"),
+    "padding": _Look("magenta", "▚", "p", "added to reach a common size"),
+    "partial": _Look("yellow", "▌", "/", "the unfilled end of a last page"),
+    "reserved": _Look("cyan", "▀", "r", "set aside ahead of use"),
+    "stranded": _Look("bright_red", "▄", "s", "empty, but out of other layers' reach"),
+    "cached": _Look("blue", "░", "c", "a prefix that no running request uses"),
+    "free": _Look("bright_black", "·", ".", "available to anyone"),
+}
+
+
+class SummaryView:
+    def __init__(self, summary: dict[str, Any]) -> None:
+        self._summary = summary
+
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
+        summary = self._summary
+        yield from (_title(summary), "", _headlines(summary), "", _latencies(summary), "")
+        pool = format_bytes(summary["kv_pool_bytes"])
+        yield Text.assemble(("KV pool", "bold"), f" of {pool}, averaged over time")
+        yield _bar(summary["memory"], min(_WIDTH, options.max_width), options.ascii_only)
+        yield _legend(summary, options.ascii_only)
+        yield from ("", _provenance(summary))
+
+
+def plain_text(summary: dict[str, Any]) -> str:
+    text = io.StringIO()
+    Console(file=text, width=80, color_system=None, force_jupyter=False).print(SummaryView(summary))
+    return "\n".join(line.rstrip() for line in text.getvalue().splitlines())
+
+
+def _title(summary: dict[str, Any]) -> Text:
+    # Names may be the user's. As `Text` they are never read as markup.
+    model, source = _printable(summary["model"]["name"]), _printable(summary["source"]["name"])
+    return Text(f"{summary['alloc']} serving {source} with {model}", "bold")
+
+
+def _headlines(summary: dict[str, Any]) -> Table:
+    completed = f"{summary['completed']:,} completed in {format_seconds(summary['makespan_s'])}, "
+    rejected = Text(f"{summary['rejected']:,} rejected", "bold red" if summary["rejected"] else "")
+    requests, tokens = _figure(summary["requests_per_s"]), _figure(summary["output_tokens_per_s"])
+    batch = f"{summary['mean_decode_batch']:,.1f} decoding on average"
+    table = Table.grid(padding=(0, 2))
+    table.add_column(style="bold")
+    table.add_row("Requests", Text.assemble(completed, rejected))
+    table.add_row("Throughput", f"{requests} requests/s, {tokens} output tokens/s")
+    table.add_row("Batch", f"{batch}, {summary['preemptions']:,} preempted")
+    table.add_row("Prefix hits", f"{_percent(summary['prefix_hit_rate'])} of prompt tokens")
+    table.add_row("Waste", f"{_percent(summary['waste'])} of the memory that is neither cached nor free")
+    return table
+
+
+def _latencies(summary: dict[str, Any]) -> Table:
+    table = Table("Latency", box=None, pad_edge=False, header_style="bold")
+    for statistic in summary["e2e_s"]:
+        table.add_column(statistic, justify="right", min_width=9)
+    for label, name in (("first token", "ttft_s"), ("per token", "tpot_s"), ("end to end", "e2e_s")):
+        times = summary[name].values()
+        table.add_row(label, *("-" if time is None else format_seconds(time) for time in times))
+    return table
+
+
+def _bar(shares: dict[str, float], width: int, ascii_only: bool) -> Text:
+    edges = [round(width * edge) for edge in accumulate(shares.values(), initial=0.0)]
+    bar = Text()
+    for state, (left, right) in zip(shares, pairwise(edges), strict=True):
+        bar.append_text(_glyphs(state, right - left, ascii_only))
+    return bar
+
+
+def _legend(summary: dict[str, Any], ascii_only: bool) -> Table:
+    table = Table.grid(padding=(0, 2))
+    table.add_column()
+    table.add_column(justify="right")
+    table.add_column(justify="right")
+    table.add_column(style="dim")
+    for state, share in summary["memory"].items():
+        label = Text.assemble(_glyphs(state, 1, ascii_only), f" {state}")
+        size = format_bytes(share * summary["kv_pool_bytes"])
+        table.add_row(label, _percent(share), size, _LOOKS[state].meaning)
+    return table
+
+
+def _provenance(summary: dict[str, Any]) -> Text:
+    config = summary["config"]
+    if config["step_time"]:
+        text = f"Simulated. Every step takes {config['step_time']:g} s."
+    else:
+        text = f"Simulated. Step times: {config['gpu']}, {summary['hardware']['step_times']}."
+    if summary["source"]["stand_in"]:
+        text += "\nThe requests are a statistical stand-in for the data set."
+    return Text(text, "dim")
+
+
+def _glyphs(state: str, count: int, ascii_only: bool) -> Text:
+    look = _LOOKS[state]
+    return Text((look.ascii_glyph if ascii_only else look.glyph) * count, look.colour)
+
+
+def _percent(share: float) -> str:
+    return "<0.1%" if 0 < share < 0.0005 else f"{share:.1%}"
+
+
+def _figure(value: float) -> str:
+    return f"{value:,.0f}" if value >= 99.95 else f"{value:#.3g}"
+
+
+def _printable(text: str) -> str:
+    return text if text.isprintable() else repr(text)

@@ -1,0 +1,1 @@
+"""Who runs next, what time it is, and where the bytes were meanwhile."""

@@ -1,0 +1,226 @@
+"""The SimPy model: clients that send a trace's requests, and a server that runs steps."""
+
+import math
+from collections.abc import Callable, Generator
+from dataclasses import dataclass
+from enum import StrEnum
+from heapq import heappop, heappush
+
+import simpy
+
+from jsim.cache.cache import Cache
+from jsim.policies.kinds import policy_for
+from jsim.sim.ledger import Accounts, Ledger
+from jsim.sim.lockstep import Seat
+from jsim.sim.scheduler import Limits, Scheduler
+from jsim.step import Executor, Predictor, Request, Step
+from jsim.traces.trace import Trace
+from jsim.units import NEVER, PS_PER_NS, PS_PER_S
+
+Process = Generator[simpy.Event, None, None]
+
+
+class Refusal(StrEnum):
+    """Why a request was rejected."""
+
+    TOO_LONG = "longer than max_model_len"
+    POOL = "larger than the KV pool"
+    BUDGET = "longer than max_num_batched_tokens without chunked prefill"
+    STUCK = "could not go on even with the server to itself"
+
+
+@dataclass(frozen=True)
+class Record:
+    """What happened. Lists are in trace order; a time is NaN where the event did not occur."""
+
+    ttft_s: list[float]
+    e2e_s: list[float]
+    cached_tokens: list[int]
+    preemptions: list[int]
+    refusals: dict[int, Refusal]
+    makespan_s: float
+    num_steps: int
+    mean_decode_batch: float
+    num_cache_resets: int
+    accounts: Accounts | None
+    """None if no step ran."""
+
+
+class Engine:
+    """The only part that knows output lengths and future arrivals. It uses them to end stretches.
+
+    With a `Predictor`, a run of steps that differ only in context length is one timeout. With any other
+    executor every step is scheduled and executed in full, to the same effect.
+    """
+
+    def __init__(
+        self,
+        trace: Trace,
+        cache: Cache,
+        limits: Limits,
+        executor: Executor,
+        on_done: Callable[[], None] = lambda: None,
+    ) -> None:
+        policies = [policy_for(group) for group in cache.allocator.setup.groups]
+        self.scheduler = Scheduler(cache, policies, limits)
+        self._ledger = Ledger(cache, policies)
+        self._trace = trace
+        self._cache = cache
+        self._limits = limits
+        self._executor = executor
+        self._predictor = executor if isinstance(executor, Predictor) else None
+        self._on_done = on_done
+
+        self._env = simpy.Environment(initial_time=0)
+        self._now_ps = 0
+        self._arrival_ps = [ns * PS_PER_NS for ns in trace.arrival_ns.tolist()]
+        self._final_len: list[int] = (trace.input_len + trace.output_len).tolist()
+        self._next_arrival_ps: int | None = min(self._arrival_ps)
+        self._finishes: list[tuple[int, Seat]] = []  # a heap, by the first step that the request is not in
+
+        self._ttft_s = [math.nan] * len(trace)
+        self._e2e_s = [math.nan] * len(trace)
+        self._cached_tokens = [0] * len(trace)
+        self._preemptions = [0] * len(trace)
+        self._refusals: dict[int, Refusal] = {}
+        self._last_step_ps = self._decode_steps = self._decodes = 0
+
+    def run(self) -> Record:
+        self._env.process(self._clients())
+        self._env.run(self._env.process(self._server()))
+        num_steps = self.scheduler.lockstep.step
+        return Record(
+            ttft_s=self._ttft_s,
+            e2e_s=self._e2e_s,
+            cached_tokens=self._cached_tokens,
+            preemptions=self._preemptions,
+            refusals=self._refusals,
+            makespan_s=self._last_step_ps / PS_PER_S,
+            num_steps=num_steps,
+            mean_decode_batch=self._decodes / max(1, self._decode_steps),
+            num_cache_resets=self.scheduler.num_cache_resets,
+            accounts=self._ledger.close() if num_steps else None,
+        )
+
+    def _clients(self) -> Process:
+        now_ps = 0
+        for index in self._trace.arrival_order().tolist():
+            self._next_arrival_ps = arrival_ps = self._arrival_ps[index]
+            if arrival_ps > now_ps:
+                yield self._env.timeout(arrival_ps - now_ps)
+                now_ps = arrival_ps
+            request = Request(index, self._trace.input_len.item(index), self._trace.segments[index])
+            if refusal := self._refusal(request):
+                self._retire(request, refusal)
+            else:
+                self.scheduler.waiting.append(request)
+        self._next_arrival_ps = None
+
+    def _refusal(self, request: Request) -> Refusal | None:
+        """The check that an API server makes of a prompt and its `max_tokens`."""
+        limits, final_len = self._limits, self._final_len[request.id]
+        if final_len > limits.max_model_len:
+            return Refusal.TOO_LONG
+        if final_len - 1 > self._cache.longest_request:  # the last token is never computed
+            return Refusal.POOL
+        if request.prompt_len > limits.max_num_batched_tokens and not limits.enable_chunked_prefill:
+            return Refusal.BUDGET
+        return None
+
+    def _server(self) -> Process:
+        scheduler = self.scheduler
+        while True:
+            if self._next_arrival_ps == self._now_ps:
+                yield self._env.timeout(0)  # who arrives exactly as a step begins can be in it
+            if not (scheduler.waiting or scheduler.num_running):
+                if self._next_arrival_ps is None:
+                    return
+                self._ledger.idle(self._next_arrival_ps - self._now_ps)
+                yield self._wait(self._next_arrival_ps - self._now_ps)
+                continue
+            step = scheduler.schedule()
+            if step.chunks or step.lockstep.size:
+                count, duration_ps = self._execute(step)
+                yield self._wait(duration_ps)
+                self._complete(step, count)
+            elif dropped := scheduler.rescue():
+                self._retire(dropped, Refusal.STUCK)
+
+    def _wait(self, duration_ps: int) -> simpy.Event:
+        self._now_ps += duration_ps
+        return self._env.timeout(duration_ps)
+
+    def _execute(self, step: Step) -> tuple[int, int]:
+        """Run the step, and any that are sure to repeat it. Returns their number and total duration."""
+        scheduler = self.scheduler
+        self._ledger.note(0)
+        first_ps, slowdown_ps, count = self._executor.execute(step), 0, 1
+        if self._predictor and not (scheduler.active or step.preempted):
+            slowdown_ps = self._predictor.slowdown_ps(step.lockstep)
+            most = self._next_finish() - scheduler.lockstep.step
+            if self._next_arrival_ps is not None:
+                most = min(most, steps_to_cover(self._next_arrival_ps - self._now_ps, first_ps, slowdown_ps))
+            count = scheduler.coast(most, self._ledger.note)
+
+        decodes = step.lockstep.size
+        for chunk in step.chunks:
+            decodes += chunk.is_decode
+        if decodes:
+            self._decode_steps += count
+            self._decodes += count * decodes
+        load = (scheduler.num_running, len(scheduler.waiting), decodes)
+        self._ledger.close_span(count, first_ps, slowdown_ps, step.lockstep, scheduler.active.values(), load)
+        return count, stretch_ps(count, first_ps, slowdown_ps)
+
+    def _complete(self, step: Step, count: int) -> None:
+        """Hand out the step's tokens and finish those who have all of theirs, in batch order."""
+        scheduler = self.scheduler
+        scheduler.lockstep.step += count
+        self._last_step_ps = self._now_ps
+        while self._next_finish() == scheduler.lockstep.step:
+            self._finish(heappop(self._finishes)[1].request)
+        for request, _, end in step.chunks:
+            request.num_computed = end
+            if end == request.num_tokens:
+                request.num_tokens += 1
+                if end == request.prompt_len:
+                    self._ttft_s[request.id] = self._age_s(request)
+                if request.num_tokens == self._final_len[request.id]:
+                    self._finish(request)
+        if self._predictor and scheduler.active:
+            for seat in scheduler.enter_lockstep():
+                heappush(self._finishes, (seat.origin + self._final_len[seat.request.id] - 1, seat))
+
+    def _next_finish(self) -> int:
+        finishes = self._finishes
+        while finishes and not self.scheduler.lockstep.holds(finishes[0][1]):
+            heappop(finishes)
+        return finishes[0][0] if finishes else NEVER
+
+    def _age_s(self, request: Request) -> float:
+        return (self._now_ps - self._arrival_ps[request.id]) / PS_PER_S
+
+    def _finish(self, request: Request) -> None:
+        self.scheduler.finish(request)
+        self._e2e_s[request.id] = self._age_s(request)
+        self._retire(request)
+
+    def _retire(self, request: Request, refusal: Refusal | None = None) -> None:
+        self._cached_tokens[request.id] = request.cached_tokens or 0
+        self._preemptions[request.id] = request.num_preemptions
+        if refusal:
+            self._refusals[request.id] = refusal
+        self._on_done()
+
+
+def stretch_ps(count: int, first_ps: int, slowdown_ps: int) -> int:
+    return count * first_ps + slowdown_ps * count * (count - 1) // 2
+
+
+def steps_to_cover(duration_ps: int, first_ps: int, slowdown_ps: int) -> int:
+    """The fewest steps whose `stretch_ps` is at least `duration_ps`."""
+    if not slowdown_ps:
+        return -(-duration_ps // first_ps)
+    linear = 2 * first_ps - slowdown_ps
+    count = (math.isqrt(linear * linear + 8 * slowdown_ps * duration_ps) - linear) // (2 * slowdown_ps)
+    return count + (stretch_ps(count, first_ps, slowdown_ps) < duration_ps)

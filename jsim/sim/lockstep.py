@@ -1,0 +1,118 @@
+"""Decoding requests that advance together without being visited.
+
+The requests at the front of the running list that are past their prompts each get one token every step.
+So a request's position is the step number less a constant, what the batch reads is linear in the step
+number, and a request needs attention only at its cache's `next_change`.
+"""
+
+from collections.abc import Sequence
+from heapq import heappop, heappush, heapreplace
+from itertools import count
+from typing import NamedTuple
+
+from jsim.cache.cache import Cache
+from jsim.policies.layer import LayerPolicy
+from jsim.step import Decodes, Request
+from jsim.units import NEVER
+
+
+class Seat(NamedTuple):
+    """One stay of a request in the lockstep. Seats compare in running order."""
+
+    rank: int
+    request: Request
+    origin: int
+    """The step number less the request's `num_computed`."""
+    lines: list[tuple[int, int]]
+    """Per layer group, the tokens it reads as (intercept, slope) in the step number."""
+
+
+class Lockstep:
+    """While a request is here its `num_tokens` and `num_computed` lag; `leave` brings them up to date."""
+
+    def __init__(self, cache: Cache, policies: Sequence[LayerPolicy]) -> None:
+        self.step = 0
+        """The number of the step being scheduled."""
+        self.seats: dict[Request, Seat] = {}
+        self._cache = cache
+        self._policies = policies
+        self._ranks = count()
+        self._origins = 0
+        self._intercepts = [0] * len(policies)
+        self._slopes = [0] * len(policies)
+        # Heaps by step. The entries of a request that has left are dropped when they surface.
+        self._changes: list[tuple[int, Seat]] = []
+        self._bends: list[tuple[int, Seat]] = []
+
+    def join(self, request: Request) -> Seat:
+        seat = Seat(next(self._ranks), request, self.step - request.num_computed, [])
+        self.seats[request] = seat
+        self._origins += seat.origin
+        self._add_lines(seat)
+        heappush(self._changes, (max(self.step, seat.origin + self._cache.next_change(request) - 1), seat))
+        return seat
+
+    def leave(self, request: Request) -> None:
+        seat = self.seats.pop(request)
+        self._origins -= seat.origin
+        self._remove_lines(seat)
+        request.num_computed = self.step - seat.origin
+        request.num_tokens = request.num_computed + 1
+        if len(self._bends) > 2 * len(self.seats) + 64:  # a window may lie further off than any request gets
+            self._bends = sorted(entry for entry in self._bends if self.holds(entry[1]))
+
+    def holds(self, seat: Seat) -> bool:
+        return self.seats.get(seat.request) is seat
+
+    def grow(self) -> bool:
+        """Grow those who need it in this step, in running order. Stops, returning False, if one cannot."""
+        changes, step, cache = self._changes, self.step, self._cache
+        while changes and changes[0][0] == step:
+            seat = changes[0][1]
+            _, request, origin, _ = seat
+            if self.seats.get(request) is not seat:
+                heappop(changes)
+                continue
+            request.num_computed = step - origin
+            if not cache.grow(request, step - origin + 1):
+                return False
+            heapreplace(changes, (origin + cache.next_change(request) - 1, seat))
+        return True
+
+    def next_change(self) -> int:
+        """The next step in which `grow` may have work."""
+        return self._changes[0][0] if self._changes else NEVER
+
+    def next_bend(self) -> int:
+        """The next step for which `totals` cannot be had by extending this step's, as a window has filled."""
+        while self._bends and not self.holds(self._bends[0][1]):
+            heappop(self._bends)
+        return self._bends[0][0] if self._bends else NEVER
+
+    def totals(self) -> Decodes:
+        step = self.step
+        while self._bends and self.next_bend() <= step:
+            _, seat = heappop(self._bends)
+            self._remove_lines(seat)
+            self._add_lines(seat)
+        size = len(self.seats)
+        reads = [base + slope * step for base, slope in zip(self._intercepts, self._slopes, strict=True)]
+        return Decodes(size, size * (step + 1) - self._origins, reads, self._slopes.copy())
+
+    def _add_lines(self, seat: Seat) -> None:
+        position, bend = self.step - seat.origin, NEVER
+        for group, policy in enumerate(self._policies):
+            slope, until = policy.read_growth(position)
+            intercept = position + 1 - policy.first_needed(position) - slope * self.step
+            seat.lines.append((intercept, slope))
+            self._intercepts[group] += intercept
+            self._slopes[group] += slope
+            bend = min(bend, until)
+        if bend < NEVER:
+            heappush(self._bends, (seat.origin + bend, seat))
+
+    def _remove_lines(self, seat: Seat) -> None:
+        for group, (intercept, slope) in enumerate(seat.lines):
+            self._intercepts[group] -= intercept
+            self._slopes[group] -= slope
+        seat.lines.clear()

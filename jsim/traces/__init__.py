@@ -1,0 +1,1 @@
+"""Requests as columns, and the files that they come from."""

@@ -1,0 +1,13 @@
+"""Workloads by name."""
+
+from jsim.errors import unknown
+from jsim.workloads import arxivqa
+from jsim.workloads.workload import Workload
+
+WORKLOADS = {"arxivqa": Workload("ministral-8b", arxivqa.make)}
+
+
+def find_workload(name: str) -> Workload:
+    if name not in WORKLOADS:
+        raise unknown("workload", name, WORKLOADS)
+    return WORKLOADS[name]
