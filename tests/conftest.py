@@ -1,0 +1,21 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+pytest.register_assert_rewrite("tests.audit", "tests.goldens")
+
+_COMMON = {"deadline": None, "database": None, "suppress_health_check": list(HealthCheck)}
+settings.register_profile("quick", derandomize=True, max_examples=60, **_COMMON)
+settings.register_profile("thorough", max_examples=3000, **_COMMON)
+settings.load_profile("quick")
+
+
+@pytest.fixture
+def reference_data():
+    """The folder of public traces, which are not ours to commit."""
+    folder = os.environ.get("JSIM_REFERENCE_DATA")
+    if not folder:
+        pytest.skip("JSIM_REFERENCE_DATA is not set")
+    return Path(folder)

@@ -1,0 +1,108 @@
+"""Replaying a record of vLLM's own scheduler. tests/data/vllm/README.md describes the files."""
+
+import json
+from collections import Counter
+from pathlib import Path
+
+from jsim.allocators.base import USAGE
+from jsim.models.model import Kind, LayerGroup
+from jsim.timing.predictors import FixedTime
+from jsim.units import PS_PER_S
+from tests.audit import Stepper
+from tests.cases import Case, Row
+
+FOLDER = Path(__file__).with_name("data") / "vllm"
+
+
+def paged_goldens():
+    """Those in which vLLM keeps every token in every layer."""
+    goldens = [json.loads(path.read_text()) for path in sorted(FOLDER.glob("*.json"))]
+    return [g for g in goldens if not g["config"]["hybrid_manager"] or set(g["config"]["layers"]) == {"F"}]
+
+
+def to_case(golden):
+    config, layout = golden["config"], golden["expected"]["layout"]
+    groups = []
+    for letter, count in Counter(config["layers"]).items():
+        layer = config["layer_types"][letter]
+        groups.append(LayerGroup(Kind(layer["kind"]), count, layer["bytes_per_token"], layer.get("window")))
+    same = "max_model_len max_num_seqs max_num_batched_tokens long_prefill_token_threshold watermark"
+    limits = {name: config[name] for name in (*same.split(), "reserve_full_isl")}
+    return Case(
+        rows=[
+            Row(each["arrival_step"], each["input_length"], each["output_length"], tuple(each["hash_ids"]))
+            for each in golden["requests"]
+        ],
+        groups=tuple(groups),
+        pool_bytes=layout["num_blocks"] * layout["bytes_per_block"],
+        block_size=config["block_size"],
+        trace_block_size=config["trace_block_size"],
+        prefix_caching=config["prefix_caching"],
+        limits=limits | {"enable_chunked_prefill": config["chunked_prefill"]},
+    )
+
+
+class Recorder(Stepper):
+    """Takes a second a step, and notes each in the golden's terms."""
+
+    def __init__(self, case):
+        super().__init__(case)
+        self.steps = []
+        self._running = set()
+        scheduler = self.engine.scheduler
+        schedule = scheduler.schedule
+        scheduler.schedule = lambda: (self.close_step(), schedule())[1]
+
+    def _blocks(self, *states):
+        usage = dict(zip(USAGE, self.allocator.usage(), strict=True))
+        return sum(usage[state] for state in states) // self.allocator.layout[0].page_bytes
+
+    def close_step(self):
+        if self.steps and "evictable" not in self.steps[-1]:
+            self.steps[-1]["free"].append(self._blocks("free", "cached"))
+            self.steps[-1]["evictable"] = self._blocks("cached")
+
+    def execute(self, step):
+        self._running -= {request.id for request in step.preempted}
+        self.steps.append(
+            {
+                "batch": [[request.id, end - start] for request, start, end in step.chunks],
+                "admitted": [
+                    [each.id, start] for each, start, _ in step.chunks if each.id not in self._running
+                ],
+                "preempted": [request.id for request in step.preempted],
+                "free": [self._blocks("free", "cached")],
+            }
+        )
+        self._running |= {request.id for request, _, _ in step.chunks}
+        return PS_PER_S
+
+
+def expected_steps(golden):
+    steps, batch = [], []
+    for step in golden["expected"]["steps"]:
+        batch = step.get("batch", batch)
+        if batch:
+            events = {name: step.get(name, []) for name in ("admitted", "preempted")}
+            steps.append({"batch": batch, **events, "free": step["free"], "evictable": step["evictable"]})
+    return steps
+
+
+def check_steps(golden):
+    recorder = Recorder(to_case(golden))
+    recorder.run()
+    recorder.close_step()
+    for number, (got, expected) in enumerate(zip(recorder.steps, expected_steps(golden), strict=True)):
+        assert got == expected, f"busy step {number}"
+
+
+def check_requests(golden):
+    record = to_case(golden).build(FixedTime(1))[0].run()
+    for n, (request, expected) in enumerate(
+        zip(golden["requests"], golden["expected"]["requests"], strict=True)
+    ):
+        start = request["arrival_step"] - 1
+        assert record.cached_tokens[n] == expected["cached_tokens"]
+        assert record.ttft_s[n] == expected["first_token_step"] - start
+        assert record.e2e_s[n] == expected["finish_step"] - start
+        assert record.preemptions[n] == expected["preemptions"]
