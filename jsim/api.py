@@ -4,7 +4,6 @@ import inspect
 import logging
 from collections import Counter
 from collections.abc import Callable
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any, ParamSpec, TypeVar
 
@@ -12,6 +11,7 @@ from jsim.allocators.base import Setup
 from jsim.allocators.registry import AllocatorSpec
 from jsim.cache.cache import Cache
 from jsim.errors import InputError
+from jsim.models.toml_file import as_fields
 from jsim.options import RunOptions
 from jsim.results.files import check_folder
 from jsim.results.progress import progress_bar
@@ -99,7 +99,7 @@ def _simulate(scenario: Scenario, spec: AllocatorSpec, progress: bool) -> Result
             "options": spec.options,
             **allocator.report(record.accounts.mean_usage),
         },
-        "model": asdict(model),
+        "model": as_fields(model),
         "source": {"name": source.name, "stand_in": source.stand_in, **source.details},
         "hardware": scenario.hardware,
         "config": config,
@@ -114,7 +114,7 @@ def _run_warnings(record: Record, cache: Cache, scenario: Scenario) -> list[str]
     if cache.longest_request < max_model_len:
         warnings.append(
             f"vLLM would refuse to start: the pool cannot hold one request of {max_model_len:,} "
-            f"tokens. It would start with --max-model-len {cache.longest_request}."
+            f"tokens. With this allocator it has room for --max-model-len {cache.longest_request}."
         )
     warnings += _rejections(record, cache, scenario)
     if record.num_cache_resets:

@@ -1,5 +1,6 @@
 """The `jsim` command: options in, a library call, output."""
 
+import gc
 import inspect
 import io
 import logging
@@ -15,7 +16,10 @@ from jsim.options import Option, Options, RunOptions, describe
 
 Command = Callable[..., None]
 
-app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
+# Plain help, because Rich's tables cut the long flags short in 80 columns.
+app = typer.Typer(
+    rich_markup_mode=None, add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False
+)
 
 
 def _with_options(options: type[Options]) -> Callable[[Command], Command]:
@@ -34,7 +38,7 @@ def _with_options(options: type[Options]) -> Callable[[Command], Command]:
 
 def _parameter(option: Option) -> inspect.Parameter:
     about = option.about
-    flag = typer.Option(help=about.help, metavar=about.metavar, rich_help_panel=about.section)
+    flag = typer.Option(help=about.help, metavar=about.metavar)
     kind = str if str in option.types else option.types[0]
     annotation: Any = Annotated[kind | None if option.default is None else kind, flag]
     return inspect.Parameter(
@@ -61,9 +65,7 @@ def _jsim(
 @_with_options(RunOptions)
 def _run(
     *,
-    json: Annotated[
-        bool, typer.Option("--json", help="Print the summary as JSON.", rich_help_panel="Output")
-    ] = False,
+    json: Annotated[bool, typer.Option("--json", help="Print the summary as JSON.")] = False,
     **options: Any,
 ) -> None:
     """Serve a workload or a trace with one allocator."""
@@ -81,6 +83,7 @@ def _run(
 def main() -> None:
     # jsim does no linear algebra, and NumPy's BLAS would start a spinning thread for each core.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    gc.set_threshold(100_000)  # a run makes few cycles, and a trace is many objects to search for them
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a name need not be in the terminal's encoding
     logging.basicConfig(format="Warning: %(message)s")

@@ -18,16 +18,12 @@ Size = int | str
 
 @dataclass(frozen=True)
 class About:
-    """An option's place in `--help`, and the range of a number."""
+    """An option's line in `--help`, and the range of a number."""
 
-    section: str
     help: str
     least: float = 1
     most: float = MAX_TOKENS
     metavar: str | None = None
-
-
-_REQUESTS, _MODEL, _SCHEDULER, _OUTPUT = "Requests", "Model and GPU", "Scheduler", "Output"
 
 
 @dataclass(kw_only=True)
@@ -36,72 +32,73 @@ class Options:
 
     alloc: Annotated[
         str,
-        About("Allocator", "paged or jenga, with any options: jenga:lag=0,reclaim=true.", metavar="NAME"),
+        About("paged or jenga, with any options: jenga:lag=0,reclaim=true.", metavar="NAME"),
     ] = "jenga"
 
     workload: Annotated[
         str | None,
-        About(_REQUESTS, "A built-in workload: arxivqa, the default without a trace.", metavar="NAME"),
+        About("A built-in workload: arxivqa, the default without a trace.", metavar="NAME"),
     ] = None
     trace: Annotated[
-        File | None, About(_REQUESTS, "A trace to replay: CSV or JSON Lines, plain or .gz.", metavar="FILE")
+        File | None, About("A trace to replay: CSV or JSON Lines, plain or .gz.", metavar="FILE")
     ] = None
     trace_format: Annotated[
-        str | None, About(_REQUESTS, "mooncake, azure or vidur. By default the columns tell.", metavar="NAME")
+        str | None, About("mooncake, azure or vidur. By default the columns tell.", metavar="NAME")
     ] = None
     trace_block_size: Annotated[
-        int | None, About(_REQUESTS, "Tokens that one of a trace's hash_ids stands for; 512 by default.")
+        int | None, About("Tokens that one of a trace's hash_ids stands for; 512 by default.")
     ] = None
     num_requests: Annotated[
-        int | None, About(_REQUESTS, "How many to draw, or to take from a trace's start.", most=_MAX_REQUESTS)
+        int | None, About("How many to draw, or to take from a trace's start.", most=_MAX_REQUESTS)
     ] = None
-    input_len: Annotated[int | None, About(_REQUESTS, "A workload's mean prompt, in tokens.")] = None
-    output_len: Annotated[int | None, About(_REQUESTS, "A workload's output, in tokens.")] = None
-    seed: Annotated[int, About(_REQUESTS, "Seeds the workload.", least=0, most=2**64)] = 0
+    input_len: Annotated[int | None, About("A workload's mean prompt, in tokens.")] = None
+    output_len: Annotated[int | None, About("A workload's output, in tokens.")] = None
+    seed: Annotated[int, About("Seeds the workload.", least=0, most=2**64)] = 0
     time_scale: Annotated[
-        float, About(_REQUESTS, "Multiplies a trace's times: 4 is a quarter of the rate.", least=0, most=1e9)
+        float, About("Multiplies a trace's times: 4 is a quarter of the rate.", least=0, most=1e9)
     ] = 1.0
 
     model: Annotated[
         File | None,
-        About(_MODEL, "A preset or a TOML file. By default the workload's; for a trace, llama-3.1-8b."),
+        About(
+            "A preset or a TOML file. By default the workload's; for a trace, llama-3.1-8b.", metavar="NAME"
+        ),
     ] = None
     max_model_len: Annotated[
         Size | None,
-        About(_MODEL, "The longest prompt plus output; the model's by default.", metavar="TOKENS"),
+        About("The longest prompt plus output; the model's by default.", metavar="TOKENS"),
     ] = None
-    gpu: Annotated[str, About(_MODEL, "The GPU.", metavar="NAME")] = "h100"
+    gpu: Annotated[str, About("The GPU.", metavar="NAME")] = "h100"
     gpu_memory_utilization: Annotated[
-        float, About(_MODEL, "The share of the GPU's memory that the server takes.", least=0.01, most=1)
+        float, About("The share of the GPU's memory that the server takes.", least=0.01, most=1)
     ] = 0.9
     kv_cache_memory_bytes: Annotated[
-        Size | None, About(_MODEL, "The KV pool, given outright: 40GiB.", most=2**53, metavar="SIZE")
+        Size | None, About("The KV pool, given outright: 40GiB.", most=2**53, metavar="SIZE")
     ] = None
     step_time: Annotated[
         float | None,
-        About(_MODEL, "Fixed seconds a step, in place of the timing model.", least=1e-6, most=1e6),
+        About("Fixed seconds a step, in place of the timing model.", least=1e-6, most=1e6),
     ] = None
 
-    block_size: Annotated[int, About(_SCHEDULER, "Tokens in a page.")] = 16
-    max_num_seqs: Annotated[int, About(_SCHEDULER, "The most requests that run at once.")] = 1024
+    block_size: Annotated[int, About("Tokens in a page.")] = 16
+    max_num_seqs: Annotated[int, About("The most requests that run at once.")] = 1024
     max_num_batched_tokens: Annotated[
         Size | None,
         About(
-            _SCHEDULER,
             "The most tokens in a step: 8,192, or without chunked prefill the model's length if more.",
             metavar="TOKENS",
         ),
     ] = None
-    enable_prefix_caching: Annotated[bool, About(_SCHEDULER, "Keep full pages for later requests.")] = True
-    enable_chunked_prefill: Annotated[bool, About(_SCHEDULER, "Split prompts across steps.")] = True
+    enable_prefix_caching: Annotated[bool, About("Keep full pages for later requests.")] = True
+    enable_chunked_prefill: Annotated[bool, About("Split prompts across steps.")] = True
     long_prefill_token_threshold: Annotated[
-        int, About(_SCHEDULER, "The longest chunk while other requests are present; 0 for no limit.", least=0)
+        int, About("The longest chunk while other requests are present; 0 for no limit.", least=0)
     ] = 0
     watermark: Annotated[
-        float, About(_SCHEDULER, "The share of the pool that an admission must leave.", least=0, most=1)
+        float, About("The share of the pool that an admission must leave.", least=0, most=1)
     ] = 0.0
     scheduler_reserve_full_isl: Annotated[
-        bool, About(_SCHEDULER, "Admit a request only if its whole prompt fits, not just its first chunk.")
+        bool, About("Admit a request only if its whole prompt fits, not just its first chunk.")
     ] = True
 
     def __post_init__(self) -> None:
@@ -124,9 +121,9 @@ class RunOptions(Options):
 
     out: Annotated[
         File | None,
-        About(_OUTPUT, "A folder for summary.json, requests.csv and timeline.csv.", metavar="DIR"),
+        About("A folder for summary.json, requests.csv and timeline.csv.", metavar="DIR"),
     ] = None
-    progress: Annotated[bool, About(_OUTPUT, "Show a bar on a terminal while a long run lasts.")] = True
+    progress: Annotated[bool, About("Show a bar on a terminal while a long run lasts.")] = True
 
 
 @dataclass(frozen=True)

@@ -59,7 +59,7 @@ class Jenga(Allocator):
             else WholePages(self.keys)
             for ratio in self._ratios
         ]
-        self._cut = {n: group for n, group in enumerate(self._groups) if isinstance(group, CutPages)}
+        self._cut = [(n, group) for n, group in enumerate(self._groups) if isinstance(group, CutPages)]
 
     def fits(self, counts: Sequence[int], pins: Sequence[Pages], watermark: float) -> bool:
         need = int(watermark * self._num_large)
@@ -70,26 +70,27 @@ class Jenga(Allocator):
         return need <= self._large.available
 
     def take(self, request: Request, counts: Sequence[int]) -> Sequence[Pages] | None:
-        # The large pages that each group cannot do without. Only the slack beyond them is first come first
-        # served, or one group's step 2 would take the page that another has no other way to get.
-        least = list(counts)
-        for index, group in self._cut.items():
-            least[index] = max(0, ceil_div(counts[index] - group.spare, group.ratio))
-        slack = self._large.available - sum(least)
+        # Each group is first promised the large pages that it cannot do without. Only the slack beyond them
+        # is first come first served, or one group's step 2 would take the page that another has to have.
+        slack = self._large.available - sum(counts)
+        for index, group in self._cut:
+            slack += counts[index] - group.least_large(counts[index])
         if slack < 0:
             return None
 
         taken = []
         for index, count in enumerate(counts):
+            cutter = self._groups[index]
             if not count:
                 taken.append(NO_PAGES)
-            elif index not in self._cut:
+            elif type(cutter) is not CutPages:
                 taken.append(self._take_large(count))
             else:
-                pages, num_large = self._take_own(request, self._cut[index], count, least[index] + slack)
-                slack -= num_large - least[index]
+                least = cutter.least_large(count)
+                pages, num_large = self._take_own(request, cutter, count, least + slack)
+                slack -= num_large - least
                 taken.append(pages)
-        for index, group in self._cut.items():
+        for index, group in self._cut:
             if short := counts[index] - len(taken[index]):
                 taken[index] = join([taken[index], *self._take_others(group, short)])
         return taken
@@ -97,23 +98,26 @@ class Jenga(Allocator):
     def _take_own(self, request: Request, group: CutPages, count: int, most_large: int) -> tuple[Pages, int]:
         """Steps 1 to 3. Returns up to `count` small pages, and how many large pages were cut for them."""
         tied = group.take_tied(request.id, count)
-        pages = np.array(tied, np.int64)
-        num_large = min(ceil_div(count - len(tied), group.ratio), most_large)
+        short = count - len(tied)
+        num_large = min(ceil_div(short, group.ratio), most_large) if short else 0
         if num_large:
-            fresh = group.cut(request.id, self._take_large(num_large), count - len(tied))
-            pages = np.concatenate((pages, fresh)) if tied else fresh
+            fresh = group.cut(request.id, self._take_large(num_large), short)
+            pages = np.concatenate((tied, fresh)) if tied else fresh
+        else:
+            pages = np.array(tied, np.int64)
         self._steps[_OWN_SMALL] += len(pages) - num_large
         return pages, num_large
 
     def _take_large(self, count: int) -> Pages:
         """Steps 2 and 3."""
         large, evicted = self._large.take(count)
-        self._steps[_EMPTY_LARGE] += count - len(evicted)
-        if len(evicted):
-            self._steps[_EVICT_LARGE] += len(evicted)
-            for group in self._cut.values():
+        if num_evicted := len(evicted):
+            self._steps[_EVICT_LARGE] += num_evicted
+            for _, group in self._cut:
                 group.evict(evicted)
-            self.keys[evicted] = NO_KEY
+            self._clear_keys(evicted)
+        if num_evicted < count:
+            self._steps[_EMPTY_LARGE] += count - num_evicted
         return large
 
     def _take_others(self, group: CutPages, count: int) -> list[Pages]:
@@ -153,7 +157,7 @@ class Jenga(Allocator):
         cached = self._large.cached.size * size
         held = assigned - cached
         stranded = 0
-        for index, group in self._cut.items():  # so far its large pages were counted as if whole
+        for index, group in self._cut:  # so far its large pages were counted as if whole
             small = self.layout[index].page_bytes
             held += group.num_held * small - group.num_locked * size
             cached += group.cached.size * small - group.num_evictable * size

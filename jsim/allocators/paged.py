@@ -29,7 +29,8 @@ class Paged(Allocator):
         if counts[0] > self._pool.available:
             return None
         pages, evicted = self._pool.take(counts[0])
-        self.keys[evicted] = NO_KEY
+        if len(evicted):
+            self._clear_keys(evicted)
         return (pages,)
 
     def pin(self, pages: Sequence[Pages]) -> None:

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from jsim.policies.eviction import Lru
 from jsim.policies.pages import NO_KEY, Keys, Pages
+from jsim.units import ceil_div
 
 
 class Vacated(NamedTuple):
@@ -21,6 +22,11 @@ class Vacated(NamedTuple):
     evictable: Pages
     newest: Pages
     """For each evictable large page, the small page of it that was released last."""
+
+
+def _index(pages: Pages) -> int | Pages:
+    """A decode takes one page at a time, and NumPy is three times as quick with a scalar index."""
+    return pages.item() if len(pages) == 1 else pages
 
 
 class WholePages:
@@ -77,6 +83,11 @@ class CutPages:
         """Small pages to be had without a new large page."""
         return self.num_locked * self.ratio - self.num_held
 
+    def least_large(self, count: int) -> int:
+        """The new large pages without which there are not `count` small ones to be had."""
+        short = count - self.spare
+        return ceil_div(short, self.ratio) if short > 0 else 0
+
     def take_tied(self, request_id: int, count: int) -> list[int]:
         """Step 1: up to `count` holes in the request's own large pages."""
         tied = self._tied.get(request_id)
@@ -84,10 +95,11 @@ class CutPages:
 
     def cut(self, request_id: int, large: Pages, count: int) -> Pages:
         """After step 2 or 3: up to `count` small pages from empty large ones, tied to the request."""
-        self._mine[large] = True
-        self._tenant[large] = request_id
-        self._held[large] = self.ratio
-        self._empty[large] = 0
+        which = _index(large)
+        self._mine[which] = True
+        self._tenant[which] = request_id
+        self._held[which] = self.ratio
+        self._empty[which] = 0
         self.num_locked += len(large)
         pages = self._small(large)
         if (left := len(pages) - count) > 0:
@@ -118,7 +130,7 @@ class CutPages:
             pages = self._small(large)
             self.cached.remove(pages[self._keys[pages] != NO_KEY] if self._most_empty else pages)
             self._keys[pages] = NO_KEY
-            self._mine[large] = False
+            self._mine[_index(large)] = False
             self.num_evictable -= len(large)
 
     def large_under(self, cached: Pages) -> Pages:
@@ -169,8 +181,8 @@ class CutPages:
 
     def _small(self, large: Pages) -> Pages:
         if len(large) == 1:
-            return large.item(0) + self._offsets  # type: ignore[no-any-return]
-        return np.add.outer(large, self._offsets).ravel()
+            return large.item(0) + self._offsets
+        return np.add.outer(self._offsets, large).T.ravel()  # NumPy is slow along a short last axis
 
     def _is_last(self, large: Pages) -> NDArray[np.bool_]:
         """Marks the last mention of each large page: `np.unique` without the sort."""

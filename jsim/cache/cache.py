@@ -10,7 +10,7 @@ from jsim.cache.index import ABSENT
 from jsim.cache.table import Group, Table
 from jsim.policies.pages import NO_PAGES, Pages
 from jsim.step import Request
-from jsim.units import MAX_TOKENS, ceil_div
+from jsim.units import MAX_TOKENS, NEVER, ceil_div
 
 
 class Hit(NamedTuple):
@@ -118,6 +118,7 @@ class Cache:
         Pages are published before they are computed, so a request later in the same step can hit them.
         Returns False if there is no room; the shedding stands. Repeating a call changes nothing.
         """
+        # This runs for every page that a decode fills, where plain loops cost half of what `min` does.
         holding = self._holdings[request]
         tables = holding.tables
         if request.num_computed >= holding.shed_at:
@@ -125,10 +126,16 @@ class Cache:
             holding.shed_at = min(map(Table.next_shed, tables))
             self.openings += 1
         if upto > holding.room:
-            taken = self.allocator.take(request, [table.shortfall(upto) for table in tables])
+            counts = []
+            for table in tables:
+                counts.append((upto - 1) // table.block_size + 1 - table.end)
+            taken = self.allocator.take(request, counts)
             if taken is None:
                 return False
-            room = min(map(Table.extend, tables, taken))
+            room = NEVER
+            for number, pages in enumerate(taken):
+                if (own := tables[number].extend(pages)) < room:
+                    room = own
             added = (room - holding.room) * self.token_bytes
             holding.room = room
             holding.slot_bytes += added
@@ -142,7 +149,8 @@ class Cache:
     def next_change(self, request: Request) -> int:
         """The `upto` at which `grow` next has work, for a request that decodes a token a step."""
         holding = self._holdings[request]
-        return min(holding.shed_at + 1, holding.room + 1, holding.publish_at)
+        last = holding.room if holding.room < holding.shed_at else holding.shed_at
+        return last + 1 if last < holding.publish_at else holding.publish_at
 
     def release(self, request: Request, *, finished: bool) -> None:
         """Give up the request's pages. Full ones stay cached until evicted."""

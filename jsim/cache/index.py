@@ -36,6 +36,8 @@ class PrefixIndex:
             columns = entry[:, : stop - origin]
             count = columns.shape[1]
             alive = self._keys[columns] == self._keys_for(segment, origin, count)
+            if not np.count_nonzero(alive):
+                continue
             pages = np.where(alive[-1], columns[-1], ABSENT)
             for row in range(len(columns) - 2, -1, -1):
                 pages = np.where(alive[row], columns[row], pages)

@@ -11,7 +11,7 @@ from jsim.policies.kinds import policy_for
 from jsim.policies.layer import LayerPolicy
 from jsim.policies.pages import NO_PAGES, Pages
 from jsim.step import Request
-from jsim.units import NEVER, ceil_div
+from jsim.units import NEVER
 
 _ROOM_TO_DECODE = 32  # slots; a table that outgrows them doubles
 
@@ -65,10 +65,8 @@ class Table:
     they are let go, which keeps the index out of the way of a decoding request.
     """
 
-    __slots__ = ("_first_read", "_group", "_request", "_shareable", "end", "first", "pages", "public")
-
     def __init__(self, group: Group, request: Request, hit_tokens: int, hit_pages: Pages) -> None:
-        size = group.block_size
+        self.block_size = size = group.block_size
         self._group = group
         self._request = request
         self._shareable = request.segments[-1][1] // size if request.segments and group.prefix_caching else 0
@@ -82,18 +80,17 @@ class Table:
             for readers, first in zip(group.readers, self._first_read, strict=True):
                 readers.counts.add(self.pages[first : self.end])
 
-    def shortfall(self, upto: int) -> int:
-        """The pages to add before the table holds `upto` tokens."""
-        return ceil_div(upto, self._group.block_size) - self.end
-
     def extend(self, pages: Pages) -> int:
         """Returns the tokens that the table now has room for."""
         start = self.end
-        self.end += len(pages)
-        if self.end > len(self.pages):
-            self.pages = np.resize(self.pages, 2 * self.end)
-        self.pages[start : self.end] = pages
-        return self.end * self._group.block_size
+        self.end = end = start + len(pages)
+        if end > len(self.pages):
+            self.pages = np.concatenate((self.pages, np.empty(end, np.int64)))
+        if end - start == 1:  # a decode; a slice takes three times as long
+            self.pages[start] = pages.item()
+        else:
+            self.pages[start:end] = pages
+        return end * self.block_size
 
     def publish(self, upto: int) -> int:
         """Make the shareable pages that `upto` tokens fill public. Returns the next `upto` that fills one."""

@@ -3,6 +3,7 @@
 import dataclasses
 import tomllib
 from pathlib import Path
+from typing import Any
 
 from jsim.errors import InputError
 from jsim.fields import Fields
@@ -37,6 +38,16 @@ def read_toml(path: Path) -> Model:
         groups=tuple(_group(group, shape) for group in groups),
         shape=shape,
     )
+
+
+def as_fields(model: Model) -> dict[str, Any]:
+    """The model as plain data, with the fields of its TOML form."""
+
+    def plain(items: list[tuple[str, Any]]) -> dict[str, Any]:
+        return {key: str(value) if key == "kind" else value for key, value in items if value is not None}
+
+    fields = dataclasses.asdict(model, dict_factory=plain)
+    return fields | {"groups": list(fields["groups"])}
 
 
 def _group(fields: Fields, shape: Shape | None) -> LayerGroup:

@@ -73,7 +73,7 @@ class Engine:
 
         self._env = simpy.Environment(initial_time=0)
         self._now_ps = 0
-        self._arrival_ps = [ns * PS_PER_NS for ns in trace.arrival_ns.tolist()]
+        self._arrival_ps: list[int] = [ns * PS_PER_NS for ns in trace.arrival_ns.tolist()]
         self._final_len: list[int] = (trace.input_len + trace.output_len).tolist()
         self._next_arrival_ps: int | None = min(self._arrival_ps)
         self._finishes: list[tuple[int, Seat]] = []  # a heap, by the first step that the request is not in

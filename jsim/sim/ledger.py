@@ -5,6 +5,7 @@ hands. Between two rows every quantity is linear in the step number, and so is t
 integrals have a closed form. NumPy works them out a bounded batch at a time.
 """
 
+from array import array
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
@@ -38,6 +39,7 @@ class Accounts:
 class Ledger:
     def __init__(self, cache: Cache, policies: Sequence[LayerPolicy]) -> None:
         self._cache = cache
+        self._counters = cache.counters
         self._usage = cache.allocator.usage
         self._policies = policies
         self._token_bytes = [group.token_bytes for group in cache.allocator.setup.groups]
@@ -53,7 +55,7 @@ class Ledger:
         """Log the pool as it is from this step of the span on. Offset 0 opens a span."""
         rows = self._rows
         rows.append(offset)
-        rows += self._cache.counters()
+        rows += self._counters()
         rows += self._usage()
 
     def close_span(
@@ -97,7 +99,7 @@ class Ledger:
     def _integrate(self) -> None:
         if not self._rows:
             return
-        rows = np.array(self._rows, np.float64).reshape(-1, self._row_width).T
+        rows = np.frombuffer(array("q", self._rows), np.int64).reshape(-1, self._row_width).T.astype(float)
         offset, slots, reread, usage = rows[0], rows[1], rows[2], rows[3:]
         opens = offset == 0
         spans = np.array(self._spans, np.float64).reshape(np.count_nonzero(opens), -1)

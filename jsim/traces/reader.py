@@ -4,6 +4,7 @@ import hashlib
 import json
 import reprlib
 from collections.abc import Hashable
+from decimal import Decimal
 from itertools import chain
 from pathlib import Path
 
@@ -118,7 +119,7 @@ class _Columns:
                 ids = json.loads(ids)
             except (ValueError, RecursionError):
                 raise _wrong(column, "a list of ids", ids) from None
-        if not isinstance(ids, list) or not set(map(type, ids)) <= {int, str}:
+        if not isinstance(ids, list) or not set(map(type, ids)) <= {int, str, Decimal}:
             raise _wrong(column, "a list of ids", ids)
         # Ids for only a part of the prompt are most likely ids for larger blocks, unless the user says not.
         fewest = 0 if self._block_size_given else input_len // self._block_size

@@ -70,7 +70,7 @@ def _csv_records(path: Path, lines: Iterator[_Line], known: set[str]) -> Iterato
     delimiter, columns = _find_header(path, lines, known)
     for number, text in lines:
         cells = _split(path, number, text, delimiter)
-        if not any(cells) or text.startswith("#"):
+        if not any(cells) or text.startswith("# "):
             continue
         if any(cells[len(columns) :]):
             raise broken(path, number, f"{len(cells)} values stand under {len(columns)} column names.")

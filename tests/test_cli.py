@@ -1,0 +1,124 @@
+import io
+import json
+import os
+import shlex
+import subprocess
+import sys
+
+import pytest
+
+from jsim import cli
+from jsim.options import RunOptions, describe
+from jsim.results import progress
+from jsim.sim.ledger import STATES
+from tests.test_models import TOY
+
+SMALL = ["--num-requests", "8", "--input-len", "2000"]
+
+
+def in_new_process(*args, python_args=(), **env):
+    command = [sys.executable, *python_args, "-m", "jsim", *map(str, args)]
+    return subprocess.run(command, capture_output=True, check=True, env=os.environ | env)
+
+
+@pytest.fixture
+def jsim(monkeypatch, capsys, tmp_path):
+    monkeypatch.chdir(tmp_path)
+
+    def call(*args):
+        monkeypatch.setattr(sys, "argv", ["jsim", *args])
+        with pytest.raises(SystemExit) as stop:
+            cli.main()
+        return stop.value.code, *capsys.readouterr()
+
+    return call
+
+
+def test_the_summary_at_a_glance(jsim):
+    status, out, _ = jsim("run", *SMALL)
+    assert status == 0
+    for word in ("8 completed", "requests/s", "first token", "Prefix hits", "Simulated", "stand-in", *STATES):
+        assert word in out
+
+
+def test_json_is_alone_on_standard_output_and_the_same_every_time():
+    first, second = (in_new_process("run", "--model", "gemma-2-9b", "--json", PYTHONHASHSEED=s) for s in "12")
+    assert first.stdout == second.stdout
+    assert first.stderr.decode().strip() == f"Warning: {json.loads(first.stdout)['warnings'][0]}"
+
+
+def test_a_run_loads_neither_pandas_nor_matplotlib(tmp_path):
+    imports = in_new_process(
+        "run", *SMALL, "--out", tmp_path, python_args=["-X", "importtime"]
+    ).stderr.decode()
+    assert "numpy" in imports
+    assert "pandas" not in imports
+    assert "matplotlib" not in imports
+
+
+def test_a_name_stays_text_even_on_an_ascii_terminal(tmp_path):
+    path = tmp_path / "model.toml"
+    path.write_text(TOY.replace("toy", "[bold]:fire: é[/x]"), encoding="utf-8")
+    args = ("--model", path, "--step-time", 1, "--kv-cache-memory-bytes", "1G")
+    assert rb"[bold]:fire: \xe9[/x]" in in_new_process("run", *args, PYTHONIOENCODING="ascii").stdout
+
+
+def test_help_lists_every_option(jsim, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "80")
+    _, out, _ = jsim("run", "--help")
+    for option in describe(RunOptions):
+        assert option.flag in out
+
+
+@pytest.mark.parametrize(
+    ("args", "message"),
+    [
+        ("--alloc jegna", "Did you mean 'jenga'?"),
+        ("--alloc jenga:lagg=1", "Did you mean 'lag'?"),
+        ("--alloc jenga:lag=-1", "jenga:lag must be a whole number"),
+        ("--alloc paged:lag=1", "There are none"),
+        ("--workload arxiv", "Did you mean 'arxivqa'?"),
+        ("--model ministral", "Did you mean 'ministral-8b'?"),
+        ("--gpu H100x", "Did you mean 'h100'?"),
+        ("--trace missing.csv", "cannot read missing.csv"),
+        ("--trace toy.toml --trace-format moncake", "Did you mean 'mooncake'?"),
+        ("--trace toy.toml --workload arxivqa", "--workload cannot be used with --trace"),
+        ("--time-scale 2", "--time-scale goes with --trace"),
+        ("--model toy.toml", "give both --step-time and --kv-cache-memory-bytes"),
+        ("--model huge.toml", "for its weights in bf16; one h100 has 79.2 GiB"),
+        ("--model gemma-2-27b --gpu-memory-utilization 0.65", "leaves no KV pool"),
+        ("--kv-cache-memory-bytes 1000", "no request can be served"),
+        ("--kv-cache-memory-bytes 1GiB --alloc paged", "no request can be served"),
+        ("--kv-cache-memory-bytes 8000TB", "Lower --kv-cache-memory-bytes"),
+        ("--kv-cache-memory-bytes lots", "is not a size"),
+        ("--block-size 0", "--block-size must be a whole number from 1"),
+        ("--step-time nan", "--step-time must be a number"),
+        ("--out toy.toml", "is a file"),
+    ],
+)
+def test_bad_input_gets_one_message_and_exit_2(jsim, tmp_path, args, message):
+    (tmp_path / "toy.toml").write_text(TOY)
+    shape = "hidden_size=8192, intermediate_size=28672, num_attention_heads=64, num_key_value_heads=8"
+    (tmp_path / "huge.toml").write_text(
+        f'max_model_len = 8192\ngroups = [{{kind="full", layers=80}}]\n'
+        f"shape = {{{shape}, head_dim=128, vocab_size=128256}}"
+    )
+    status, out, err = jsim("run", *shlex.split(args))
+    assert (status, out, err.count("\n")) == (2, "", 1)
+    assert err.startswith("Error: ")
+    assert message in err
+
+
+@pytest.mark.parametrize(
+    ("delay_s", "terminal", "shown"), [(0, True, True), (0, False, False), (1e6, True, False)]
+)
+def test_progress_shows_only_on_a_terminal_and_only_after_a_while(monkeypatch, delay_s, terminal, shown):
+    stream = io.StringIO()
+    stream.isatty = lambda: terminal
+    monkeypatch.setattr(sys, "stderr", stream)
+    monkeypatch.setenv("TERM", "xterm")
+    monkeypatch.setattr(progress, "_DELAY_S", delay_s)
+    with progress.progress_bar(3, enabled=True) as advance:
+        advance()
+        advance()
+    assert ("2/3" in stream.getvalue()) == shown
