@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from jsim.models.model import BF16_BYTES, Model
 
+# Both are set from the three logged pools in docs/timing.md.
 _RUNTIME_BYTES = 225 << 20
 _SAMPLER_BYTES_PER_LOGIT = 30
 

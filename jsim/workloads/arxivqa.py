@@ -1,7 +1,8 @@
 """Questions on long documents, after the arXiv-QA workload of the Jenga paper.
 
 A prompt is a document and then a short question, so the questions on one document share all but their
-last few tokens. The figures are those of the authors' runs with Ministral.
+last few tokens. The mean length, the four questions and the output are those of the authors' runs with
+Ministral; the even spread of lengths around that mean is ours.
 """
 
 from random import Random
