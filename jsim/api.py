@@ -2,7 +2,6 @@
 
 import inspect
 import logging
-from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, ParamSpec, TypeVar
@@ -10,16 +9,16 @@ from typing import Any, ParamSpec, TypeVar
 from jsim.allocators.base import Setup
 from jsim.allocators.registry import AllocatorSpec
 from jsim.cache.cache import Cache
-from jsim.errors import InputError
+from jsim.errors import InputError, unknown
 from jsim.models.toml_file import as_fields
 from jsim.options import RunOptions
 from jsim.results.files import check_folder
 from jsim.results.progress import progress_bar
 from jsim.results.result import Result
 from jsim.results.summary import request_columns, summarize
+from jsim.results.warnings import rejections, run_warnings
 from jsim.scenario import Scenario, prepare
-from jsim.sim.engine import Engine, Record, Refusal
-from jsim.units import format_bytes
+from jsim.sim.engine import Engine
 
 _log = logging.getLogger("jsim")
 
@@ -27,26 +26,21 @@ _P = ParamSpec("_P")
 _Options = TypeVar("_Options")
 _Return = TypeVar("_Return")
 
-_WAYS_OUT = {
-    Refusal.TOO_LONG: "Raise --max-model-len.",
-    Refusal.POOL: "Enlarge the pool with --kv-cache-memory-bytes or --gpu-memory-utilization.",
-    Refusal.BUDGET: "Raise --max-num-batched-tokens or pass --enable-chunked-prefill.",
-    Refusal.STUCK: "Enlarge the pool or raise --max-num-batched-tokens.",
-}
-
 
 def _keywords_of(
     options: Callable[_P, _Options],
 ) -> Callable[[Callable[[_Options], _Return]], Callable[_P, _Return]]:
     """Let a function of an options object be called, and type-checked, with the object's keywords."""
 
+    known = inspect.signature(options).parameters
+
     def decorate(function: Callable[[_Options], _Return]) -> Callable[_P, _Return]:
         def with_keywords(*args: _P.args, **kwargs: _P.kwargs) -> _Return:
+            for name in kwargs.keys() - known.keys():
+                raise unknown("option", name, known)
             return function(options(*args, **kwargs))
 
-        plain = [
-            each.replace(annotation=each.empty) for each in inspect.signature(options).parameters.values()
-        ]
+        plain = [each.replace(annotation=each.empty) for each in known.values()]
         with_keywords.__signature__ = inspect.signature(function).replace(parameters=plain)  # type: ignore[attr-defined]
         with_keywords.__name__ = with_keywords.__qualname__ = function.__name__
         with_keywords.__doc__ = function.__doc__
@@ -90,7 +84,8 @@ def _simulate(scenario: Scenario, spec: AllocatorSpec, progress: bool) -> Result
     with progress_bar(len(source.trace), enabled=progress) as advance:
         record = Engine(source.trace, cache, limits, scenario.executor, advance).run()
     if record.accounts is None or len(record.refusals) == len(source.trace):
-        raise InputError(f"no request can be served. {' '.join(_rejections(record, cache, scenario))}")
+        reasons = allocator.notes + rejections(record, cache, limits, len(source.trace))
+        raise InputError(f"no request can be served. {' '.join(reasons)}")
 
     requests = request_columns(source.trace, record)
     context: dict[str, Any] = {
@@ -100,41 +95,15 @@ def _simulate(scenario: Scenario, spec: AllocatorSpec, progress: bool) -> Result
             **allocator.report(record.accounts.mean_usage),
         },
         "model": as_fields(model),
-        "source": {"name": source.name, "stand_in": source.stand_in, **source.details},
+        "source": {
+            "name": source.name,
+            "stand_in": source.stand_in,
+            "span_s": source.trace.span_s,
+            **source.details,
+        },
         "hardware": scenario.hardware,
         "config": config,
-        "warnings": scenario.warnings + _run_warnings(record, cache, scenario),
+        "warnings": scenario.warnings + run_warnings(record, cache, limits, len(source.trace)),
     }
     summary = summarize(config["alloc"], requests, record, scenario.pool_bytes) | context
     return Result(summary, requests, record.accounts.timeline)
-
-
-def _run_warnings(record: Record, cache: Cache, scenario: Scenario) -> list[str]:
-    warnings, max_model_len = [], scenario.limits.max_model_len
-    if cache.longest_request < max_model_len:
-        warnings.append(
-            f"vLLM would refuse to start: the pool cannot hold one request of {max_model_len:,} "
-            f"tokens. With this allocator it has room for --max-model-len {cache.longest_request}."
-        )
-    warnings += _rejections(record, cache, scenario)
-    if record.num_cache_resets:
-        warnings.append(
-            "a request with the server to itself found cached pages in its way that the allocator would not "
-            f"evict, so jsim emptied the prefix cache. Times this happened: {record.num_cache_resets:,}."
-        )
-    return warnings
-
-
-def _rejections(record: Record, cache: Cache, scenario: Scenario) -> list[str]:
-    limits = scenario.limits
-    bounds = {
-        Refusal.TOO_LONG: f"{limits.max_model_len:,} tokens",
-        Refusal.POOL: f"{format_bytes(scenario.pool_bytes)}, enough for {cache.longest_request:,} tokens",
-        Refusal.BUDGET: f"{limits.max_num_batched_tokens:,} tokens",
-        Refusal.STUCK: f"a pool of {format_bytes(scenario.pool_bytes)}",
-    }
-    return [
-        f"Rejected {count:,} of {len(scenario.source.trace):,} requests: {refusal} ({bounds[refusal]}). "
-        f"{_WAYS_OUT[refusal]}"
-        for refusal, count in Counter(record.refusals.values()).most_common()
-    ]

@@ -42,7 +42,7 @@ def test_figures_worked_out_by_hand(trace):
     assert (summary["requests_per_s"], summary["output_tokens_per_s"]) == (2 / 4.5, 6 / 4.5)
     assert (summary["ttft_s"]["mean"], summary["tpot_s"]["mean"], summary["e2e_s"]["p50"]) == (0.5, 0.5, 1.5)
     assert result.requests["status"].tolist() == ["completed", "rejected", "completed"]
-    assert result.requests["reason"][1] == "longer than max_model_len"
+    assert result.requests["reason"][1] == "max_model_len"
 
 
 def test_rejections_are_logged_and_recorded(trace, caplog):
@@ -113,6 +113,11 @@ def test_single_token_outputs_have_no_time_per_token():
 def test_a_value_of_the_wrong_type_is_refused(options):
     with pytest.raises(jsim.InputError, match="must be"):
         jsim.run(**options)
+
+
+def test_a_misspelt_keyword_gets_a_suggestion():
+    with pytest.raises(jsim.InputError, match="Did you mean 'max_num_seqs'"):
+        jsim.run(max_num_seq=3)
 
 
 def test_with_endless_memory_hits_reach_mooncakes_ceiling(reference_data):

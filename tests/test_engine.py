@@ -47,7 +47,19 @@ def test_a_preempted_request_that_outgrew_the_unchunked_budget_is_rejected():
     limits = {"max_num_batched_tokens": 8, "enable_chunked_prefill": False}
     record = run([Row(0, 4, 20), Row(0, 4, 20)], pool_bytes=30, limits=limits, prefix_caching=False)
     assert record.refusals == {1: Refusal.STUCK}
-    assert record.e2e_s[0] == 20
+    assert (record.e2e_s[0], record.num_cache_resets) == (20, 0)
+
+
+def test_a_long_output_needs_room_for_its_window_and_not_for_a_chunk():
+    record = run([Row(0, 5, 500)], (sliding(10),), pool_bytes=12, alloc="jenga:lag=0")
+    assert record.e2e_s == [500]
+
+
+def test_a_repeated_prompt_hits_its_oldest_surviving_duplicate():
+    """Each repeat computes the last page again. A longer prompt then finds one, though the first is gone."""
+    rows = [*(Row(n, 4, 1, "ab") for n in range(30)), Row(40, 5, 1, "abc")]
+    record = run(rows, pool_bytes=12, block_size=2, trace_block_size=2)
+    assert record.cached_tokens == [0, *[2] * 29, 4]
 
 
 def test_mean_decode_batch_leaves_out_steps_without_decodes():

@@ -71,7 +71,15 @@ def test_mooncake_ids_become_segments(read):
 
 
 def test_ids_may_cover_part_of_a_prompt_once_their_size_is_given(read):
-    assert read(MOONCAKE, block_size=64).trace.segments == [[(0, 128)], [(0, 30)]]
+    source = read(MOONCAKE, block_size=64)
+    assert source.trace.segments == [[(0, 128)], [(0, 30)]]
+    assert "cover 25%" in source.notes[0]
+
+
+def test_a_log_that_only_has_mooncakes_names_is_told_its_unit(read):
+    log = "timestamp,input_length,output_length\n0,5,6\n2000,7,8\n"
+    assert "milliseconds, so the arrivals span 2.0 s" in read(log).notes[0]
+    assert not read(log, format_name="mooncake").notes
 
 
 def test_lengths_alone_start_at_once_and_say_so(read):

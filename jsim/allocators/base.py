@@ -57,6 +57,8 @@ class Allocator(ABC):
             )
         self.setup = setup
         self.layout = tuple(layout)
+        self.notes: list[str] = []
+        """What a user might not expect of this allocator in this setup."""
         self.keys: Keys = np.zeros(num_pages, np.int64)
         """Each page's key. The cache writes keys; the allocator evicts a page by clearing its key."""
         self._key_of = self.keys.data

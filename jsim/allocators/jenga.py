@@ -9,11 +9,13 @@ import numpy as np
 from jsim.allocators.base import USAGE, Allocator, PageGroup, Setup
 from jsim.allocators.pool import Pool
 from jsim.allocators.small_pages import CutPages, WholePages
+from jsim.policies.eviction import aligned
 from jsim.policies.kinds import policy_for
-from jsim.policies.pages import NO_KEY, NO_PAGES, Pages, join, prefix_lengths
+from jsim.policies.pages import NO_KEY, NO_PAGES, Pages, join
 from jsim.step import Request
-from jsim.units import ceil_div
+from jsim.units import ceil_div, format_bytes
 
+_FEW_LARGE_PAGES = 64
 _STEPS = ("own_small_page", "empty_large_page", "evict_large_page", "any_small_page", "evict_small_page")
 _OWN_SMALL, _EMPTY_LARGE, _EVICT_LARGE, _ANY_SMALL, _EVICT_SMALL = range(len(_STEPS))
 
@@ -50,6 +52,11 @@ class Jenga(Allocator):
         self._steps = [0] * len(_STEPS)
         super().__init__(setup, layout, self._num_large * max(self._ratios))
         self._start_empty()
+        if max(self._ratios) > 1 and self._num_large < _FEW_LARGE_PAGES:
+            self.notes.append(
+                f"jenga's large page, the LCM of its small pages, is {format_bytes(self._large_bytes)}, "
+                f"and the pool holds {self._num_large}."
+            )
 
     def _start_empty(self) -> None:
         self._large = Pool(range(self._num_large))
@@ -134,8 +141,7 @@ class Jenga(Allocator):
                 self._large.cached.remove(group.pin(cached))
 
     def give_back(self, pages: Sequence[Pages]) -> None:
-        """Eviction is *balanced*, as all groups' pages of one release are equally old; and *aligned*, as
-        among them the longest prefix goes first. A large page ranks as the newest small page in it."""
+        """A large page ranks as the newest small page in it."""
         vacated = [
             group.give_back(some) for group, some in zip(self._groups, pages, strict=True) if len(some)
         ]
@@ -143,8 +149,7 @@ class Jenga(Allocator):
             self._large.put_empty(each.empty)
         evictable = join([each.evictable for each in vacated])
         if len(vacated) > 1:
-            lengths = prefix_lengths(self.keys[join([each.newest for each in vacated])])
-            evictable = evictable[np.argsort(-lengths, kind="stable")]
+            evictable = aligned(evictable, self.keys[join([each.newest for each in vacated])])
         self._large.cached.add(evictable)
 
     def evict_all(self) -> None:

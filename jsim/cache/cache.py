@@ -54,10 +54,16 @@ class Cache:
         self.token_bytes = sum(group.page_bytes // group.block_size for group in self._groups)
         """What one more token fills in a request's tables."""
         self.longest_request = bisect.bisect(range(1, MAX_TOKENS + 1), False, key=self._outgrows_pool)
-        """The most tokens that one request is sure to reach with the pool to itself."""
+        """The longest prompt that fits with the pool to itself."""
 
     def _outgrows_pool(self, num_tokens: int) -> bool:
         return not self.allocator.fits(self._peak_pages(num_tokens), self._miss.idle, 0.0)
+
+    def could_hold(self, request: Request, num_tokens: int) -> bool:
+        """Whether the request could prefill, and then decode up to `num_tokens`. The pool must be unused."""
+        peaks = zip(self._groups, self._peak_pages(request.prompt_len), strict=True)
+        counts = [max(peak, g.policy.max_pages(num_tokens, 1, g.block_size)) for g, peak in peaks]
+        return self.allocator.fits(counts, self._miss.idle, 0.0)
 
     def _peak_pages(self, num_tokens: int) -> list[int]:
         return [g.policy.max_pages(num_tokens, self._max_chunk, g.block_size) for g in self._groups]

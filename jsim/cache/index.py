@@ -6,14 +6,27 @@ carries that entry's key, so eviction never has to visit the index.
 """
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 
+from jsim.cache.duplicates import NO_LINK, Duplicates, Links
 from jsim.policies.pages import NO_PAGES, Keys, Pages, make_keys
 from jsim.step import Request
 from jsim.units import NEVER
 
 ABSENT = -1
+
+
+@dataclass(slots=True)
+class _Entry:
+    """A segment's slots."""
+
+    pages: Pages
+    """The oldest page filed for each. Filler is some page, which is no hit unless it has the key."""
+    lines: Links | None = None
+    """Two rows: the head and the tail of each slot's `Duplicates`. None until there are any."""
 
 
 class PrefixIndex:
@@ -22,28 +35,17 @@ class PrefixIndex:
         self._block_size = block_size
         self._group = group
         self._num_groups = num_groups
-        # Per segment, a column for each slot. Requests that compute the same prefix at once each keep their
-        # own page, so a column can have several; they stand in the order in which they were filed.
-        self._entries: dict[int, Pages] = {}
+        self._entries: dict[int, _Entry] = {}
+        self._duplicates = Duplicates(len(keys))
 
     def find(self, request: Request, num_slots: int) -> Pages:
-        """The page for each of the request's leading slots, or `ABSENT`. Absent tails may be left off."""
-        found = NO_PAGES
+        """The page for each of the request's leading slots, or `ABSENT`."""
+        found = np.full(num_slots, ABSENT)
         for segment, origin, _, stop in self._walk(request, 0, num_slots):
-            entry = self._entries.get(segment)
-            if entry is None:
-                break  # a request files its segments in order, so no later one has been filed either
-            columns = entry[:, : stop - origin]
-            count = columns.shape[1]
-            alive = self._keys[columns] == self._keys_for(segment, origin, count)
-            if not np.count_nonzero(alive):
-                continue
-            pages = np.where(alive[-1], columns[-1], ABSENT)
-            for row in range(len(columns) - 2, -1, -1):
-                pages = np.where(alive[row], columns[row], pages)
-            if origin > len(found):
-                found = np.concatenate((found, np.full(origin - len(found), ABSENT)))
-            found = np.concatenate((found, pages)) if origin else pages
+            if entry := self._entries.get(segment):
+                pages = entry.pages[: stop - origin]
+                alive = self._refresh(entry, 0, self._keys_for(segment, origin, len(pages)))
+                np.copyto(found[origin : origin + len(pages)], pages, where=alive)
         return found
 
     def publish(self, request: Request, start: int, pages: Pages) -> None:
@@ -51,8 +53,8 @@ class PrefixIndex:
         for segment, origin, first, stop in self._walk(request, start, start + len(pages)):
             some = pages[first - start : stop - start]
             keys = self._keys_for(segment, first, len(some))
-            self._keys[some] = keys
             self._file(segment, first - origin, some, keys)
+            self._keys[some] = keys
 
     def label_private(self, request: Request, start: int, pages: Pages) -> None:
         """Give keys to private pages. Only their own request can hit them, so filing them can wait."""
@@ -61,7 +63,8 @@ class PrefixIndex:
     def file_private(self, request: Request, start: int, pages: Pages) -> None:
         """Let a preempted request find those of its labelled pages that survive."""
         for segment, origin, first, _ in self._walk(request, start, start + len(pages)):
-            self._file(segment, first - origin, pages, self._keys_for(segment, first, len(pages)))
+            keys = self._keys_for(segment, first, len(pages))
+            self._file(segment, first - origin, np.where(self._keys[pages] == keys, pages, ABSENT), keys)
 
     def forget_private(self, request: Request) -> None:
         self._entries.pop(_private_segment(request), None)
@@ -84,34 +87,34 @@ class PrefixIndex:
 
     def _file(self, segment: int, start: int, pages: Pages, keys: Keys) -> None:
         stop = start + len(pages)
-        entry = self._entries.get(segment)
-        if entry is None or entry.shape[1] <= start:
-            self._enlarge(segment, 1, stop)[0, start:stop] = pages
+        entry = self._entries.get(segment) or self._entries.setdefault(segment, _Entry(NO_PAGES))
+        known = len(entry.pages)
+        if stop > known:
+            entry.pages = np.concatenate((entry.pages, np.zeros(stop - known, np.int64)))
+            if entry.lines is not None:
+                entry.lines = np.pad(entry.lines, ((0, 0), (0, stop - known)))
+        if start >= known or not (taken := self._refresh(entry, start, keys)).any():
+            entry.pages[start:stop] = pages
             return
-        columns = self._enlarge(segment, 1, stop)[:, start:stop]
-        alive = (self._keys[columns] == keys) & (columns != pages)
-        if not alive.any():
-            columns[:] = pages
-            return
-        # Move each column's live pages up, in order, and fill the rest of it with the new page.
-        older = np.take_along_axis(columns, np.argsort(~alive, axis=0, kind="stable"), axis=0)
-        num_alive = alive.sum(axis=0)
-        columns = self._enlarge(segment, int(num_alive.max()) + 1, stop)[:, start:stop]
-        columns[: len(older)] = older
-        np.copyto(columns, pages, where=np.arange(len(columns))[:, None] >= num_alive)
+        np.copyto(entry.pages[start:stop], pages, where=~taken)
+        taken &= pages != ABSENT
+        if entry.lines is None:
+            entry.lines = np.zeros((2, len(entry.pages)), np.int64)
+        heads, tails = entry.lines[:, start:stop]
+        tails[taken] = self._duplicates.append(tails[taken], pages[taken])
+        np.copyto(heads, tails, where=taken & (heads == NO_LINK))
 
-    def _enlarge(self, segment: int, rows: int, slots: int) -> Pages:
-        """The segment's array, at least that large. Filler is page 0: no hit unless it has the key."""
-        old = self._entries.get(segment)
-        if old is None:
-            new = np.zeros((rows, slots), np.int64)
-        elif rows > old.shape[0] or slots > old.shape[1]:
-            new = np.zeros((max(rows, old.shape[0]), max(slots, old.shape[1])), np.int64)
-            new[: old.shape[0], : old.shape[1]] = old
-        else:
-            return old
-        self._entries[segment] = new
-        return new
+    def _refresh(self, entry: _Entry, start: int, keys: Keys) -> NDArray[np.bool_]:
+        """Let duplicates move up where a slot's page has lost its key. Returns the slots that have a page."""
+        pages = entry.pages[start : start + len(keys)]
+        alive: NDArray[np.bool_] = self._keys[pages] == keys
+        if entry.lines is not None:
+            heads, tails = entry.lines[:, start : start + len(keys)]
+            while len(slots := np.flatnonzero(~alive & (heads != NO_LINK))):
+                pages[slots], current, heads[slots] = self._duplicates.pop(heads[slots])
+                alive[slots] = current & (self._keys[pages[slots]] == keys[slots])
+                tails[heads == NO_LINK] = NO_LINK
+        return alive
 
 
 def _private_segment(request: Request) -> int:

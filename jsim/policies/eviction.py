@@ -4,9 +4,17 @@ from abc import ABC, abstractmethod
 
 import numpy as np
 
-from jsim.policies.pages import Pages, join
+from jsim.policies.pages import Keys, Pages, join, prefix_lengths
 
 _MIN_SCAN = 256
+
+
+def aligned(pages: Pages, keys: Keys) -> Pages:
+    """Pages released together, the longest prefix first, so that all layer groups lose the same tokens.
+
+    This is Jenga's `set_prefix_length`.
+    """
+    return pages[np.argsort(-prefix_lengths(keys), kind="stable")]
 
 
 class EvictionOrder(ABC):
@@ -31,7 +39,10 @@ class Lru(EvictionOrder):
     """Least recently used first.
 
     A page is in use until it is released, so the order of release is the order of last access and nothing
-    is stamped per step. Removal is lazy: an entry of the queue counts only while its page points back at it.
+    is stamped per step. That is Jenga's `update_last_access`: a request's groups release together, and so
+    are equally old.
+
+    Removal is lazy: an entry of the queue counts only while its page points back at it.
     """
 
     def __init__(self, num_pages: int) -> None:

@@ -11,6 +11,7 @@ from rich.text import Text
 from jsim.units import format_bytes, format_seconds
 
 _WIDTH = 72
+_BASES = {"fitted": "fitted to public measurements"}
 
 
 class _Look(NamedTuple):
@@ -111,9 +112,12 @@ def _provenance(summary: dict[str, Any]) -> Text:
     if config["step_time"]:
         text = f"Simulated. Every step takes {config['step_time']:g} s."
     else:
-        text = f"Simulated. Step times: {config['gpu']}, {summary['hardware']['step_times']}."
-    if summary["source"]["stand_in"]:
+        text = f"Simulated. Step times: {config['gpu']}, {_BASES[summary['hardware']['step_times']]}."
+    source = summary["source"]
+    if source["stand_in"]:
         text += "\nThe requests are a statistical stand-in for the data set."
+    else:
+        text += f"\nThe trace was read as {source['format']}; its arrivals span {source['span_s']:,.1f} s."
     return Text(text, "dim")
 
 

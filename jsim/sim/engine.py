@@ -21,12 +21,12 @@ Process = Generator[simpy.Event, None, None]
 
 
 class Refusal(StrEnum):
-    """Why a request was rejected."""
+    """Why a request was rejected. The values are stored in results."""
 
-    TOO_LONG = "longer than max_model_len"
-    POOL = "larger than the KV pool"
-    BUDGET = "longer than max_num_batched_tokens without chunked prefill"
-    STUCK = "could not go on even with the server to itself"
+    TOO_LONG = "max_model_len"
+    POOL = "kv_pool"
+    BUDGET = "token_budget"
+    STUCK = "stuck"
 
 
 @dataclass(frozen=True)
@@ -78,6 +78,9 @@ class Engine:
         self._next_arrival_ps: int | None = min(self._arrival_ps)
         self._finishes: list[tuple[int, Seat]] = []  # a heap, by the first step that the request is not in
 
+        self._requests = list(map(Request, range(len(trace)), trace.input_len.tolist(), trace.segments))
+        self._at_door = list(map(self._refusal, self._requests))
+
         self._ttft_s = [math.nan] * len(trace)
         self._e2e_s = [math.nan] * len(trace)
         self._cached_tokens = [0] * len(trace)
@@ -109,8 +112,8 @@ class Engine:
             if arrival_ps > now_ps:
                 yield self._env.timeout(arrival_ps - now_ps)
                 now_ps = arrival_ps
-            request = Request(index, self._trace.input_len.item(index), self._trace.segments[index])
-            if refusal := self._refusal(request):
+            request = self._requests[index]
+            if refusal := self._at_door[index]:
                 self._retire(request, refusal)
             else:
                 self.scheduler.waiting.append(request)
@@ -121,7 +124,8 @@ class Engine:
         limits, final_len = self._limits, self._final_len[request.id]
         if final_len > limits.max_model_len:
             return Refusal.TOO_LONG
-        if final_len - 1 > self._cache.longest_request:  # the last token is never computed
+        computed = final_len - 1  # the last token never is
+        if computed > self._cache.longest_request and not self._cache.could_hold(request, computed):
             return Refusal.POOL
         if request.prompt_len > limits.max_num_batched_tokens and not limits.enable_chunked_prefill:
             return Refusal.BUDGET

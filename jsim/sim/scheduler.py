@@ -118,12 +118,16 @@ class Scheduler:
         a single token further it is dropped, and returned.
         """
         request = self.waiting[0]
-        if self._last_rescue == (request, request.num_tokens):
+        if self._last_rescue == (request, request.num_tokens) or self._over_budget(request):
             return self.waiting.popleft()
         self._last_rescue = (request, request.num_tokens)
         self._cache.reset()
         self.num_cache_resets += 1
         return None
+
+    def _over_budget(self, request: Request) -> bool:
+        limits, to_compute = self._limits, request.num_tokens - self._cache.lookup(request).tokens
+        return to_compute > limits.max_num_batched_tokens and not limits.enable_chunked_prefill
 
     def enter_lockstep(self) -> Iterator[Seat]:
         """Move the decoding requests at the front of `active` into the lockstep."""

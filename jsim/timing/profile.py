@@ -123,7 +123,7 @@ class Profile:
     name: str
     memory_gib: float
     basis: str
-    """Where the coefficients come from. Every result repeats it."""
+    """Where the coefficients come from: "fitted", to public measurements. Every result repeats it."""
     gemm: Gemm
     decode: DecodeAttention
     prefill: PrefillAttention

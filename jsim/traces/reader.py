@@ -28,8 +28,10 @@ def read_trace(
     first = next(records, None)
     if first is None:
         raise InputError(f"{path} has no requests.")
-    format_name = format_name or _detect(path, first[1])
-    columns = _Columns(FORMATS[format_name], first[1], block_size)
+    _refuse_lookalikes(path, first[1])
+    name = format_name or _detect(path, first[1])
+    format = FORMATS[name]
+    columns = _Columns(format, first[1], block_size)
     for line, record in chain([first], records):
         try:
             columns.add(record)
@@ -40,7 +42,7 @@ def read_trace(
     if not columns.input_len:
         raise InputError(f"{path} has no request with both a prompt and an output.")
 
-    details: dict[str, str | int] = {"format": format_name, "skipped": columns.skipped}
+    details: dict[str, str | int] = {"format": name, "skipped": columns.skipped}
     if path.is_file():  # a pipe cannot be read twice
         with path.open("rb") as file:
             details["sha256"] = hashlib.file_digest(file, "sha256").hexdigest()
@@ -48,21 +50,33 @@ def read_trace(
     if columns.skipped:
         notes.append(f"{path}: rows with no prompt or no output were skipped: {columns.skipped:,}.")
     if not columns.timed:
-        notes.append(
-            f"{path} has no {FORMATS[format_name].time_column} column, so all requests start at once."
-        )
+        notes.append(f"{path} has no {format.time_column} column, so all requests start at once.")
     if limit and len(columns.input_len) < limit:
         notes.append(f"{path} has {len(columns.input_len):,} requests, fewer than --num-requests.")
     trace = Trace.of(columns.arrival_ns, columns.input_len, columns.output_len, columns.segments)
+    if format.ids_column and not format_name and not any(columns.segments):
+        notes.append(
+            f"{path} has no {format.ids_column}, but was read as {name}: {format.time_column} is taken for "
+            f"{format.time_form}, so the arrivals span {trace.span_s:,.1f} s. Confirm that with "
+            f"--trace-format {name}, or see docs/traces.md for times in seconds."
+        )
+    if columns.id_coverage() < 0.5:
+        notes.append(
+            f"{path}: with --trace-block-size {block_size}, the ids cover {columns.id_coverage():.0%} of "
+            "their prompts, and the rest is never shared. That option is the trace's block, not the server's."
+        )
     return Source(trace, path.name, stand_in=False, details=details, notes=notes)
 
 
-def _detect(path: Path, record: Record) -> str:
+def _refuse_lookalikes(path: Path, record: Record) -> None:
     for column, what in LOOKALIKES.items():
         if column_key(column) in record:
             raise InputError(
                 f"{path} has a {column} column, so it looks like {what}. docs/traces.md lists the formats."
             )
+
+
+def _detect(path: Path, record: Record) -> str:
     for name, each in FORMATS.items():
         if column_key(each.input_column) in record or column_key(each.output_column) in record:
             return name
@@ -97,6 +111,13 @@ class _Columns:
         self.input_len.append(input_len)
         self.output_len.append(output_len)
         self.segments.append(self._tree.add(self._ids(record, input_len), input_len))
+
+    def id_coverage(self) -> float:
+        """Of the prompts that have ids, the share of tokens that the ids stand for."""
+        pairs = [
+            (path[-1][1], length) for path, length in zip(self.segments, self.input_len, strict=True) if path
+        ]
+        return sum(covered for covered, _ in pairs) / sum(length for _, length in pairs) if pairs else 1.0
 
     def _arrival_ns(self, record: Record) -> int:
         column = self._format.time_column
@@ -142,12 +163,13 @@ def _tokens(record: Record, column: str) -> int:
     value = _value(record, column)
     try:
         count = number(value)
-        # Three decimals are how some spreadsheets write thousands: 2.000 is unlikely to mean 2.
-        if 0 <= count <= MAX_TOKENS and count == int(count) and count.as_tuple().exponent != -3:
-            return int(count)
     except (ValueError, ArithmeticError):
-        pass
-    raise _wrong(column, f"a whole number from 0 to {MAX_TOKENS:,}, without separators", value)
+        count = None
+    if count is None or not 0 <= count <= MAX_TOKENS or count != int(count):
+        raise _wrong(column, f"a whole number from 0 to {MAX_TOKENS}", value)
+    if count and count.as_tuple().exponent == -3:
+        raise InputError(f"{column} is {value}, whose point may mark thousands. Write it without a point.")
+    return int(count)
 
 
 def _wrong(column: str, form: str, value: object) -> InputError:

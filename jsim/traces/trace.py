@@ -43,6 +43,10 @@ class Trace:
     def __len__(self) -> int:
         return len(self.input_len)
 
+    @property
+    def span_s(self) -> float:
+        return int(self.arrival_ns.max()) / NS_PER_S
+
     def arrival_order(self) -> NDArray[np.intp]:
         """Row numbers by arrival. Requests that arrive together keep the order of their rows."""
         return np.argsort(self.arrival_ns, kind="stable")
@@ -62,7 +66,7 @@ class Source:
     trace: Trace
     name: str
     stand_in: bool
-    """True if the requests were drawn from published statistics, not read from the user's file."""
+    """True if jsim drew the requests from published statistics."""
     details: dict[str, str | int]
     notes: list[str]
     """What the user might not expect of how the requests were obtained."""

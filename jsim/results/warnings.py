@@ -1,0 +1,47 @@
+"""What a user must be told of a run before trusting its figures."""
+
+from collections import Counter
+
+from jsim.cache.cache import Cache
+from jsim.sim.engine import Record, Refusal
+from jsim.sim.scheduler import Limits
+from jsim.units import format_bytes
+
+
+def run_warnings(record: Record, cache: Cache, limits: Limits, num_requests: int) -> list[str]:
+    warnings = list(cache.allocator.notes)
+    if cache.longest_request < limits.max_model_len:
+        warnings.append(
+            f"vLLM would refuse to start: the pool cannot hold one request of {limits.max_model_len:,} "
+            f"tokens. With this allocator it has room for --max-model-len {cache.longest_request}."
+        )
+    warnings += rejections(record, cache, limits, num_requests)
+    if record.num_cache_resets:
+        warnings.append(
+            "a request could not go on with the server to itself, so jsim emptied the prefix cache in case "
+            f"cached pages were in its way. Times this happened: {record.num_cache_resets:,}."
+        )
+    return warnings
+
+
+def rejections(record: Record, cache: Cache, limits: Limits, num_requests: int) -> list[str]:
+    pool = format_bytes(cache.allocator.setup.pool_bytes)
+    causes = {
+        Refusal.TOO_LONG: f"longer than {limits.max_model_len:,} tokens. Raise --max-model-len.",
+        Refusal.POOL: (
+            f"too large for the KV pool of {pool}, which holds a prompt of {cache.longest_request:,} tokens. "
+            "Raise --kv-cache-memory-bytes or --gpu-memory-utilization."
+        ),
+        Refusal.BUDGET: (
+            f"prompts over {limits.max_num_batched_tokens:,} tokens. "
+            "Raise --max-num-batched-tokens or pass --enable-chunked-prefill."
+        ),
+        Refusal.STUCK: (
+            "they could not go on even with the server to themselves. Enlarge the pool or, without chunked "
+            "prefill, raise --max-num-batched-tokens."
+        ),
+    }
+    return [
+        f"Rejected {count:,} of {num_requests:,} requests: {causes[refusal]}"
+        for refusal, count in Counter(record.refusals.values()).most_common()
+    ]
