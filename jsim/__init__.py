@@ -13,19 +13,29 @@ from typing import TYPE_CHECKING
 from jsim._version import __version__
 from jsim.errors import InputError
 
-__all__ = ["InputError", "Result", "__version__", "run"]
+__all__ = [
+    "Capacity",
+    "InputError",
+    "Result",
+    "__version__",
+    "capacity",
+    "describe_model",
+    "list_models",
+    "run",
+]
 
 if TYPE_CHECKING:
-    from jsim.api import run
+    from jsim.api import capacity, describe_model, list_models, run
+    from jsim.results.capacity import Capacity
     from jsim.results.result import Result
 else:
     # Loaded on first use, so that `jsim --help` does not wait for NumPy.
-    _HOMES = {"run": "jsim.api", "Result": "jsim.results.result"}
+    _HOMES = {"Result": "jsim.results.result", "Capacity": "jsim.results.capacity"}
 
     def __getattr__(name: str) -> object:
-        if name not in _HOMES:
+        if name not in __all__:
             raise AttributeError(f"module 'jsim' has no attribute {name!r}")
-        return getattr(import_module(_HOMES[name]), name)
+        return getattr(import_module(_HOMES.get(name, "jsim.api")), name)
 
     def __dir__() -> list[str]:
         return __all__

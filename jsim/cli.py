@@ -12,7 +12,7 @@ from typing import Annotated, Any
 import typer
 
 import jsim
-from jsim.options import Option, Options, RunOptions, describe
+from jsim.options import CapacityOptions, Checked, ModelOptions, Option, RunOptions, describe
 
 Command = Callable[..., None]
 
@@ -22,13 +22,14 @@ app = typer.Typer(
 )
 
 
-def _with_options(options: type[Options]) -> Callable[[Command], Command]:
-    """Give a command that takes `**options` a flag for each field."""
+def _with_options(options: type[Checked]) -> Callable[[Command], Command]:
+    """Give a command that takes `**options` a flag for each field that it does not declare itself."""
 
     def decorate(command: Command) -> Command:
         signature = inspect.signature(command)
         own = [each for each in signature.parameters.values() if each.kind is each.KEYWORD_ONLY]
-        parameters = [*map(_parameter, describe(options)), *own]
+        flags = [_parameter(each) for each in describe(options) if each.name not in signature.parameters]
+        parameters = [*flags, *own]
         command.__signature__ = signature.replace(parameters=parameters)  # type: ignore[attr-defined]
         command.__annotations__ = {each.name: each.annotation for each in parameters}
         return command
@@ -38,8 +39,9 @@ def _with_options(options: type[Options]) -> Callable[[Command], Command]:
 
 def _parameter(option: Option) -> inspect.Parameter:
     about = option.about
-    flag = typer.Option(help=about.help, metavar=about.metavar)
-    kind = str if str in option.types else option.types[0]
+    names = (option.flag, about.alias) if about.alias else ()
+    flag = typer.Option(*names, help=about.help, metavar=about.metavar)
+    kind = list[str] if about.repeats else str if str in option.types else option.types[0]
     annotation: Any = Annotated[kind | None if option.default is None else kind, flag]
     return inspect.Parameter(
         option.name, inspect.Parameter.KEYWORD_ONLY, default=option.default, annotation=annotation
@@ -61,23 +63,67 @@ def _jsim(
     """Simulate the KV cache of an LLM server, and see where every byte goes."""
 
 
+_Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+
+
 @app.command("run")
 @_with_options(RunOptions)
-def _run(
-    *,
-    json: Annotated[bool, typer.Option("--json", help="Print the summary as JSON.")] = False,
-    **options: Any,
-) -> None:
+def _run(*, json: _Json = False, **options: Any) -> None:
     """Serve a workload or a trace with one allocator."""
     result = jsim.run(**options)
-    if json:
-        from jsim.results.files import to_json
+    _print_json(result.summary) if json else _print(result)
 
-        print(to_json(result.summary))
+
+@app.command("capacity")
+@_with_options(CapacityOptions)
+def _capacity(*, json: _Json = False, **options: Any) -> None:
+    """Count the requests of one shape, or of a trace's lengths, that fit at once."""
+    capacity = jsim.capacity(**options)
+    _print_json(capacity.summaries) if json else _print(capacity)
+
+
+@app.command("model")
+@_with_options(ModelOptions)
+def _model(
+    *,
+    model: Annotated[
+        str | None,
+        typer.Argument(help="A preset, a config.json or its folder, a Hugging Face name, or a TOML file."),
+    ] = None,
+    json: _Json = False,
+    toml: Annotated[bool, typer.Option("--toml", help="Print the model as a TOML file, to edit.")] = False,
+    **options: Any,
+) -> None:
+    """Show a model's layer groups, bytes and page sizes. Without one, list the presets."""
+    from jsim.api import describe_presets
+    from jsim.models.catalog import load_model
+    from jsim.models.toml_file import to_toml
+    from jsim.results.description_view import model_view, presets_view
+
+    if (toml or model is None) and ModelOptions(**options) != ModelOptions():
+        raise jsim.InputError("these options need a MODEL, and cannot be used with --toml.")
+    if model is None:
+        if toml:
+            raise jsim.InputError("--toml needs a MODEL.")
+        presets = describe_presets()
+        _print_json(presets) if json else _print(presets_view(presets))
+    elif toml:
+        sys.stdout.buffer.write(to_toml(load_model(model)).encode())
     else:
-        from rich.console import Console
+        description = jsim.describe_model(model=model, **options)
+        _print_json(description) if json else _print(model_view(description))
 
-        Console(highlight=False).print(result)
+
+def _print_json(value: object) -> None:
+    from jsim.results.files import to_json
+
+    print(to_json(value))
+
+
+def _print(renderable: object) -> None:
+    from rich.console import Console
+
+    Console(highlight=False).print(renderable)
 
 
 def main() -> None:

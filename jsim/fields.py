@@ -1,5 +1,6 @@
 """Checked access to the fields of a parsed file, with errors that name the file and the field."""
 
+import reprlib
 from collections.abc import Collection, Mapping
 from typing import Any
 
@@ -22,11 +23,12 @@ class Fields:
             if key not in known:
                 raise self.error(str(unknown("field", key, known)))
 
-    def count(self, key: str, most: int, default: int | None = None) -> int:
-        """A whole number from 1 to `most`."""
+    def count(self, key: str, most: int, default: int | None = None, least: int = 1) -> int:
         value = self._get(key, default)
-        if type(value) is not int or not 1 <= value <= most:
-            raise self.error(f"{key} must be a whole number from 1 to {most:,}, not {value!r}.")
+        if type(value) is not int or not least <= value <= most:
+            raise self.error(
+                f"{key} must be a whole number from {least} to {most:,}, not {reprlib.repr(value)}."
+            )
         return value
 
     def flag(self, key: str, default: bool) -> bool:
@@ -41,8 +43,14 @@ class Fields:
             raise self.error(f"{key} must be text in quotes, not {value!r}.")
         return value
 
-    def choice(self, key: str, known: Collection[str]) -> str:
-        value = self.text(key)
+    def texts(self, key: str) -> list[str]:
+        value = self._get(key, [])
+        if not isinstance(value, list) or not all(isinstance(item, str) for item in value):
+            raise self.error(f"{key} must be a list of texts in quotes.")
+        return value
+
+    def choice(self, key: str, known: Collection[str], default: str | None = None) -> str:
+        value = self.text(key, default)
         if value not in known:
             raise self.error(str(unknown(key, value, known)))
         return value
@@ -53,9 +61,13 @@ class Fields:
             raise self.error(f"{key} must be a table of fields, not {value!r}.")
         return Fields(value, f"{self._where}, {key}")
 
-    def tables(self, key: str) -> list["Fields"]:
+    def tables(self, key: str, *, may_be_empty: bool = False) -> list["Fields"]:
         value = self._get(key, None)
-        if not isinstance(value, list) or not value or not all(isinstance(item, dict) for item in value):
+        if (
+            not isinstance(value, list)
+            or not (value or may_be_empty)
+            or not all(isinstance(item, dict) for item in value)
+        ):
             raise self.error(f"{key} must be one or more [[{key}]] tables.")
         return [Fields(item, f"{self._where}, entry {n} of {key}") for n, item in enumerate(value, 1)]
 

@@ -1,147 +1,84 @@
-"""From options to the parts of a simulation. Every default is settled, and every input checked, here."""
+"""From options to the parts of a simulation: a server, and the requests that it is sent."""
 
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from jsim.errors import InputError
-from jsim.models.catalog import load_model
-from jsim.models.model import Model
-from jsim.options import Options, describe
+from jsim.models.model import Kind
+from jsim.options import Options, RequestOptions, describe
+from jsim.server import DEFAULT_MODEL, Server, set_up
 from jsim.sim.scheduler import Limits
 from jsim.step import Executor
-from jsim.timing.memory import footprint
-from jsim.timing.predictors import FixedTime, OperatorTime
-from jsim.timing.profile import Profile, load_profile
+from jsim.timing.predictors import FixedTime, estimated_terms, predictor_for
 from jsim.traces.reader import read_trace
 from jsim.traces.trace import Source
-from jsim.units import format_bytes
 from jsim.workloads.catalog import find_workload
 from jsim.workloads.workload import Recipe
 
 _DEFAULT_WORKLOAD = "arxivqa"
-_DEFAULT_TRACE_MODEL = "llama-3.1-8b"
-_DEFAULT_BATCHED_TOKENS = 8192
 
 
 @dataclass(frozen=True)
 class Scenario:
     """All of a run but its allocator."""
 
-    model: Model
+    server: Server
     source: Source
     limits: Limits
-    pool_bytes: int
     executor: Executor
     config: dict[str, Any]
     """Options that repeat the run, with the defaults that depend on other options filled in."""
     hardware: dict[str, Any]
     """Where the step times and the pool's size come from."""
-    warnings: list[str]
 
 
 def prepare(options: Options) -> Scenario:
-    warnings: list[str] = []
     workload = None if options.trace else options.workload or _DEFAULT_WORKLOAD
-    model_name = options.model or (
-        find_workload(workload).default_model if workload else _DEFAULT_TRACE_MODEL
-    )
-    model = load_model(model_name)
-    if model.shape is None and not (options.step_time and options.kv_cache_memory_bytes):
-        raise InputError(
-            f"{model_name} has no [shape] to work out step times and the pool from. "
-            "Add one, or give both --step-time and --kv-cache-memory-bytes."
-        )
-    profile = load_profile(options.gpu)
-    limits = _limits(options, model, warnings)
-    pool_bytes, pool_basis = _pool(options, model, profile, limits, warnings)
-    source = _source(options, workload, limits.max_model_len)
-
-    config = {option.name: getattr(options, option.name) for option in describe(Options)} | {
-        "workload": workload,
-        "model": model_name,
-        "max_model_len": limits.max_model_len,
-        "max_num_batched_tokens": limits.max_num_batched_tokens,
-    }
-    return Scenario(
-        model=model,
-        source=source,
-        limits=limits,
-        pool_bytes=pool_bytes,
-        executor=FixedTime(options.step_time) if options.step_time else OperatorTime(model, profile),
-        config=config,
-        hardware={"step_times": "fixed" if options.step_time else profile.basis, **pool_basis},
-        warnings=warnings + source.notes,
-    )
-
-
-def _limits(options: Options, model: Model, warnings: list[str]) -> Limits:
-    max_model_len = int(options.max_model_len or model.max_model_len)
-    if max_model_len > model.max_model_len:
-        warnings.append(f"--max-model-len exceeds the {model.max_model_len:,} tokens of {model.name}.")
-    chunked = options.enable_chunked_prefill
-    default_budget = _DEFAULT_BATCHED_TOKENS if chunked else max(_DEFAULT_BATCHED_TOKENS, max_model_len)
-    budget = int(options.max_num_batched_tokens or default_budget)
-    if budget < max_model_len and not chunked:
-        warnings.append(
-            "vLLM would refuse to start: without chunked prefill, --max-num-batched-tokens must be at least "
-            f"--max-model-len ({max_model_len:,}). jsim goes on, and rejects prompts over {budget:,} tokens."
-        )
-    return Limits(
-        max_model_len=max_model_len,
+    model = options.model or (find_workload(workload).default_model if workload else DEFAULT_MODEL)
+    server = set_up(options, model)
+    executor, timing = _executor(options, server)
+    source = load_requests(options, server, workload, options.seed)
+    limits = Limits(
+        max_model_len=server.max_model_len,
         max_num_seqs=options.max_num_seqs,
-        max_num_batched_tokens=budget,
-        enable_chunked_prefill=chunked,
+        max_num_batched_tokens=server.max_num_batched_tokens,
+        enable_chunked_prefill=options.enable_chunked_prefill,
         long_prefill_token_threshold=options.long_prefill_token_threshold,
         watermark=options.watermark,
         reserve_full_isl=options.scheduler_reserve_full_isl,
+        num_speculative_tokens=options.num_speculative_tokens if options.speculative_model else 0,
     )
-
-
-def _pool(
-    options: Options, model: Model, profile: Profile, limits: Limits, warnings: list[str]
-) -> tuple[int, dict[str, Any]]:
-    """The pool's bytes, and how they were arrived at."""
-    given = int(options.kv_cache_memory_bytes or 0)
-    if model.shape is None:
-        return given, {"pool": "given"}
-    used = footprint(model, limits.max_num_batched_tokens, limits.max_num_seqs)
-    weights, memory = format_bytes(used.weights_bytes), format_bytes(profile.memory_bytes)
-    if given:
-        if given + used.weights_bytes > profile.memory_bytes:
-            warnings.append(
-                f"a pool of {format_bytes(given)} and {weights} of weights would not fit in one "
-                f"{profile.name}'s {memory}."
-            )
-        return given, {"pool": "given"}
-
-    if used.weights_bytes >= profile.memory_bytes:
-        raise InputError(
-            f"{model.name} needs {weights} for its weights in bf16; one {profile.name} has {memory}. "
-            "Choose a smaller model, or give a pool outright with --kv-cache-memory-bytes."
-        )
-    allowed = int(profile.memory_bytes * options.gpu_memory_utilization)
-    if used.total_bytes >= allowed:
-        raise InputError(
-            f"{model.name} needs {weights} for its weights and "
-            f"{format_bytes(used.total_bytes - used.weights_bytes)} to run, which leaves no KV pool in the "
-            f"{format_bytes(allowed)} that it may use. Raise --gpu-memory-utilization, or lower "
-            "--max-num-batched-tokens and --max-num-seqs."
-        )
-    return allowed - used.total_bytes, {
-        "pool": "estimated",
-        "memory_bytes": profile.memory_bytes,
-        **asdict(used),
+    config = {option.name: getattr(options, option.name) for option in describe(Options)} | {
+        "workload": workload,
+        "model": model,
+        "max_model_len": server.max_model_len,
+        "max_num_batched_tokens": server.max_num_batched_tokens,
     }
+    source = replace(source, trace=source.trace.time_scaled(options.time_scale))
+    return Scenario(server, source, limits, executor, config, timing | server.pool_basis)
 
 
-def _source(options: Options, workload: str | None, max_model_len: int) -> Source:
-    if workload:
-        recipe = Recipe(
-            max_model_len, options.seed, options.num_requests, options.input_len, options.output_len
-        )
-        return find_workload(workload).make(recipe)
-    assert options.trace is not None
-    path = Path(options.trace).expanduser()
-    source = read_trace(path, options.trace_format, options.trace_block_size, options.num_requests)
-    return replace(source, trace=source.trace.time_scaled(options.time_scale))
+def _executor(options: Options, server: Server) -> tuple[Executor, dict[str, Any]]:
+    if options.step_time:
+        return FixedTime(options.step_time), {"step_times": "fixed"}
+    for model in server.deployment.models:
+        if model.shape is None:
+            raise InputError(
+                f"{model.name} has no [shape] to work out step times from. Add one, or give --step-time."
+            )
+    basis = {"step_times": server.profile.basis, "estimated_terms": estimated_terms(server.deployment)}
+    return predictor_for(server.deployment, server.profile), basis
+
+
+def load_requests(options: RequestOptions, server: Server, workload: str | None, seed: int = 0) -> Source:
+    """From the workload, or without one from the options' trace."""
+    if not workload:
+        assert options.trace is not None
+        path = Path(options.trace).expanduser()
+        return read_trace(path, options.trace_format, options.trace_block_size, options.num_requests)
+    model = server.deployment.target
+    if options.image_tokens and not model.has(Kind.CROSS, Kind.EMBEDDING):
+        raise InputError(f"--image-tokens needs a model with a vision tower, and {model.name} has none.")
+    lengths = (options.num_requests, options.input_len, options.output_len, options.image_tokens)
+    return find_workload(workload).make(Recipe(server.max_model_len, seed, *lengths))

@@ -7,6 +7,15 @@ from typing import NamedTuple, Protocol, runtime_checkable
 from jsim.traces.trace import Segment
 
 
+class Image(NamedTuple):
+    """An image's positions in a prompt. Images come before the text."""
+
+    start: int
+    end: int
+    tokens: int
+    """Fewer than its positions if it was padded to whole pages."""
+
+
 @dataclass(slots=True, eq=False)
 class Request:
     """A request as a server knows it. Its output length is not here: only the engine knows that."""
@@ -15,6 +24,11 @@ class Request:
     prompt_len: int
     segments: Sequence[Segment] = ()
     """The leading tokens that other requests may share. The rest are private."""
+    images: Sequence[Image] = ()
+    text_start: int = 0
+    """The decoder's first position: 0, unless the images are seen only through cross-attention."""
+    prefill_len: int = field(init=False)
+    """The tokens known when it last began to wait: the prompt, and after a preemption the outputs too."""
     num_tokens: int = field(init=False)
     """The prompt and the outputs so far."""
     num_computed: int = 0
@@ -24,11 +38,11 @@ class Request:
     num_preemptions: int = 0
 
     def __post_init__(self) -> None:
-        self.num_tokens = self.prompt_len
+        self.num_tokens = self.prefill_len = self.prompt_len
 
 
 class Chunk(NamedTuple):
-    """A request computes its tokens from `start` up to `end`."""
+    """A request computes its tokens from `start` up to `end`. Any past those that it knows are a draft's."""
 
     request: Request
     start: int
@@ -36,7 +50,7 @@ class Chunk(NamedTuple):
 
     @property
     def is_decode(self) -> bool:
-        return self.end - self.start == 1 and self.start >= self.request.prompt_len
+        return self.request.prompt_len <= self.start == self.request.num_tokens - 1
 
 
 class Decodes(NamedTuple):
@@ -46,7 +60,7 @@ class Decodes(NamedTuple):
     tokens: int
     """Their lengths once this step is done."""
     reads: list[int]
-    """For each of the model's layer groups, the cached tokens that one of its layers reads."""
+    """For each of the model's layer groups, the entries that one of its layers reads: tokens, or states."""
     growth: list[int]
     """How much `reads` rises with each further step of the same batch."""
 
@@ -60,6 +74,8 @@ class Step:
     chunks: list[Chunk]
     """Everything else, in batch order."""
     preempted: list[Request]
+    images: list[Image] = field(default_factory=list)
+    """Those that the vision encoder must run on first."""
 
 
 class Executor(Protocol):

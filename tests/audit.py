@@ -5,12 +5,36 @@ from collections import Counter
 import numpy as np
 
 from jsim.allocators.base import USAGE
+from jsim.models.model import Kind
+from jsim.sim.speculation import Acceptance
 from jsim.units import PS_PER_S
 
 
-def first_read(layers, position):
-    """The first token that the query at `position` attends to."""
-    return max(0, position - layers.window + 1) if layers.window else 0
+def first_read(layers, request, position):
+    """The first position that the query at `position` attends to."""
+    if layers.kind is Kind.SLIDING:
+        return max(0, position - layers.window + 1)
+    if layers.kind is Kind.CHUNKED:
+        return position // layers.window * layers.window
+    if layers.kind is Kind.BUDGET and position >= request.prefill_len:
+        return max(0, position - layers.budget + 1)
+    return request.text_start
+
+
+def needed(layers, request, start, end):
+    """The positions whose entries must exist in a step, by each kind's definition."""
+    if layers.kind is Kind.CROSS:
+        return [at for image in request.images for at in range(image.start, image.start + image.tokens)]
+    if layers.kind is Kind.EMBEDDING:
+        return [
+            at
+            for image in request.images
+            if image.start < end
+            for at in range(max(start, image.start), image.end)
+        ]
+    if layers.kind is Kind.STATE:
+        return [end]
+    return range(first_read(layers, request, start), end)
 
 
 class Clock:
@@ -23,9 +47,7 @@ class Clock:
 
     def execute(self, step):
         reads = sum(step.lockstep.reads)
-        reads += sum(
-            end - first_read(layers, start) for _, start, end in step.chunks for layers in self._groups
-        )
+        reads += sum(len(needed(layers, *chunk)) for chunk in step.chunks for layers in self._groups)
         return PS_PER_S + self.READ_PS * reads
 
     def slowdown_ps(self, decodes):
@@ -36,10 +58,11 @@ class Stepper:
     """Has no `slowdown_ps`, so the engine schedules every step in full and shows it here."""
 
     MAX_STEPS = 20_000
+    acceptance = Acceptance
 
     def __init__(self, case):
         self.case = case
-        self.engine, self.cache = case.build(self)
+        self.engine, self.cache = case.build(self, self.acceptance)
         self.allocator = self.cache.allocator
         self.batches = []
         self._clock = Clock(case.groups)
@@ -58,14 +81,24 @@ class Stepper:
         pass
 
     def held(self):
-        """(request, page group's number, slot, page) for every page in a running request's tables."""
+        """(request, page group's number, slot, page) for every page in running requests' tables.
+
+        A working state has the slot None.
+        """
         for request in self.engine.scheduler.active:
             for number, table in enumerate(self.cache.tables(request)):
                 for slot in range(table.first, table.end):
                     yield request, number, slot, int(table.pages[slot])
+                for page in getattr(table, "working", ()):
+                    yield request, number, None, int(page)
 
     def token(self, request, position):
         """Equal for two requests only if their tokens are the same up to here. Ignores their segments."""
+        position -= sum(
+            min(end, position + 1) - start - tokens
+            for start, end, tokens in request.images
+            if start + tokens <= position
+        )
         row, block = self.case.rows[request.id], position // self.case.trace_block_size
         if position < row.input_len and block < len(row.ids):
             return hash((tuple(row.ids[: block + 1]), position))
@@ -77,7 +110,10 @@ class OverlapAudit(Stepper):
         owners = {}
         for request, number, slot, page in self.held():
             group = self.allocator.layout[number]
-            content = number, self.token(request, (slot + 1) * group.block_size - 1)
+            content = (
+                number,
+                request if slot is None else self.token(request, (slot + 1) * group.block_size - 1),
+            )
             start = self.allocator.address(number, page)
             assert 0 <= start <= self.case.pool_bytes - group.page_bytes
             for byte in range(start, start + group.page_bytes):
@@ -91,28 +127,96 @@ class ContentAudit(Stepper):
         super().__init__(case)
         self._pool = np.zeros(case.pool_bytes, np.int64)
 
-    def inspect(self, step, duration_ps):
-        for request, start, end in step.chunks:
-            for place, value in self._entries(request, end, lambda layers, start=start: start):
-                self._pool[place] = value
-        for request, start, end in step.chunks:
-            for place, value in self._entries(
-                request, end, lambda layers, start=start: first_read(layers, start)
-            ):
-                assert (self._pool[place] == value).all()
+    def acceptance(self, rate, seed):
+        audit = self
 
-    def _entries(self, request, end, first):
+        class Spoiling(Acceptance):
+            """Leaves rubbish where the rejected tokens were."""
+
+            def draw(self, request, drafted):
+                accepted = super().draw(request, drafted)
+                rejected = range(request.num_tokens + accepted, request.num_tokens + drafted)
+                for layers, place, _ in audit._token_layers(request):
+                    for position in rejected if layers.kind is not Kind.EMBEDDING else ():
+                        audit._pool[place(position)] = 0
+                return accepted
+
+        return Spoiling(rate, seed)
+
+    def inspect(self, step, duration_ps):
+        for chunk in step.chunks:
+            self._advance_states(*chunk)
+        for chunk in step.chunks:
+            self._write(chunk)
+        for request, start, end in step.chunks:
+            for layers, place, value in self._token_layers(request):
+                for position in needed(layers, request, start, end):
+                    assert (self._pool[place(position)] == value(position)).all()
+
+    def _write(self, chunk):
+        request, start, end = chunk
+        encoded = [at for image in self.cache.to_encode(chunk) for at in range(image.start, image.end)]
+        kinds = set()
+        for layers, place, value in self._token_layers(request):
+            kinds.add(layers.kind)
+            positions = range(max(start, request.text_start), end)
+            if layers.kind in (Kind.CROSS, Kind.EMBEDDING):
+                positions = [at for at in encoded if at >= start]
+            for position in positions:
+                self._pool[place(position)] = value(position)
+        if request.text_start:
+            assert not encoded or start <= min(encoded) <= max(encoded) < end, "an image was split"
+        elif Kind.EMBEDDING not in kinds and request.images:
+            assert set(range(start, min(end, request.images[-1].end))) <= set(encoded)
+
+    def _layers(self, request):
+        """Each layer group with its number, its table, and the address of its part of a page."""
         for number, table in enumerate(self.cache.tables(request)):
-            group, offset = self.allocator.layout[number], 0
-            for index in group.layer_groups:
+            offset = 0
+            for index in self.allocator.layout[number].layer_groups:
                 layers = self.case.groups[index]
-                for position in range(first(layers), end):
-                    slot, within = divmod(position, group.block_size)
-                    assert table.first <= slot < table.end
-                    page = self.allocator.address(number, int(table.pages[slot]))
-                    byte = page + offset + within * layers.token_bytes
-                    yield slice(byte, byte + layers.token_bytes), hash((index, self.token(request, position)))
-                offset += group.block_size * layers.token_bytes
+                yield (
+                    index,
+                    layers,
+                    table,
+                    lambda page, n=number, at=offset: self.allocator.address(n, int(page)) + at,
+                )
+                offset += layers.page_bytes(table.block_size)
+
+    def _token_layers(self, request):
+        for index, layers, table, address in self._layers(request):
+
+            def place(position, table=table, address=address, size=layers.entry_bytes):
+                slot, within = divmod(position, table.block_size)
+                assert table.first <= slot < table.end
+                byte = address(table.pages[slot]) + within * size
+                return slice(byte, byte + size)
+
+            if layers.kind is not Kind.STATE:
+                yield (
+                    layers,
+                    place,
+                    lambda position, index=index: hash((index, self.token(request, position))),
+                )
+
+    def _advance_states(self, request, start, end):
+        for index, layers, table, address in self._layers(request):
+            if layers.kind is not Kind.STATE:
+                continue
+
+            def page(number, address=address, size=layers.entry_bytes):
+                return self._pool[address(number) : address(number) + size]
+
+            working = page(table.working[0])
+            slots = {
+                (slot + 1) * table.block_size: page(table.pages[slot])
+                for slot in range(table.first, table.end)
+            }
+            if start:
+                assert (slots.pop(start, working) == hash((index, self.token(request, start - 1)))).all()
+            for length, saved in (*slots.items(), (end, working)):
+                assert length == end or (start < length < end and layers.inner_checkpoint)
+                saved[:] = hash((index, self.token(request, length - 1)))
 
 
 class LedgerAudit(Stepper):
@@ -128,19 +232,22 @@ class LedgerAudit(Stepper):
 
     def inspect(self, step, duration_ps):
         layout, chunks = self.allocator.layout, self.engine.scheduler.active
-        pages, reads, needed, partial = set(), set(), 0, 0
+        pages, reads, read_bytes, partial = set(), set(), 0, 0
         for request, number, slot, page in self.held():
             group, (_, start, end) = layout[number], chunks[request]
             pages.add((number, page))
-            low, high = slot * group.block_size, (slot + 1) * group.block_size
             for index in group.layer_groups:
                 layers = self.case.groups[index]
-                partial += max(0, high - end) * layers.token_bytes
-                if (tokens := min(high, end) - max(low, first_read(layers, start))) > 0:
+                if layers.kind is Kind.STATE:
+                    read_bytes += layers.entry_bytes * (slot is None)
+                    continue
+                span = range(slot * group.block_size, (slot + 1) * group.block_size)
+                partial += sum(at >= end for at in span) * layers.entry_bytes * group.policy.per_token
+                if tokens := len(set(span).intersection(needed(layers, request, start, end))):
                     again = group.block_size if (index, page) in reads else 0
-                    needed += (tokens - again) * layers.token_bytes
+                    read_bytes += (tokens - again) * layers.entry_bytes
                     reads.add((index, page))
-        held = sum(layout[number].page_bytes for number, _ in pages)
+        held = sum(layout[number].page_bytes - layout[number].padding_bytes for number, _ in pages)
         keyed = {(int(key >> 32) % len(layout), page) for page, key in enumerate(self.allocator.keys) if key}
         cached = sum(layout[number].page_bytes for number, _ in keyed - pages)
 
@@ -149,7 +256,7 @@ class LedgerAudit(Stepper):
         assert min(usage.values()) >= 0
         assert sum(usage.values()) == self.case.pool_bytes
         del usage["held"]
-        usage |= {"needed": needed, "partial": partial, "dead": held - needed - partial}
+        usage |= {"needed": read_bytes, "partial": partial, "dead": held - read_bytes - partial}
         self._integrals.update({state: size * duration_ps for state, size in usage.items()})
         self._busy_ps += duration_ps
 

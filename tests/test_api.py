@@ -17,12 +17,17 @@ def trace(tmp_path):
 
 
 def test_the_public_names():
-    assert [name for name in jsim.__all__ if hasattr(jsim, name)] == [
+    public = {
+        "Capacity",
         "InputError",
         "Result",
         "__version__",
+        "capacity",
+        "describe_model",
+        "list_models",
         "run",
-    ]
+    }
+    assert {name for name in jsim.__all__ if hasattr(jsim, name)} == public
 
 
 def test_jenga_beats_paged_on_the_main_job():

@@ -63,6 +63,20 @@ def test_a_name_stays_text_even_on_an_ascii_terminal(tmp_path):
     assert rb"[bold]:fire: \xe9[/x]" in in_new_process("run", *args, PYTHONIOENCODING="ascii").stdout
 
 
+def test_the_model_command(jsim, tmp_path):
+    assert "character-70b *" in jsim("model")[1]
+    assert "LCM page" in jsim("model", "hymba-1.5b")[1]
+    (tmp_path / "mine.toml").write_text(jsim("model", "hymba-1.5b", "--toml")[1])
+    assert jsim("model", "mine.toml", "--json")[1] == jsim("model", "hymba-1.5b", "--json")[1]
+    assert jsim("model", "hymba-1.5b", "--toml", "--tp", "5")[0] == 2
+
+
+def test_the_capacity_command(jsim):
+    _, out, _ = jsim("capacity", "--alloc", "jenga", "--alloc", "jenga:lag=0", "--json")
+    assert [row["alloc"] for row in json.loads(out)] == ["jenga", "jenga:lag=0"]
+    assert "requests that fit" in jsim("capacity", "--kv-cache-memory-bytes", "1M")[1]
+
+
 def test_help_lists_every_option(jsim, monkeypatch):
     monkeypatch.setenv("COLUMNS", "80")
     _, out, _ = jsim("run", "--help")
@@ -84,7 +98,19 @@ def test_help_lists_every_option(jsim, monkeypatch):
         ("--trace toy.toml --trace-format moncake", "Did you mean 'mooncake'?"),
         ("--trace toy.toml --workload arxivqa", "--workload cannot be used with --trace"),
         ("--time-scale 2", "--time-scale goes with --trace"),
-        ("--model toy.toml", "give both --step-time and --kv-cache-memory-bytes"),
+        ("--model toy.toml", "give --kv-cache-memory-bytes"),
+        ("--model toy.toml --kv-cache-memory-bytes 1G", "give --step-time"),
+        ("--model toy.toml --tp 2", "gives only their bytes"),
+        ("--model jamba-1.5-mini", "Try --quantization fp8 or --tp 2."),
+        ("--model some/long/path", "no file or folder"),
+        ("--model .", "has no config.json"),
+        ("--tp 3", "32 attention heads cannot be split evenly over 3 GPUs"),
+        ("--quantization fp4", "unknown quantization"),
+        ("--workload fixed --window 100", "--window has nothing to change"),
+        ("--workload fixed --image-tokens 100", "needs a model with a vision tower"),
+        ("--acceptance-rate 0.5", "goes with --speculative-model"),
+        ("--model hymba-1.5b --speculative-model llama-3.2-1b", "no speculative decoding for state layers"),
+        ("--model nemotron-h-56b --quantization fp8", "the LCM of its small pages, is 17.1 GiB"),
         ("--model huge.toml", "for its weights in bf16; one h100 has 79.2 GiB"),
         ("--model gemma-2-27b --gpu-memory-utilization 0.65", "leaves no KV pool"),
         ("--kv-cache-memory-bytes 1000", "no request can be served"),

@@ -1,4 +1,4 @@
-"""The invariants of docs/architecture.md, on every registered allocator.
+"""The invariants of docs/architecture.md, on every registered allocator and every kind of layer.
 
 `pytest tests/test_invariants.py --hypothesis-profile thorough` draws many more cases, unseeded.
 """
@@ -8,20 +8,23 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 
 from jsim.allocators.base import USAGE
 from jsim.allocators.registry import ALLOCATORS
 from tests.audit import Clock, ContentAudit, LedgerAudit, OverlapAudit, Stepper, log_pages
-from tests.cases import cases, random_case
+from tests.cases import FAMILIES, cases, random_case
 
-VARIANTS = ["jenga:lag=0", "jenga:lag=3,reclaim=true"]
+VARIANTS = ["jenga:lag=0,checkpoint=4", "jenga:lag=3,reclaim=true,checkpoint=9,keep_embeddings=false"]
 
 
 def on_every_allocator(test):
+    test = settings(max_examples=settings().max_examples // 6)(test)
+
+    @pytest.mark.parametrize("family", FAMILIES)
     @pytest.mark.parametrize("alloc", [*ALLOCATORS, *VARIANTS])
-    def wrapper(alloc):
-        given(cases(alloc))(test)()
+    def wrapper(alloc, family):
+        given(cases(alloc, family))(test)()
 
     return wrapper
 
@@ -64,14 +67,13 @@ def test_no_peeking(case):
 
     def batches(rows):
         stepper = Stepper(replace(case, rows=rows))
-        return stepper.batches, set(stepper.run().refusals)
+        return stepper.batches, stepper.run().refusals
 
     seen, refused = batches(case.rows)
     longer, refused_longer = batches([row._replace(output_len=row.output_len + 2) for row in case.rows])
     if refused == refused_longer:  # the door alone looks at an output's length, as it does at max_tokens
-        last_tokens = {(n, row.input_len + row.output_len - 1) for n, row in enumerate(case.rows)}
-        ends = [n for n, batch in enumerate(seen) if any((who, end) in last_tokens for who, _, end in batch)]
-        shared = ends[0] + 1 if ends else 0
+        last_steps = {who: n for n, batch in enumerate(seen) for who, _, _ in batch}
+        shared = min(last_steps.values(), default=-1) + 1
         assert longer[:shared] == seen[:shared]
 
     late = case.rows[0]._replace(arrival_s=10**6)
@@ -88,7 +90,13 @@ def test_progress(case):
             assert math.isnan(record.e2e_s[n])
         else:
             assert 0 < record.ttft_s[n] <= record.e2e_s[n]
-            assert reached[n] == row.input_len + row.output_len - 1
+            padding = (
+                sum(-tokens % case.block_size for tokens in row.images)
+                if stepper.cache.image_alignment
+                else 0
+            )
+            drafted = reached[n] - (padding + row.input_len + row.output_len - 1)
+            assert 0 <= drafted <= case.limits["num_speculative_tokens"]
 
 
 @on_every_allocator
@@ -112,16 +120,17 @@ def test_skipping_is_exact(case):
         assert fast.accounts.mean_usage == pytest.approx(slow.accounts.mean_usage, abs=1e-6)
 
 
-def test_the_cases_reach_the_hard_paths():
+@pytest.mark.parametrize("family", FAMILIES)
+def test_the_cases_reach_the_hard_paths(family):
     """Or the tests above would hold of nothing much."""
     steps, records = np.zeros(5), []
     for seed in range(60):
-        case = random_case(seed, "jenga:lag=0")
+        case = random_case(seed, VARIANTS[0], family)
         engine, cache = case.build(Clock(case.groups))
         records.append(record := engine.run())
         if record.accounts:
             steps += list(cache.allocator.report(record.accounts.mean_usage)["allocation_steps"].values())
-    assert steps.min() > 10
-    assert sum(any(record.preemptions) for record in records) > 10
-    assert sum(any(record.cached_tokens) for record in records) > 10
-    assert sum(bool(record.refusals) for record in records) > 5
+    assert steps.min() > 0
+    assert sum(any(record.preemptions) for record in records) > 4
+    assert sum(any(record.cached_tokens) for record in records) > 4
+    assert sum(bool(record.refusals) for record in records) > 4

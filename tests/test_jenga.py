@@ -24,7 +24,7 @@ A, B, C = (Request(n, 1) for n in range(3))
 
 def toy(num_large, **options):
     """The paper's toy model: three small pages of group 0, or two of group 1, to a large page."""
-    return Jenga(Setup((full(128, layers=2), full(128, layers=3)), num_large * 768, 1), **options)
+    return Jenga(Setup((full(128, layers=2), full(128, layers=3)), num_large * 768, 1, 1024, True), **options)
 
 
 def take(jenga, request, *counts):

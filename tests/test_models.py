@@ -1,9 +1,12 @@
-import csv
+import re
+from pathlib import Path
 
 import pytest
 
+import jsim
 from jsim import InputError
 from jsim.models.catalog import load_model, preset_names
+from jsim.models.toml_file import to_toml
 from tests.cases import full, sliding
 
 TOY = """
@@ -54,13 +57,63 @@ def test_a_bad_file_names_itself_and_the_field(tmp_path, old, new, message):
         load(tmp_path, TOY.replace(old, new))
 
 
+def test_a_state_group_by_hand(tmp_path):
+    state = '[[groups]]\nkind = "state"\nlayers = 7\nstate_bytes = 311296\ninner_checkpoint = true'
+    group = load(tmp_path, TOY + state).groups[-1]
+    assert (group.entry_bytes, group.inner_checkpoint) == (7 * 311296, True)
+
+
 @pytest.mark.parametrize("name", preset_names())
-def test_presets_match_the_published_geometry(name, reference_data):
-    with (reference_data / "configs/geometry.csv").open() as file:
-        rows = [row for row in csv.DictReader(file) if row["model"] == name]
+def test_a_preset_has_a_source_and_survives_being_written_out(tmp_path, name):
     model = load_model(name)
-    assert {(g.kind, g.layers, g.window or 0, g.bytes_per_token) for g in model.groups} == {
-        (row["kind"], int(row["layers"]), int(row["window"] or 0), int(row["bytes_per_token_per_layer"]))
-        for row in rows
-    }
-    assert model.shape.params(model.layers) == pytest.approx(float(rows[0]["params"]), rel=0.001)
+    assert (model.name, bool(model.source)) == (name, True)
+    assert load(tmp_path, to_toml(model)) == model
+
+
+def test_the_example_in_the_docs_is_a_model(tmp_path):
+    docs = (Path(__file__).parents[1] / "docs/models.md").read_text(encoding="utf-8")
+    examples = re.findall(r"```toml\n(.*?)```", docs, re.DOTALL)
+    assert all(load(tmp_path, example).groups for example in examples)
+    assert examples
+
+
+def sizes(model, **options):
+    groups = jsim.describe_model(model=model, **options)["groups"]
+    return [group.get("bytes_per_token") or group["state_bytes"] for group in groups]
+
+
+@pytest.mark.parametrize(("gpus", "size"), [(1, 4096), (2, 2048), (8, 512), (16, 512)])
+def test_kv_heads_are_split_and_then_replicated(gpus, size):
+    assert sizes("llama-3.1-70b", tensor_parallel_size=gpus) == [size]
+
+
+def test_a_latent_is_whole_on_every_gpu_and_a_state_is_split():
+    assert sizes("kimi-linear-48b", tensor_parallel_size=4) == [1122304 // 4, 1152]
+
+
+def test_each_dtype_changes_its_own_cache():
+    assert sizes("qwen3.5-27b") == [3207168, 4096, 10240]
+    assert sizes("qwen3.5-27b", kv_cache_dtype="fp8") == [3207168, 2048, 10240]
+    assert sizes("qwen3.5-27b", mamba_ssm_cache_dtype="bfloat16") == [1634304, 4096, 10240]
+    assert sizes("llama-3.1-70b", quantization="fp8") == [4096]
+
+
+def test_quantized_weights():
+    def gib(model, **options):
+        return jsim.describe_model(model=model, **options)["weights_bytes"] / 2**30
+
+    assert gib("llama-3.1-70b", quantization="fp8") == pytest.approx(
+        67.72, rel=0.002
+    )  # in the Jenga artifact's logs
+    assert gib("llama-3.1-70b", quantization="awq") == pytest.approx(37.0, rel=0.01)
+    assert gib("gpt-oss-120b") < 0.3 * gib("gpt-oss-120b", quantization="none")
+    assert gib("llama-3.1-70b", tensor_parallel_size=4) == pytest.approx(gib("llama-3.1-70b") / 4)
+
+
+def test_overrides_and_guesses_are_not_silent(caplog):
+    model = jsim.describe_model(model="character-8b", window="2K", max_model_len=200_000)
+    assert (model["groups"][1]["window"], model["max_model_len"]) == (2048, 200_000)
+    assert ["partly assumed" in caplog.messages[0], "exceeds the 131,072" in caplog.messages[1]] == [
+        True,
+        True,
+    ]

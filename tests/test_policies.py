@@ -7,38 +7,43 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from jsim.policies.eviction import Lru
-from jsim.policies.kinds import policy_for
+from jsim.policies.kinds import policies_for
+from jsim.step import Request
 from tests.audit import first_read
-from tests.cases import full, sliding
+from tests.cases import budget, chunked, full, sliding
 
-groups = st.just(full()) | st.integers(1, 20).map(sliding)
-counts = st.integers(1, 40)
+sizes, counts = st.integers(1, 20), st.integers(1, 40)
+local_groups = st.just(full()) | sizes.map(sliding) | sizes.map(chunked)
+groups = local_groups | sizes.map(budget)
+REQUEST = Request(0, 25)
+
+
+def policy_for(group, lag=0):
+    return policies_for([group], lag)[0].of(REQUEST)
 
 
 @given(groups, st.integers(0, 40), counts)
 def test_visible_pairs(group, start, length):
-    pairs = sum(query + 1 - first_read(group, query) for query in range(start, start + length))
+    pairs = sum(query + 1 - first_read(group, REQUEST, query) for query in range(start, start + length))
     assert policy_for(group).visible_pairs(start, start + length) == pairs
 
 
-@given(groups, st.lists(st.booleans(), max_size=12), st.integers(1, 5))
+@given(local_groups, st.lists(st.booleans(), max_size=12), st.integers(1, 5))
 def test_longest_hit(group, present, block_size):
-    valid = [
-        n
-        for n in range(len(present) + 1)
-        if all(present[first_read(group, n * block_size) // block_size : n])
-    ]
-    assert policy_for(group).longest_hit(np.array(present, bool), block_size) == valid[-1]
+    def resumes(slots):
+        return all(present[first_read(group, REQUEST, slots * block_size) // block_size : slots])
+
+    longest = max(filter(resumes, range(len(present) + 1)))
+    assert policy_for(group).longest_hit(np.array(present, bool), block_size) == longest
 
 
 @given(groups, st.integers(0, 9), counts, counts, st.integers(1, 5))
 def test_max_pages_bounds_what_is_held(group, lag, length, chunk, block_size):
     policy = policy_for(group, lag)
-    held = [
-        -(-min(start + chunk, length) // block_size) - policy.first_kept(start) // block_size
-        for start in range(length)
-    ]
-    assert max(held) <= policy.max_pages(length, chunk, block_size)
+    for start in range(length):
+        end = min(start + chunk, length, REQUEST.prompt_len if start < REQUEST.prompt_len else length)
+        held = policy.slots_for(end, block_size) - policy.first_kept(start, block_size)
+        assert held <= policy.max_pages(length, chunk, block_size)
 
 
 @given(st.integers(0, 1000))

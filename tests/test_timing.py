@@ -2,7 +2,10 @@ from dataclasses import replace
 
 import pytest
 
+import jsim
+from jsim.models.blocks import Attention, Mlp
 from jsim.models.catalog import load_model
+from jsim.models.deployment import Deployment
 from jsim.models.model import Model, Shape
 from jsim.step import Chunk, Decodes, Request, Step
 from jsim.timing.memory import footprint
@@ -18,6 +21,8 @@ def step_ms(model, spans, prompt_len, profile=H100):
     model = load_model(model)
     nobody = Decodes(0, 0, [0] * len(model.groups), [0] * len(model.groups))
     chunks = [Chunk(Request(0, prompt_len), *span) for span in spans]
+    for chunk in chunks:
+        chunk.request.num_tokens = max(prompt_len, chunk.end)
     return OperatorTime(model, profile).execute(Step(nobody, chunks, [])) / 1e9
 
 
@@ -70,15 +75,55 @@ def test_stretches_are_priced_exactly_as_their_steps():
     assert (fast.ttft_s, fast.e2e_s) == (slow.ttft_s, slow.e2e_s)
 
 
+def test_only_the_experts_that_tokens_choose_are_read():
+    """One token reads 2 of Jamba's 16 experts: 12 of its 52 billion parameters."""
+    one, many = (decode_ms("jamba-1.5-mini", batch, 64, OPERATORS_ONLY) for batch in (1, 48))
+    assert (one, many) == pytest.approx((2 * 12e9 / 3e9, 2 * 52e9 / 3e9), rel=0.2)
+
+
+def test_a_state_costs_the_same_at_any_length_and_shared_caches_are_read_by_every_layer():
+    def growth(model):
+        return decode_ms(model, 1, 900) - decode_ms(model, 1, 100)
+
+    assert growth("jamba-1.5-mini") == pytest.approx(growth("llama-3.1-8b") * 4 / 32, rel=1e-3)
+    assert growth("character-8b") == pytest.approx(growth("llama-3.1-8b"), rel=1e-3)
+
+
+def tpot(**options):
+    return jsim.run(workload="fixed", num_requests=1, **options).summary["tpot_s"]["mean"]
+
+
+def test_smaller_weights_and_more_gpus_decode_faster_but_not_in_proportion():
+    plain = tpot()
+    assert 0.5 < tpot(quantization="fp8") / plain < 0.7
+    assert 0.5 < tpot(tensor_parallel_size=2) / plain < 0.7
+
+
+def test_a_draft_pays_only_if_it_is_accepted():
+    never, always = (tpot(speculative_model="llama-3.2-1b", acceptance_rate=rate) for rate in (0, 1))
+    assert always < tpot() < never
+    assert never / always == pytest.approx(127 / 32, rel=0.01)
+
+
+def test_a_result_names_what_is_only_estimated():
+    summary = jsim.run(
+        workload="fixed", num_requests=1, model="jamba-1.5-mini", tensor_parallel_size=2
+    ).summary
+    assert summary["hardware"]["estimated_terms"] == ["experts", "state layers", "all-reduce"]
+
+
 @pytest.mark.parametrize(
-    ("layers", "shape", "memory_bytes", "budget", "logged_gib"),
+    ("dimensions", "memory_bytes", "budget", "logged_gib"),
     [
-        (32, Shape(4096, 11008, 32, 32, 128, 32000, False), H100.memory_bytes, 4096, 58.12),
-        (48, Shape(8192, 22016, 64, 8, 128, 32000, False), H100.memory_bytes, 4096, 7.43),
-        (32, load_model("llama-3.1-8b").shape, 25_250_627_584, 2048, 2588 * 2 / 1024),
+        ((32, 4096, 11008, 32, 32, 32000), H100.memory_bytes, 4096, 58.12),
+        ((48, 8192, 22016, 64, 8, 32000), H100.memory_bytes, 4096, 7.43),
+        ((32, 4096, 14336, 32, 8, 128256), 25_250_627_584, 2048, 2588 * 2 / 1024),
     ],
     ids=["llama-2-7b", "codellama-34b", "llama-3.1-8b on a 4090"],
 )
-def test_pools_agree_with_vllm_logs(layers, shape, memory_bytes, budget, logged_gib):
-    used = footprint(Model("logged", 4096, (full(shape.kv_bytes_per_token, layers),), shape), budget, 256)
+def test_pools_agree_with_vllm_logs(dimensions, memory_bytes, budget, logged_gib):
+    layers, hidden, intermediate, heads, kv_heads, vocabulary = dimensions
+    group = full(layers=layers).with_mixer(Attention(heads, kv_heads, 128))
+    model = Model("logged", 4096, (group,), Shape(hidden, vocabulary, mlps=(Mlp(layers, intermediate),)))
+    used = footprint(Deployment(model, model, None, 1), budget, 256)
     assert (0.9 * memory_bytes - used.total_bytes) / GIB == pytest.approx(logged_gib, rel=0.02)

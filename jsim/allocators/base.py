@@ -32,18 +32,23 @@ class Setup:
     groups: tuple[LayerGroup, ...]
     pool_bytes: int
     block_size: int
+    max_num_seqs: int
+    prefix_caching: bool
 
 
 @dataclass(frozen=True)
 class PageGroup:
-    """Layers that share a page table: one page holds `block_size` tokens of all of them."""
+    """Layers that share a page table: one page holds `block_size` tokens of all of them, or one state."""
 
     layer_groups: tuple[int, ...]
     """Indices into the model's groups."""
     policy: LayerPolicy
     """What the table keeps, which may be more than its layers read."""
     block_size: int
+    """For a state, the interval between its checkpoints."""
     page_bytes: int
+    padding_bytes: int = 0
+    """The part of a page that holds nothing."""
 
 
 class Allocator(ABC):
@@ -57,6 +62,7 @@ class Allocator(ABC):
             )
         self.setup = setup
         self.layout = tuple(layout)
+        self.prefix_caching = setup.prefix_caching
         self.notes: list[str] = []
         """What a user might not expect of this allocator in this setup."""
         self.keys: Keys = np.zeros(num_pages, np.int64)

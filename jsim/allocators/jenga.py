@@ -9,11 +9,12 @@ import numpy as np
 from jsim.allocators.base import USAGE, Allocator, PageGroup, Setup
 from jsim.allocators.pool import Pool
 from jsim.allocators.small_pages import CutPages, WholePages
+from jsim.models.model import Kind
 from jsim.policies.eviction import aligned
-from jsim.policies.kinds import policy_for
+from jsim.policies.kinds import policies_for
 from jsim.policies.pages import NO_KEY, NO_PAGES, Pages, join
 from jsim.step import Request
-from jsim.units import ceil_div, format_bytes
+from jsim.units import NEVER, ceil_div, format_bytes
 
 _FEW_LARGE_PAGES = 64
 _STEPS = ("own_small_page", "empty_large_page", "evict_large_page", "any_small_page", "evict_small_page")
@@ -36,15 +37,23 @@ class Jenga(Allocator):
             before the last question, so it needs the pages that question and answer pushed out first.
             The default is that of the authors' artifact.
         reclaim: Let step 3 take a large page that mixes empty and cached small pages. The paper does not.
+        checkpoint: Tokens between saved states, rounded up to whole pages; 0 for none.
+        keep_embeddings: Hold an image's embeddings until prefill has consumed them. Otherwise the encoder
+            runs again for each chunk.
     """
 
-    def __init__(self, setup: Setup, *, lag: int = 192, reclaim: bool = False) -> None:
-        layout = [
-            PageGroup(
-                (index,), policy_for(group, lag), setup.block_size, setup.block_size * group.token_bytes
-            )
-            for index, group in enumerate(setup.groups)
-        ]
+    def __init__(
+        self,
+        setup: Setup,
+        *,
+        lag: int = 192,
+        reclaim: bool = False,
+        checkpoint: int = 512,
+        keep_embeddings: bool = True,
+    ) -> None:
+        layout = _layout(setup, lag, checkpoint, keep_embeddings)
+        self._padded = [(n, group.padding_bytes) for n, group in enumerate(layout) if group.padding_bytes]
+        self._padding_bytes = 0
         self._large_bytes = math.lcm(*(group.page_bytes for group in layout))
         self._num_large, self._leftover_bytes = divmod(setup.pool_bytes, self._large_bytes)
         self._ratios = [self._large_bytes // group.page_bytes for group in layout]
@@ -100,6 +109,8 @@ class Jenga(Allocator):
         for index, group in self._cut:
             if short := counts[index] - len(taken[index]):
                 taken[index] = join([taken[index], *self._take_others(group, short)])
+        for index, padding in self._padded:
+            self._padding_bytes += counts[index] * padding
         return taken
 
     def _take_own(self, request: Request, group: CutPages, count: int, most_large: int) -> tuple[Pages, int]:
@@ -142,6 +153,8 @@ class Jenga(Allocator):
 
     def give_back(self, pages: Sequence[Pages]) -> None:
         """A large page ranks as the newest small page in it."""
+        for index, padding in self._padded:  # only embeddings are padded, and they are never cached
+            self._padding_bytes -= len(pages[index]) * padding
         vacated = [
             group.give_back(some) for group, some in zip(self._groups, pages, strict=True) if len(some)
         ]
@@ -168,7 +181,8 @@ class Jenga(Allocator):
             cached += group.cached.size * small - group.num_evictable * size
             stranded += group.num_holes * small
         free = self._num_large * size - held - cached - stranded
-        return held, 0, 0, stranded + self._leftover_bytes, cached, free, assigned
+        padding = self._padding_bytes
+        return held - padding, padding, 0, stranded + self._leftover_bytes, cached, free, assigned
 
     def address(self, group: int, page: int) -> int:
         small, large = divmod(page, self._num_large)
@@ -179,6 +193,26 @@ class Jenga(Allocator):
         return {
             "large_page_bytes": self._large_bytes,
             "small_page_bytes": [group.page_bytes for group in self.layout],
-            "large_page_fill": (mean["held"] + mean["cached"]) / mean["assigned"],
+            "large_page_fill": (mean["held"] + mean["padding"] + mean["cached"]) / mean["assigned"],
             "allocation_steps": dict(zip(_STEPS, self._steps, strict=True)),
         }
+
+
+def _layout(setup: Setup, lag: int, checkpoint: int, keep_embeddings: bool) -> list[PageGroup]:
+    size = setup.block_size
+    interval = ceil_div(checkpoint, size) * size if checkpoint and setup.prefix_caching else NEVER
+    layout = []
+    for index, (group, policy) in enumerate(
+        zip(setup.groups, policies_for(setup.groups, lag, interval), strict=True)
+    ):
+        if group.kind is not Kind.EMBEDDING:
+            layout.append(
+                PageGroup((index,), policy, interval if policy.in_place else size, group.page_bytes(size))
+            )
+        elif keep_embeddings:
+            # A size of their own would multiply the LCM, so embeddings fill a page of some other group's.
+            sizes = [other.page_bytes(size) for other in setup.groups if other is not group]
+            page_bytes = min((each for each in sizes if each >= group.entry_bytes), default=group.entry_bytes)
+            tokens, padding = divmod(page_bytes, group.entry_bytes)
+            layout.append(PageGroup((index,), policy, tokens, page_bytes, padding))
+    return layout

@@ -56,6 +56,11 @@ class PrefixIndex:
             self._file(segment, first - origin, some, keys)
             self._keys[some] = keys
 
+    def holds(self, request: Request, slot: int, page: int) -> bool:
+        """Whether the page is still the content of that slot of the request."""
+        ((segment, *_),) = self._walk(request, slot, slot + 1)
+        return bool(self._keys[page] == self._keys_for(segment, slot, 1)[0])
+
     def label_private(self, request: Request, start: int, pages: Pages) -> None:
         """Give keys to private pages. Only their own request can hit them, so filing them can wait."""
         self._keys[pages] = self._keys_for(_private_segment(request), start, len(pages))

@@ -4,10 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from jsim.allocators.base import Allocator
-from jsim.cache.index import PrefixIndex
+from jsim.cache.group import Group
 from jsim.cache.refcounts import RefCounts
-from jsim.policies.kinds import policy_for
 from jsim.policies.layer import LayerPolicy
 from jsim.policies.pages import NO_PAGES, Pages
 from jsim.step import Request
@@ -16,43 +14,14 @@ from jsim.units import NEVER
 _ROOM_TO_DECODE = 32  # slots; a table that outgrows them doubles
 
 
-@dataclass(frozen=True)
-class Readers:
-    """For the ledger: how many requests read each page in a layer group that does not read all it holds."""
+@dataclass(slots=True)
+class _Reading:
+    """The slots from `first` up to `stop` that one of the group's `Readers` may still read in this table."""
 
     policy: LayerPolicy
     counts: RefCounts
-    page_bytes: int
-
-
-class Group:
-    """What all the tables of a page group have in common."""
-
-    def __init__(self, allocator: Allocator, number: int, prefix_caching: bool) -> None:
-        layout, num_pages = allocator.layout[number], len(allocator.keys)
-        self.policy = layout.policy
-        self.block_size = layout.block_size
-        self.prefix_caching = prefix_caching
-        self.index = PrefixIndex(allocator.keys, self.block_size, number, len(allocator.layout))
-        self.holders = RefCounts(num_pages)
-        self.readers: list[Readers] = []
-        self.page_bytes = 0
-        """Without padding."""
-        self._always_read_bytes = 0
-        for layers in (allocator.setup.groups[n] for n in layout.layer_groups):
-            policy, size = policy_for(layers), self.block_size * layers.token_bytes
-            self.page_bytes += size
-            if policy.forgets:
-                self.readers.append(Readers(policy, RefCounts(num_pages), size))
-            else:
-                self._always_read_bytes += size
-
-    def reread_bytes(self) -> int:
-        """A page's bytes for each reader of it beyond the first."""
-        total = self.holders.surplus * self._always_read_bytes
-        for readers in self.readers:
-            total += readers.counts.surplus * readers.page_bytes
-        return total
+    first: int
+    stop: int
 
 
 class Table:
@@ -67,76 +36,96 @@ class Table:
 
     def __init__(self, group: Group, request: Request, hit_tokens: int, hit_pages: Pages) -> None:
         self.block_size = size = group.block_size
+        self.policy = group.policy.of(request)
+        self.page_bytes = size * group.token_bytes
+        """Of a page that decoded tokens fill; else 0."""
         self._group = group
         self._request = request
-        self._shareable = request.segments[-1][1] // size if request.segments and group.prefix_caching else 0
-        self.public = self.end = hit_tokens // size
-        self.first = self.end - len(hit_pages)
+        resumed = self.policy.resume_slots(hit_tokens, size)
+        self.first = resumed.start
+        self.public = self.end = resumed.stop
         self.pages: Pages = np.empty(request.num_tokens // size + _ROOM_TO_DECODE, np.int64)
-        self._first_read = [readers.policy.first_needed(hit_tokens) // size for readers in group.readers]
+        self._shareable = 0
+        if request.segments and group.prefix_caching:
+            shared_tokens = request.segments[-1][1]
+            self._shareable = min(shared_tokens // size, self.policy.slots_for(shared_tokens, size))
+        self._readings = []
+        for readers in group.readers:
+            policy = readers.policy.of(request)
+            stop = NEVER if policy.per_token else policy.slots_for(request.num_tokens, size)
+            self._readings.append(
+                _Reading(policy, readers.counts, policy.first_needed(hit_tokens) // size, stop)
+            )
         if len(hit_pages):
             self.pages[self.first : self.end] = hit_pages
             group.holders.add(hit_pages)
-            for readers, first in zip(group.readers, self._first_read, strict=True):
-                readers.counts.add(self.pages[first : self.end])
+            for reading in self._readings:
+                reading.counts.add(self.pages[reading.first : min(self.end, reading.stop)])
+
+    def shortfall(self, upto: int) -> int:
+        """The pages to add before a chunk that ends at `upto`."""
+        missing = self.policy.slots_for(upto, self.block_size) - self.end
+        return missing if missing > 0 else 0
 
     def extend(self, pages: Pages) -> int:
-        """Returns the tokens that the table now has room for."""
+        """Returns the greatest `upto` that the table now has room for."""
         start = self.end
         self.end = end = start + len(pages)
         if end > len(self.pages):
             self.pages = np.concatenate((self.pages, np.empty(end, np.int64)))
         if end - start == 1:  # a decode; a slice takes three times as long
             self.pages[start] = pages.item()
-        else:
+        elif end > start:
             self.pages[start:end] = pages
-        return end * self.block_size
+        return self.policy.room(end, self.block_size)
 
     def publish(self, upto: int) -> int:
         """Make the shareable pages that `upto` tokens fill public. Returns the next `upto` that fills one."""
-        group = self._group
-        stop = min(upto // group.block_size, self._shareable)
-        if stop > self.public:
-            pages = self.pages[self.public : stop]
-            group.index.publish(self._request, self.public, pages)
-            group.holders.start(pages)
-            for readers in group.readers:
-                readers.counts.start(pages)
+        start, stop = self.public, min(upto // self.block_size, self._shareable)
+        if stop > start:
+            self._group.index.publish(self._request, start, self.pages[start:stop])
+            self._group.holders.start(self.pages[start:stop])
+            for reading in self._readings:
+                reading.counts.start(self.pages[max(start, reading.first) : min(stop, reading.stop)])
             self.public = stop
-        return (self.public + 1) * group.block_size if self.public < self._shareable else NEVER
+        return (self.public + 1) * self.block_size if self.public < self._shareable else NEVER
 
     def shed(self) -> Pages:
         """Let go of the pages that the request has left behind. Returns those that nobody holds now."""
-        group, num_computed = self._group, self._request.num_computed
-        for n, readers in enumerate(group.readers):
-            self._stop_reading(n, readers.policy.first_needed(num_computed) // group.block_size)
-        return self._let_go(group.policy.first_kept(num_computed) // group.block_size)
+        num_computed = self._request.num_computed
+        for reading in self._readings:
+            self._stop_reading(reading, reading.policy.first_needed(num_computed) // self.block_size)
+        return self._let_go(self.policy.first_kept(num_computed, self.block_size))
 
     def next_shed(self) -> int:
         """The `num_computed` at which `shed` next has work."""
-        group = self._group
-        soonest = group.policy.passes((self.first + 1) * group.block_size) + group.policy.lag
-        for readers, first in zip(group.readers, self._first_read, strict=True):
-            if first < self.public or first < self._shareable:
-                soonest = min(soonest, readers.policy.passes((first + 1) * group.block_size))
+        soonest = self.policy.release_of(self.first, self.block_size)
+        for reading in self._readings:
+            if reading.first < self.public or reading.first < self._shareable:
+                soonest = min(soonest, reading.policy.passes((reading.first + 1) * self.block_size))
         return soonest
 
     def release(self) -> Pages:
         """Let go of every page. Returns those that nobody holds now."""
-        for n in range(len(self._first_read)):
-            self._stop_reading(n, self.end)
+        for reading in self._readings:
+            self._stop_reading(reading, self.end)
         return self._let_go(self.end)
+
+    def stale(self) -> Pages:
+        """Cached pages that count as used for as long as the request runs, although it does not hold them."""
+        return NO_PAGES
 
     def file_private(self) -> None:
         """After `release`, let the request find its private pages again."""
-        filled = self._request.num_computed // self._group.block_size
+        filled = min(self.end, self._request.num_computed // self.block_size)
         if self._group.prefix_caching and filled > self.public:
             self._group.index.file_private(self._request, self.public, self.pages[self.public : filled])
 
-    def _stop_reading(self, n: int, stop: int) -> None:
-        start, self._first_read[n] = self._first_read[n], stop
-        if start < min(stop, self.public):
-            self._group.readers[n].counts.drop(self.pages[start : min(stop, self.public)])
+    def _stop_reading(self, reading: _Reading, first: int) -> None:
+        start, stop = reading.first, min(first, self.public, reading.stop)
+        reading.first = first
+        if start < stop:
+            reading.counts.drop(self.pages[start:stop])
 
     def _let_go(self, stop: int) -> Pages:
         group, start = self._group, self.first
@@ -144,7 +133,7 @@ class Table:
             return NO_PAGES
         self.first = stop
         split = min(max(start, self.public), stop)
-        filled = min(stop, self._request.num_computed // group.block_size)
+        filled = min(stop, self._request.num_computed // self.block_size)
         if group.prefix_caching and filled > split:
             group.index.label_private(self._request, split, self.pages[split:filled])
         pages = self.pages[split:stop]

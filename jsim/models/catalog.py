@@ -1,13 +1,18 @@
 """Finding the model that `--model` names."""
 
-from os import PathLike
+import re
+from os import PathLike, fspath
 from pathlib import Path
 
 from jsim.errors import InputError, unknown
+from jsim.models.hf.hub import fetch_config
+from jsim.models.hf.reader import read_config
 from jsim.models.model import Model
 from jsim.models.toml_file import read_toml
 
 _PRESETS = Path(__file__).with_name("presets")
+_CONFIG_NAMES = ("config.json", "params.json")
+_HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 
 
 def preset_names() -> list[str]:
@@ -15,12 +20,30 @@ def preset_names() -> list[str]:
 
 
 def load_model(model: str | PathLike[str]) -> Model:
-    """A preset by its name, or a TOML file by its path."""
-    if model in preset_names():
-        return read_toml(_PRESETS / f"{model}.toml")
-    path = Path(model)
+    """A preset, a TOML file, a config.json or its folder, or a Hugging Face name: the first that applies."""
+    name = fspath(model)
+    if name in preset_names():
+        return read_toml(_PRESETS / f"{name}.toml")
+    path = Path(name).expanduser()
+    try:
+        is_folder, exists = path.is_dir(), path.exists()
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}.") from None
+    if is_folder:
+        return _read_folder(path)
     if path.suffix.lower() == ".json":
-        raise InputError(f"{path}: --model takes a preset or a TOML file; docs/models.md shows the form.")
-    if path.suffix.lower() == ".toml" or path.is_file():
+        return read_config(path, path.absolute().parent.name if path.name in _CONFIG_NAMES else path.stem)
+    if path.suffix.lower() == ".toml" or exists:
         return read_toml(path)
-    raise unknown("model", str(model), preset_names())
+    if _HUB_NAME.fullmatch(name):
+        return read_config(fetch_config(name), name, shown_as=f"{name}/config.json")
+    if len(path.parts) > 1:
+        raise InputError(f"there is no file or folder {path}.")
+    raise InputError(f"{unknown('model', name, preset_names())} A Hugging Face name is written OWNER/NAME.")
+
+
+def _read_folder(folder: Path) -> Model:
+    for name in _CONFIG_NAMES:
+        if (folder / name).is_file():
+            return read_config(folder / name, folder.resolve().name)
+    raise InputError(f"the folder {folder} has no config.json.")

@@ -1,65 +1,84 @@
 """What jsim needs to know of a model."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import StrEnum
+from typing import Self
+
+from jsim.models.blocks import Encoder, Mixer, Mlp, StateMixer
 
 BF16_BYTES = 2
+STATE_DTYPES = {"bfloat16": 2, "float16": 2, "float32": 4}
+
+MAX_LAYERS = 4096
+MAX_DIMENSION = 1 << 24
 
 
 class Kind(StrEnum):
     FULL = "full"
     SLIDING = "sliding"
+    CHUNKED = "chunked"
+    BUDGET = "budget"
+    CROSS = "cross"
+    STATE = "state"
+    EMBEDDING = "embedding"
+
+
+WINDOWED = (Kind.SLIDING, Kind.CHUNKED)
 
 
 @dataclass(frozen=True)
 class LayerGroup:
-    """Layers that keep the same kind and size of cache."""
+    """Layers that keep the same kind and size of cache. Sizes are of one layer."""
 
     kind: Kind
     layers: int
-    bytes_per_token: int
-    """Of one layer, K and V together."""
+    """Those that own a cache."""
+    bytes_per_token: int = 0
+    """K and V together."""
     window: int | None = None
-    """Tokens that a query sees, itself included."""
+    """Sliding: the tokens that a query sees, itself included. Chunked: the chunk's length."""
+    budget: int | None = None
+    """The tokens kept once the prompt is computed."""
+    state_bytes: int = 0
+    """Convolution and recurrent state together."""
+    conv_bytes: int = 0
+    """The part of `state_bytes` that is convolution state, if known."""
+    inner_checkpoint: bool = False
+    """Whether the kernel can save a state from inside a chunk."""
+    borrowers: int = 0
+    """Further layers that read these caches and have none of their own."""
+    mixer: Mixer | None = None
 
     @property
-    def token_bytes(self) -> int:
-        """Bytes a token over all the group's layers."""
-        return self.layers * self.bytes_per_token
+    def entry_bytes(self) -> int:
+        """One token, or one state, in all the group's layers."""
+        return self.layers * (self.bytes_per_token or self.state_bytes)
+
+    def page_bytes(self, block_size: int) -> int:
+        """A page of `block_size` tokens, or of one state."""
+        return self.entry_bytes * (1 if self.kind is Kind.STATE else block_size)
+
+    def with_mixer(self, mixer: Mixer, *, kv_bytes: int = BF16_BYTES, state_dtype: str = "bfloat16") -> Self:
+        """The group with that mixer, and the sizes that follow from it."""
+        if not isinstance(mixer, StateMixer):
+            return replace(self, mixer=mixer, bytes_per_token=mixer.token_elements * kv_bytes)
+        conv_bytes = mixer.conv_elements * BF16_BYTES
+        state_bytes = conv_bytes + mixer.recurrent_elements * STATE_DTYPES[state_dtype]
+        return replace(self, mixer=mixer, state_bytes=state_bytes, conv_bytes=conv_bytes)
 
 
 @dataclass(frozen=True)
 class Shape:
-    """The dimensions of a dense decoder with a gated MLP, named as in a Hugging Face config."""
+    """With the groups' mixers, all that a model's weights and arithmetic depend on."""
 
     hidden_size: int
-    intermediate_size: int
-    num_attention_heads: int
-    num_key_value_heads: int
-    head_dim: int
     vocab_size: int
-    tie_word_embeddings: bool
-
-    @property
-    def kv_bytes_per_token(self) -> int:
-        return 2 * self.num_key_value_heads * self.head_dim * BF16_BYTES
-
-    @property
-    def layer_matrices(self) -> tuple[tuple[int, int], ...]:
-        """(outputs, inputs) of a layer's four GEMMs: QKV, attention output, gate and up, down."""
-        queries = self.num_attention_heads * self.head_dim
-        keys = self.num_key_value_heads * self.head_dim
-        return (
-            (queries + 2 * keys, self.hidden_size),
-            (self.hidden_size, queries),
-            (2 * self.intermediate_size, self.hidden_size),
-            (self.hidden_size, self.intermediate_size),
-        )
-
-    def params(self, layers: int) -> int:
-        embeddings = self.vocab_size * self.hidden_size * (1 if self.tie_word_embeddings else 2)
-        norms = (2 * layers + 1) * self.hidden_size
-        return embeddings + norms + layers * sum(n * k for n, k in self.layer_matrices)
+    tie_word_embeddings: bool = False
+    extra_params: int = 0
+    """Weights that take memory and next to no time: further embedding tables, a vision projector."""
+    quantization: str = "none"
+    mlps: tuple[Mlp, ...] = ()
+    encoder: Encoder | None = None
 
 
 @dataclass(frozen=True)
@@ -69,7 +88,11 @@ class Model:
     groups: tuple[LayerGroup, ...]
     shape: Shape | None = None
     """Needed only to predict step times and to size the pool."""
+    mamba_ssm_cache_dtype: str = "bfloat16"
+    source: str = ""
+    assumed: str = ""
+    """What in the description is a guess. Every result warns of it."""
+    notes: tuple[str, ...] = ()
 
-    @property
-    def layers(self) -> int:
-        return sum(group.layers for group in self.groups)
+    def has(self, *kinds: Kind) -> bool:
+        return any(group.kind in kinds for group in self.groups)

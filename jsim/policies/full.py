@@ -1,14 +1,16 @@
 """Full attention: every token, for ever."""
 
+from typing import ClassVar
+
 import numpy as np
 from numpy.typing import NDArray
 
-from jsim.policies.layer import LayerPolicy
-from jsim.units import NEVER, ceil_div
+from jsim.policies.layer import LayerPolicy, causal_pairs, leading_run
+from jsim.units import NEVER
 
 
 class FullAttention(LayerPolicy):
-    forgets = False
+    reads_all: ClassVar[bool] = True
 
     def first_needed(self, num_computed: int) -> int:
         return 0
@@ -20,10 +22,7 @@ class FullAttention(LayerPolicy):
         return 1, NEVER
 
     def visible_pairs(self, start: int, end: int) -> int:
-        return (end - start) * (start + end + 1) // 2
-
-    def max_pages(self, num_tokens: int, chunk: int, block_size: int) -> int:
-        return ceil_div(num_tokens, block_size)
+        return causal_pairs(start, end)
 
     def longest_hit(self, present: NDArray[np.bool_], block_size: int) -> int:
-        return len(present) if present.all() else int(present.argmin())
+        return leading_run(present)

@@ -1,15 +1,39 @@
 """The policy for each kind of layer."""
 
+from collections.abc import Sequence
+
 from jsim.models.model import Kind, LayerGroup
+from jsim.policies.budget import TokenBudget
+from jsim.policies.chunked import ChunkedAttention
+from jsim.policies.cross import CrossAttention, TextAttention
+from jsim.policies.embedding import VisionEmbedding
 from jsim.policies.full import FullAttention
 from jsim.policies.layer import LayerPolicy
 from jsim.policies.sliding import SlidingWindow
+from jsim.policies.state import RecurrentState
+from jsim.units import NEVER
 
 
-def policy_for(group: LayerGroup, lag: int = 0) -> LayerPolicy:
-    match group.kind:
-        case Kind.FULL:
-            return FullAttention()
-        case Kind.SLIDING:
-            assert group.window is not None
-            return SlidingWindow(group.window, lag)
+def policies_for(groups: Sequence[LayerGroup], lag: int = 0, checkpoint: int = NEVER) -> list[LayerPolicy]:
+    """A model's policies, group by group."""
+    beside_cross = any(group.kind is Kind.CROSS for group in groups)
+
+    def policy(group: LayerGroup) -> LayerPolicy:
+        match group.kind:
+            case Kind.FULL:
+                return TextAttention() if beside_cross else FullAttention()
+            case Kind.SLIDING if group.window:
+                return SlidingWindow(group.window, lag)
+            case Kind.CHUNKED if group.window:
+                return ChunkedAttention(group.window, lag)
+            case Kind.BUDGET if group.budget:
+                return TokenBudget(group.budget)
+            case Kind.CROSS:
+                return CrossAttention()
+            case Kind.STATE:
+                return RecurrentState(NEVER if group.inner_checkpoint else checkpoint)
+            case Kind.EMBEDDING:
+                return VisionEmbedding()
+        raise AssertionError(f"{group} lacks its window or budget")
+
+    return [policy(group) for group in groups]

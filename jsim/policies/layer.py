@@ -1,4 +1,8 @@
-"""The rules of one kind of layer, as arithmetic on token positions."""
+"""The rules of one kind of layer, as arithmetic on token positions.
+
+A table's *slot* `i` is the page for the `block_size` tokens from `i * block_size` on. The defaults here are
+those of a layer that has an entry for each token, and needs them from `first_needed` on.
+"""
 
 from abc import ABC, abstractmethod
 from typing import ClassVar
@@ -6,14 +10,28 @@ from typing import ClassVar
 import numpy as np
 from numpy.typing import NDArray
 
+from jsim.step import Request
+from jsim.units import ceil_div
+
 
 class LayerPolicy(ABC):
-    forgets: ClassVar[bool]
-    """Whether `first_needed` ever leaves 0."""
+    reads_all: ClassVar[bool] = False
+    """Whether each step reads every position of the request."""
+    per_token: ClassVar[bool] = True
+    """Whether a decoded token adds an entry."""
+    reusable: ClassVar[bool] = True
+    """Whether its pages can serve a later request."""
+    in_place: ClassVar[bool] = False
+    """Whether a request works in one page of its own, and its slots hold copies of that page."""
 
-    def __init__(self, lag: int = 0) -> None:
-        self.lag = lag
-        """Tokens by which release trails need."""
+    lag = 0
+    """Tokens by which release trails need."""
+
+    def of(self, request: Request) -> "LayerPolicy":
+        """The policy for one stay of a request. Only these may be asked about positions."""
+        return self
+
+    # What a step reads
 
     @abstractmethod
     def first_needed(self, num_computed: int) -> int:
@@ -23,25 +41,70 @@ class LayerPolicy(ABC):
     def passes(self, position: int) -> int:
         """The least `num_computed` whose `first_needed` is at or past `position`, which is above 0."""
 
-    def first_kept(self, num_computed: int) -> int:
-        """The first token that a running request holds on to."""
-        return self.first_needed(max(0, num_computed - self.lag))
+    def reads(self, start: int, end: int) -> int:
+        """The entries that a chunk reads or writes."""
+        return end - self.first_needed(start)
 
     @abstractmethod
     def read_growth(self, num_computed: int) -> tuple[int, int]:
-        """How many more tokens each decode step reads than the last, and the count at which that ends."""
+        """How many more entries each decode step reads than the last, and the count at which that ends."""
 
     @abstractmethod
     def visible_pairs(self, start: int, end: int) -> int:
         """The query-key pairs of a chunk."""
 
-    @abstractmethod
+    # What a table holds
+
+    def first_kept(self, num_computed: int, block_size: int) -> int:
+        """The first slot that a running request holds on to."""
+        return self.first_needed(max(0, num_computed - self.lag)) // block_size
+
+    def release_of(self, slot: int, block_size: int) -> int:
+        """The `num_computed` at which `first_kept` passes the slot."""
+        return self.passes((slot + 1) * block_size) + self.lag
+
+    def slots_for(self, upto: int, block_size: int) -> int:
+        """Where the table must end for a chunk that ends at `upto`."""
+        return (upto - 1) // block_size + 1
+
+    def room(self, slots: int, block_size: int) -> int:
+        """The greatest `upto` that a table of so many slots serves."""
+        return slots * block_size
+
+    def clip(self, start: int, end: int) -> int:
+        """Where a chunk must end instead."""
+        return end
+
     def max_pages(self, num_tokens: int, chunk: int, block_size: int) -> int:
         """The most pages held on the way to `num_tokens`, computing at most `chunk` tokens a step."""
+        return ceil_div(num_tokens, block_size)
+
+    def decode_pages(self, num_tokens: int, block_size: int) -> int:
+        """The pages held in the step that computes the last of `num_tokens` by itself."""
+        return self.slots_for(num_tokens, block_size) - self.first_kept(num_tokens - 1, block_size)
+
+    # Where a request can resume
 
     @abstractmethod
     def longest_hit(self, present: NDArray[np.bool_], block_size: int) -> int:
-        """The longest prefix, in pages, that the layer can resume from, given which pages are cached.
+        """The longest prefix, in slots, that the layer can resume from, given which slots are cached.
 
         This is Jenga's `get_possible_prefix`, asked for its largest answer.
         """
+
+    def resume_slots(self, hit: int, block_size: int) -> range:
+        """The cached slots that resuming after `hit` tokens takes. The table begins as just these."""
+        return range(self.first_needed(hit) // block_size, hit // block_size)
+
+    def prefill_pages(self, hit: int, num_tokens: int, chunk: int, block_size: int) -> int:
+        """The new pages that vLLM's whole-prompt check asks for. It counts a hit against a window's cap."""
+        return max(0, self.max_pages(num_tokens, chunk, block_size) - self.resume_slots(hit, block_size).stop)
+
+
+def leading_run(present: NDArray[np.bool_]) -> int:
+    return len(present) if present.all() else int(present.argmin())
+
+
+def causal_pairs(start: int, end: int) -> int:
+    """Each query from `start` up to `end` sees every token from 0 to itself."""
+    return (end - start) * (start + end + 1) // 2

@@ -3,15 +3,13 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from jsim.policies.layer import LayerPolicy
+from jsim.policies.layer import LayerPolicy, causal_pairs
 from jsim.units import NEVER, ceil_div
 
 
 class SlidingWindow(LayerPolicy):
-    forgets = True
-
     def __init__(self, window: int, lag: int = 0) -> None:
-        super().__init__(lag)
+        self.lag = lag
         self.window = window
 
     def first_needed(self, num_computed: int) -> int:
@@ -26,7 +24,7 @@ class SlidingWindow(LayerPolicy):
 
     def visible_pairs(self, start: int, end: int) -> int:
         filled = min(max(start, self.window), end)
-        return (filled - start) * (start + filled + 1) // 2 + (end - filled) * self.window
+        return causal_pairs(start, filled) + (end - filled) * self.window
 
     def max_pages(self, num_tokens: int, chunk: int, block_size: int) -> int:
         # One more, because a window need not begin where a page does.

@@ -4,7 +4,7 @@ import io
 from itertools import accumulate, pairwise
 from typing import Any, NamedTuple
 
-from rich.console import Console, ConsoleOptions, RenderResult
+from rich.console import Console, ConsoleOptions, RenderableType, RenderResult
 from rich.table import Table
 from rich.text import Text
 
@@ -49,16 +49,18 @@ class SummaryView:
         yield from ("", _provenance(summary))
 
 
-def plain_text(summary: dict[str, Any]) -> str:
+def plain_text(view: RenderableType) -> str:
     text = io.StringIO()
-    Console(file=text, width=80, color_system=None, force_jupyter=False).print(SummaryView(summary))
+    Console(file=text, width=80, color_system=None, force_jupyter=False).print(view)
     return "\n".join(line.rstrip() for line in text.getvalue().splitlines())
 
 
 def _title(summary: dict[str, Any]) -> Text:
     # Names may be the user's. As `Text` they are never read as markup.
-    model, source = _printable(summary["model"]["name"]), _printable(summary["source"]["name"])
-    return Text(f"{summary['alloc']} serving {source} with {model}", "bold")
+    model, source = printable(summary["model"]["name"]), printable(summary["source"]["name"])
+    gpus, draft = summary["config"]["tensor_parallel_size"], summary["draft_model"]
+    extras = (f" and {printable(draft)}" if draft else "") + (f" on {gpus} GPUs" if gpus > 1 else "")
+    return Text(f"{summary['alloc']} serving {source} with {model}{extras}", "bold")
 
 
 def _headlines(summary: dict[str, Any]) -> Table:
@@ -71,8 +73,8 @@ def _headlines(summary: dict[str, Any]) -> Table:
     table.add_row("Requests", Text.assemble(completed, rejected))
     table.add_row("Throughput", f"{requests} requests/s, {tokens} output tokens/s")
     table.add_row("Batch", f"{batch}, {summary['preemptions']:,} preempted")
-    table.add_row("Prefix hits", f"{_percent(summary['prefix_hit_rate'])} of prompt tokens")
-    table.add_row("Waste", f"{_percent(summary['waste'])} of the memory that is neither cached nor free")
+    table.add_row("Prefix hits", f"{percent(summary['prefix_hit_rate'])} of prompt tokens")
+    table.add_row("Waste", f"{percent(summary['waste'])} of the memory that is neither cached nor free")
     return table
 
 
@@ -103,7 +105,7 @@ def _legend(summary: dict[str, Any], ascii_only: bool) -> Table:
     for state, share in summary["memory"].items():
         label = Text.assemble(_glyphs(state, 1, ascii_only), f" {state}")
         size = format_bytes(share * summary["kv_pool_bytes"])
-        table.add_row(label, _percent(share), size, _LOOKS[state].meaning)
+        table.add_row(label, percent(share), size, _LOOKS[state].meaning)
     return table
 
 
@@ -113,9 +115,11 @@ def _provenance(summary: dict[str, Any]) -> Text:
         text = f"Simulated. Every step takes {config['step_time']:g} s."
     else:
         text = f"Simulated. Step times: {config['gpu']}, {_BASES[summary['hardware']['step_times']]}."
+    if estimated := summary["hardware"].get("estimated_terms"):
+        text += f"\nOnly estimated: {', '.join(estimated)}."
     source = summary["source"]
     if source["stand_in"]:
-        text += "\nThe requests are a statistical stand-in for the data set."
+        text += "\nThe requests are a generated stand-in, not recorded ones."
     else:
         text += f"\nThe trace was read as {source['format']}; its arrivals span {source['span_s']:,.1f} s."
     return Text(text, "dim")
@@ -126,7 +130,7 @@ def _glyphs(state: str, count: int, ascii_only: bool) -> Text:
     return Text((look.ascii_glyph if ascii_only else look.glyph) * count, look.colour)
 
 
-def _percent(share: float) -> str:
+def percent(share: float) -> str:
     return "<0.1%" if 0 < share < 0.0005 else f"{share:.1%}"
 
 
@@ -134,5 +138,5 @@ def _figure(value: float) -> str:
     return f"{value:,.0f}" if value >= 99.95 else f"{value:#.3g}"
 
 
-def _printable(text: str) -> str:
+def printable(text: str) -> str:
     return text if text.isprintable() else repr(text)

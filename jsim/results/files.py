@@ -15,8 +15,8 @@ from jsim.results.summary import Columns
 _NAMES = _REQUESTS, _TIMELINE, _SUMMARY = "requests.csv", "timeline.csv", "summary.json"
 
 
-def to_json(summary: dict[str, Any]) -> str:
-    return json.dumps(summary, indent=2, allow_nan=False)
+def to_json(value: object) -> str:
+    return json.dumps(value, indent=2, allow_nan=False)
 
 
 def check_folder(folder: Path, keep: Iterable[str | PathLike[str] | None] = ()) -> None:

@@ -47,7 +47,7 @@ class Result:
     def __str__(self) -> str:
         from jsim.results.console import plain_text
 
-        return plain_text(self.summary)
+        return plain_text(self.__rich__())
 
     def __repr__(self) -> str:
         summary = self.summary

@@ -25,6 +25,7 @@ def request_columns(trace: Trace, record: Record) -> Columns:
     return {
         "arrival_s": trace.arrival_ns / NS_PER_S,
         "input_len": trace.input_len,
+        "image_tokens": np.array(list(map(sum, trace.images))),
         "output_len": trace.output_len,
         "cached_tokens": np.array(record.cached_tokens),
         "ttft_s": ttft_s,

@@ -9,10 +9,11 @@ from heapq import heappop, heappush
 import simpy
 
 from jsim.cache.cache import Cache
-from jsim.policies.kinds import policy_for
 from jsim.sim.ledger import Accounts, Ledger
 from jsim.sim.lockstep import Seat
+from jsim.sim.requests import make_requests, tokens_before
 from jsim.sim.scheduler import Limits, Scheduler
+from jsim.sim.speculation import Acceptance
 from jsim.step import Executor, Predictor, Request, Step
 from jsim.traces.trace import Trace
 from jsim.units import NEVER, PS_PER_NS, PS_PER_S
@@ -50,7 +51,8 @@ class Engine:
     """The only part that knows output lengths and future arrivals. It uses them to end stretches.
 
     With a `Predictor`, a run of steps that differ only in context length is one timeout. With any other
-    executor every step is scheduled and executed in full, to the same effect.
+    executor every step is scheduled and executed in full, to the same effect. So it is with speculative
+    decoding, in which no two steps are alike.
     """
 
     def __init__(
@@ -59,26 +61,29 @@ class Engine:
         cache: Cache,
         limits: Limits,
         executor: Executor,
+        acceptance: Acceptance | None = None,
         on_done: Callable[[], None] = lambda: None,
     ) -> None:
-        policies = [policy_for(group) for group in cache.allocator.setup.groups]
-        self.scheduler = Scheduler(cache, policies, limits)
-        self._ledger = Ledger(cache, policies)
+        self.scheduler = Scheduler(cache, limits)
+        self._ledger = Ledger(cache)
         self._trace = trace
         self._cache = cache
         self._limits = limits
         self._executor = executor
-        self._predictor = executor if isinstance(executor, Predictor) else None
+        self._predictor = executor if isinstance(executor, Predictor) and not acceptance else None
+        self._acceptance = acceptance
         self._on_done = on_done
 
         self._env = simpy.Environment(initial_time=0)
         self._now_ps = 0
         self._arrival_ps: list[int] = [ns * PS_PER_NS for ns in trace.arrival_ns.tolist()]
-        self._final_len: list[int] = (trace.input_len + trace.output_len).tolist()
         self._next_arrival_ps: int | None = min(self._arrival_ps)
         self._finishes: list[tuple[int, Seat]] = []  # a heap, by the first step that the request is not in
 
-        self._requests = list(map(Request, range(len(trace)), trace.input_len.tolist(), trace.segments))
+        self._requests = make_requests(trace, cache.image_alignment)
+        self._final_len: list[int] = (
+            trace.output_len + [each.prompt_len for each in self._requests]
+        ).tolist()
         self._at_door = list(map(self._refusal, self._requests))
 
         self._ttft_s = [math.nan] * len(trace)
@@ -122,12 +127,16 @@ class Engine:
     def _refusal(self, request: Request) -> Refusal | None:
         """The check that an API server makes of a prompt and its `max_tokens`."""
         limits, final_len = self._limits, self._final_len[request.id]
-        if final_len > limits.max_model_len:
+        if final_len - request.text_start > limits.max_model_len:
             return Refusal.TOO_LONG
         computed = final_len - 1  # the last token never is
-        if computed > self._cache.longest_request and not self._cache.could_hold(request, computed):
+        doubtful = request.images or computed > self._cache.longest_request
+        if doubtful and not self._cache.could_hold(request, computed):
             return Refusal.POOL
-        if request.prompt_len > limits.max_num_batched_tokens and not limits.enable_chunked_prefill:
+        if (
+            request.prompt_len - request.text_start > limits.max_num_batched_tokens
+            and not limits.enable_chunked_prefill
+        ):
             return Refusal.BUDGET
         return None
 
@@ -184,6 +193,9 @@ class Engine:
         while self._next_finish() == scheduler.lockstep.step:
             self._finish(heappop(self._finishes)[1].request)
         for request, _, end in step.chunks:
+            if self._acceptance and end > request.num_tokens:
+                accepted = self._acceptance.draw(request, end - request.num_tokens)
+                end = request.num_tokens = min(request.num_tokens + accepted, self._final_len[request.id] - 1)
             request.num_computed = end
             if end == request.num_tokens:
                 request.num_tokens += 1
@@ -210,10 +222,12 @@ class Engine:
         self._retire(request)
 
     def _retire(self, request: Request, refusal: Refusal | None = None) -> None:
-        self._cached_tokens[request.id] = request.cached_tokens or 0
+        self._cached_tokens[request.id] = tokens_before(request, request.cached_tokens or 0)
         self._preemptions[request.id] = request.num_preemptions
         if refusal:
             self._refusals[request.id] = refusal
+        if self._acceptance:
+            self._acceptance.forget(request)
         self._on_done()
 
 

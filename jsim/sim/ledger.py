@@ -6,14 +6,13 @@ integrals have a closed form. NumPy works them out a bounded batch at a time.
 """
 
 from array import array
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
 
 from jsim.allocators.base import USAGE
 from jsim.cache.cache import Cache
-from jsim.policies.layer import LayerPolicy
 from jsim.sim.timeline import Floats, Timeline
 from jsim.step import Chunk, Decodes
 from jsim.units import PS_PER_S
@@ -37,12 +36,12 @@ class Accounts:
 
 
 class Ledger:
-    def __init__(self, cache: Cache, policies: Sequence[LayerPolicy]) -> None:
+    def __init__(self, cache: Cache) -> None:
         self._cache = cache
         self._counters = cache.counters
         self._usage = cache.allocator.usage
-        self._policies = policies
-        self._token_bytes = [group.token_bytes for group in cache.allocator.setup.groups]
+        self._policies = cache.policies
+        self._entry_bytes = cache.entry_bytes
         self._row_width = 1 + len(cache.counters()) + len(self._usage())
         self._rows: list[int] = []
         self._spans: list[int] = []
@@ -69,14 +68,14 @@ class Ledger:
     ) -> None:
         """End a span of `steps` steps, given its running, waiting and decoding requests as `load`."""
         read = growth = 0
-        for size, tokens, more in zip(self._token_bytes, lockstep.reads, lockstep.growth, strict=True):
+        for size, tokens, more in zip(self._entry_bytes, lockstep.reads, lockstep.growth, strict=True):
             read += size * tokens
             growth += size * more
         length = lockstep.tokens
-        for _, start, end in active:
+        for request, start, end in active:
             length += end
-            for size, policy in zip(self._token_bytes, self._policies, strict=True):
-                read += size * (end - policy.first_needed(start))
+            for size, policy in zip(self._entry_bytes, self._policies, strict=True):
+                read += size * policy.of(request).reads(start, end)
         self._spans += (steps, first_ps, slowdown_ps, read, growth, length, lockstep.size, 1, *load)
         if len(self._rows) > _BATCH_VALUES:
             self._integrate()

@@ -5,13 +5,11 @@ So a request's position is the step number less a constant, what the batch reads
 number, and a request needs attention only at its cache's `next_change`.
 """
 
-from collections.abc import Sequence
 from heapq import heappop, heappush, heapreplace
 from itertools import count
 from typing import NamedTuple
 
 from jsim.cache.cache import Cache
-from jsim.policies.layer import LayerPolicy
 from jsim.step import Decodes, Request
 from jsim.units import NEVER
 
@@ -24,22 +22,21 @@ class Seat(NamedTuple):
     origin: int
     """The step number less the request's `num_computed`."""
     lines: list[tuple[int, int]]
-    """Per layer group, the tokens it reads as (intercept, slope) in the step number."""
+    """Per layer group, the entries it reads as (intercept, slope) in the step number."""
 
 
 class Lockstep:
     """While a request is here its `num_tokens` and `num_computed` lag; `leave` brings them up to date."""
 
-    def __init__(self, cache: Cache, policies: Sequence[LayerPolicy]) -> None:
+    def __init__(self, cache: Cache) -> None:
         self.step = 0
         """The number of the step being scheduled."""
         self.seats: dict[Request, Seat] = {}
         self._cache = cache
-        self._policies = policies
         self._ranks = count()
         self._origins = 0
-        self._intercepts = [0] * len(policies)
-        self._slopes = [0] * len(policies)
+        self._intercepts = [0] * len(cache.policies)
+        self._slopes = [0] * len(cache.policies)
         # Heaps by step. The entries of a request that has left are dropped when they surface.
         self._changes: list[tuple[int, Seat]] = []
         self._bends: list[tuple[int, Seat]] = []
@@ -84,7 +81,7 @@ class Lockstep:
         return self._changes[0][0] if self._changes else NEVER
 
     def next_bend(self) -> int:
-        """The next step for which `totals` cannot be had by extending this step's, as a window has filled."""
+        """The next step for which `totals` cannot be had by extending this step's, as when a window fills."""
         while self._bends and not self.holds(self._bends[0][1]):
             heappop(self._bends)
         return self._bends[0][0] if self._bends else NEVER
@@ -101,9 +98,10 @@ class Lockstep:
 
     def _add_lines(self, seat: Seat) -> None:
         position, bend = self.step - seat.origin, NEVER
-        for group, policy in enumerate(self._policies):
+        for group, kind in enumerate(self._cache.policies):
+            policy = kind.of(seat.request)
             slope, until = policy.read_growth(position)
-            intercept = position + 1 - policy.first_needed(position) - slope * self.step
+            intercept = policy.reads(position, position + 1) - slope * self.step
             seat.lines.append((intercept, slope))
             self._intercepts[group] += intercept
             self._slopes[group] += slope

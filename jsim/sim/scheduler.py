@@ -1,11 +1,10 @@
 """Continuous batching by the rules of vLLM's V1 scheduler (0.35.0): first come, first served."""
 
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from jsim.cache.cache import Cache, Hit
-from jsim.policies.layer import LayerPolicy
 from jsim.sim.lockstep import Lockstep, Seat
 from jsim.step import Chunk, Request, Step
 from jsim.units import NEVER
@@ -22,14 +21,15 @@ class Limits:
     long_prefill_token_threshold: int
     watermark: float
     reserve_full_isl: bool
+    num_speculative_tokens: int = 0
 
 
 class Scheduler:
     """The running list, in order of admission, is `lockstep` followed by `active`."""
 
-    def __init__(self, cache: Cache, policies: Sequence[LayerPolicy], limits: Limits) -> None:
+    def __init__(self, cache: Cache, limits: Limits) -> None:
         self.waiting: deque[Request] = deque()
-        self.lockstep = Lockstep(cache, policies)
+        self.lockstep = Lockstep(cache)
         self.active: dict[Request, Chunk] = {}
         """Running requests that are visited every step, each with its latest chunk."""
         self.num_cache_resets = 0
@@ -51,10 +51,10 @@ class Scheduler:
         budget = self._limits.max_num_batched_tokens - len(self.lockstep.seats)
 
         for request in list(self.active):
-            if not budget:
+            if budget <= 0:
                 break
             start = request.num_computed
-            end = min(request.num_tokens, start + longest, start + budget)
+            end = self._chunk_end(request, start, min(longest, budget))
             while request in self.active and not self._cache.grow(request, end):
                 preempted.append(self._preempt_last())
             if request not in self.active:
@@ -71,7 +71,16 @@ class Scheduler:
             self.active[request] = chunk = Chunk(request, hit.tokens, end)
             chunks.append(chunk)
             budget -= end - hit.tokens
-        return Step(self.lockstep.totals(), chunks, preempted)
+        images = [image for chunk in chunks if chunk.request.images for image in self._cache.to_encode(chunk)]
+        return Step(self.lockstep.totals(), chunks, preempted, images)
+
+    def _chunk_end(self, request: Request, start: int, most: int) -> int:
+        """Images for cross-attention are not split, so they alone may overdraw the step's budget."""
+        limits, wanted = self._limits, request.num_tokens
+        if limits.num_speculative_tokens and start >= request.prefill_len:
+            longest = min(limits.max_model_len, self._cache.longest_request) + request.text_start
+            wanted = max(wanted, min(wanted + limits.num_speculative_tokens, longest))
+        return self._cache.clip(request, start, min(wanted, start + most))
 
     def _longest_chunk(self) -> int:
         threshold = self._limits.long_prefill_token_threshold
@@ -83,22 +92,28 @@ class Scheduler:
     def _next_admission(self, budget: int, longest: int) -> tuple[Hit, int] | None:
         """The hit and first chunk's end of the queue's head, if it can start. Nobody overtakes it."""
         limits, request, num_running = self._limits, self.waiting[0], self.num_running
-        if not budget or num_running >= limits.max_num_seqs:
+        if budget <= 0 or num_running >= limits.max_num_seqs:
             return None
         hit = self._cache.lookup(request)
-        if request.num_tokens - hit.tokens > budget and not limits.enable_chunked_prefill:
+        if self._needs_splitting(request, hit, budget):
             return None
         watermark = limits.watermark if num_running else 0.0
         if limits.reserve_full_isl and not self._cache.can_prefill(request, hit, watermark):
             return None
-        end = min(request.num_tokens, hit.tokens + longest, hit.tokens + budget)
-        return (hit, end) if self._cache.can_admit(hit, end, watermark) else None
+        end = self._chunk_end(request, hit.tokens, min(longest, budget))
+        return (hit, end) if self._cache.can_admit(request, hit, end, watermark) else None
+
+    def _needs_splitting(self, request: Request, hit: Hit, budget: int) -> bool:
+        """Whether, without chunked prefill, what the decoder must compute is over the budget."""
+        if self._limits.enable_chunked_prefill:
+            return False
+        return request.num_tokens - max(hit.tokens, request.text_start) > budget
 
     def _preempt_last(self) -> Request:
         """The victim keeps its outputs, and will compute again whatever it cannot hit."""
         victim = next(reversed(self.active or self.lockstep.seats))
         self._stop(victim, finished=False)
-        victim.num_computed = 0
+        victim.num_computed, victim.prefill_len = 0, victim.num_tokens
         victim.num_preemptions += 1
         self.waiting.appendleft(victim)
         return victim
@@ -118,16 +133,15 @@ class Scheduler:
         a single token further it is dropped, and returned.
         """
         request = self.waiting[0]
-        if self._last_rescue == (request, request.num_tokens) or self._over_budget(request):
+        hopeless = self._needs_splitting(
+            request, self._cache.lookup(request), self._limits.max_num_batched_tokens
+        )
+        if hopeless or self._last_rescue == (request, request.num_tokens):
             return self.waiting.popleft()
         self._last_rescue = (request, request.num_tokens)
         self._cache.reset()
         self.num_cache_resets += 1
         return None
-
-    def _over_budget(self, request: Request) -> bool:
-        limits, to_compute = self._limits, request.num_tokens - self._cache.lookup(request).tokens
-        return to_compute > limits.max_num_batched_tokens and not limits.enable_chunked_prefill
 
     def enter_lockstep(self) -> Iterator[Seat]:
         """Move the decoding requests at the front of `active` into the lockstep."""

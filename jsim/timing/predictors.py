@@ -1,10 +1,15 @@
 """Executors that predict a step's duration and run nothing."""
 
+from dataclasses import replace
 from functools import cache
 
-from jsim.models.model import Model
-from jsim.policies.kinds import policy_for
-from jsim.step import Chunk, Decodes, Step
+from jsim.models.blocks import LatentAttention
+from jsim.models.deployment import Deployment
+from jsim.models.model import BF16_BYTES, Kind, LayerGroup, Model
+from jsim.models.weights import shape_of
+from jsim.policies.kinds import policies_for
+from jsim.step import Chunk, Decodes, Executor, Step
+from jsim.timing.costs import DenseCost, group_cost
 from jsim.timing.profile import Profile
 from jsim.units import PS_PER_S, PS_PER_US
 
@@ -23,43 +28,47 @@ class FixedTime:
 
 
 class OperatorTime:
-    """A step is the sum of its operators, corrected for the engine around them.
+    """A step is the sum of its operators on one GPU, corrected for the engine around them.
 
     Attention reads what the model's layers need, whatever else the allocator holds. Each term is rounded
     to whole picoseconds by itself, so a decode step's time is exactly linear in the tokens that it reads.
     """
 
-    def __init__(self, model: Model, profile: Profile) -> None:
-        assert model.shape is not None
-        self._shape = shape = model.shape
-        self._profile = profile
-        self._layers = model.layers
-        self._groups = [(group.layers, policy_for(group)) for group in model.groups]
-        self._decode_floor_ps = self._ps(model.layers * profile.decode.floor_us)
-        self._sequence_ps = self._ps(model.layers * profile.decode.sequence_us(shape))
-        self._read_ps = [self._ps(group.layers * profile.decode.token_us(shape)) for group in model.groups]
-        self._dense_ps = cache(self._price_dense)
-        self._head_ps = cache(self._price_head)
+    def __init__(self, model: Model, profile: Profile, gpus: int = 1) -> None:
+        self._scale = profile.engine.scale
+        self._policies = policies_for(model.groups)
+        self._costs = [group_cost(group, profile) for group in model.groups]
+        self._dense = dense = DenseCost(model, profile, gpus)
+        self._decode_floor_ps = self._ps(sum(cost.decode_floor_us for cost in self._costs))
+        self._sequence_ps = self._ps(sum(cost.sequence_us for cost in self._costs))
+        self._read_ps = [self._ps(cost.read_us) for cost in self._costs]
+        self._dense_ps = cache(lambda tokens: self._ps(dense.layers_us(tokens)))
+        self._head_ps = cache(lambda rows: self._ps(dense.head_us(rows)))
         # A negative offset is not to outweigh the step of a toy model.
         self._offset_ps = max(round(profile.engine.offset_us * PS_PER_US), -self._dense_ps(1) // 2)
 
     def execute(self, step: Step) -> int:
-        decodes = tokens = step.lockstep.size
-        total = self._offset_ps + self._reads_ps(step.lockstep.reads)
+        decodes = tokens = logits = step.lockstep.size
+        total = self._reads_ps(step.lockstep.reads)
         prefills = []
         for chunk in step.chunks:
-            _, start, end = chunk
-            tokens += end - start
+            request, start, end = chunk
             if chunk.is_decode:
-                decodes += 1
-                total += self._reads_ps([end - policy.first_needed(start) for _, policy in self._groups])
-            else:
-                prefills.append(chunk)
+                decodes, tokens, logits = decodes + 1, tokens + end - start, logits + end - start
+                total += self._reads_ps([policy.of(request).reads(start, end) for policy in self._policies])
+            elif end > request.text_start:
+                prefills.append(Chunk(request, max(start, request.text_start), end))
+                tokens, logits = tokens + end - prefills[-1].start, logits + 1
         if decodes:
             total += self._decode_floor_ps + decodes * self._sequence_ps
         if prefills:
-            total += self._prefill_ps(prefills)
-        return total + self._dense_ps(tokens) + self._head_ps(decodes + len(prefills))
+            pairs = zip(self._costs, self._policies, strict=True)
+            total += self._ps(sum(cost.prefill_us(policy, prefills) for cost, policy in pairs))
+        if step.images:
+            total += self._ps(self._dense.encoder_us([image.tokens for image in step.images]))
+        if tokens:
+            total += self._offset_ps + self._dense_ps(tokens) + self._head_ps(logits)
+        return total
 
     def slowdown_ps(self, decodes: Decodes) -> int:
         return self._reads_ps(decodes.growth)
@@ -67,21 +76,51 @@ class OperatorTime:
     def _reads_ps(self, reads: list[int]) -> int:
         return sum(map(int.__mul__, self._read_ps, reads))
 
-    def _prefill_ps(self, chunks: list[Chunk]) -> int:
-        total_us = 0.0
-        for layers, policy in self._groups:
-            sizes = [(end - start, policy.visible_pairs(start, end)) for _, start, end in chunks]
-            most_keys = max(end - policy.first_needed(end - 1) for _, _, end in chunks)
-            total_us += layers * self._profile.prefill.time_us(self._shape, sizes, most_keys)
-        return self._ps(total_us)
-
-    def _price_dense(self, tokens: int) -> int:
-        gemms = sum(self._profile.gemm.time_us(tokens, *matrix) for matrix in self._shape.layer_matrices)
-        return self._ps(self._layers * (gemms + self._profile.elementwise.time_us(self._shape, tokens)))
-
-    def _price_head(self, sequences: int) -> int:
-        shape = self._shape
-        return self._ps(self._profile.gemm.time_us(sequences, shape.vocab_size, shape.hidden_size))
-
     def _ps(self, operators_us: float) -> int:
-        return round(operators_us * self._profile.engine.scale * PS_PER_US)
+        return round(operators_us * self._scale * PS_PER_US)
+
+
+class DraftAndVerify:
+    """The draft model takes a forward pass for each token that it proposes; the target checks them in one."""
+
+    def __init__(self, target: Executor, draft: Executor) -> None:
+        self._target = target
+        self._draft = draft
+
+    def execute(self, step: Step) -> int:
+        guesses = [chunk._replace(end=chunk.start + 1) for chunk in step.chunks if chunk.is_decode]
+        prefills = [chunk for chunk in step.chunks if not chunk.is_decode]
+        total = self._target.execute(step) + self._draft.execute(
+            replace(step, chunks=guesses + prefills, images=[])
+        )
+        passes = max((end - request.num_tokens for request, _, end in step.chunks), default=0)
+        if passes > 1:
+            total += (passes - 1) * self._draft.execute(replace(step, chunks=guesses, images=[]))
+        return total
+
+
+def predictor_for(deployment: Deployment, profile: Profile) -> OperatorTime | DraftAndVerify:
+    target = OperatorTime(deployment.target, profile, deployment.gpus)
+    if not deployment.draft:
+        return target
+    return DraftAndVerify(target, OperatorTime(deployment.draft, profile, deployment.gpus))
+
+
+def estimated_terms(deployment: Deployment) -> list[str]:
+    """The parts of a step whose cost is reasoned, not fitted."""
+    groups, shapes = deployment.groups, [shape_of(model) for model in deployment.models]
+    present = {
+        "experts": any(mlp.experts > 1 for shape in shapes for mlp in shape.mlps),
+        "quantized weights": any(shape.quantization != "none" for shape in shapes),
+        "fp8 KV": any(map(_has_narrow_kv, groups)),
+        "latent attention": any(isinstance(group.mixer, LatentAttention) for group in groups),
+        "state layers": any(group.kind is Kind.STATE for group in groups),
+        "vision encoder": any(shape.encoder for shape in shapes),
+        "all-reduce": deployment.gpus > 1,
+        "speculative decoding": deployment.draft is not None,
+    }
+    return [term for term, found in present.items() if found]
+
+
+def _has_narrow_kv(group: LayerGroup) -> bool:
+    return 0 < group.bytes_per_token < getattr(group.mixer, "token_elements", 0) * BF16_BYTES

@@ -1,16 +1,24 @@
 """A GPU's profile: the curve that each operator's time follows, with its coefficients."""
 
+import math
 import tomllib
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from jsim.errors import unknown
-from jsim.models.model import BF16_BYTES, Shape
+from jsim.models.model import BF16_BYTES
 from jsim.units import ceil_div
 
 _PROFILES = Path(__file__).with_name("profiles")
 _GEMM_TILE = 64
 _ATTENTION_TILE = 128
+
+
+class Heads(NamedTuple):
+    queries: int
+    keys: int
+    size: int
 
 
 def _smooth_max(a: float, b: float, sharpness: float) -> float:
@@ -28,11 +36,21 @@ class Gemm:
     activation_us: float
     depth_us: float
 
-    def time_us(self, rows: int, outputs: int, inputs: int) -> float:
+    def time_us(
+        self,
+        rows: float,
+        outputs: int,
+        inputs: int,
+        weight_bytes: float = BF16_BYTES,
+        speedup: float = 1,
+        copies: float = 1,
+    ) -> float:
+        """`copies` are like matrices that one kernel multiplies by `rows` each, as experts are."""
         weights = outputs * inputs
-        arithmetic = 2 * ceil_div(rows, _GEMM_TILE) * _GEMM_TILE * weights / self.flops_per_us
-        bound = _smooth_max(arithmetic, BF16_BYTES * weights / self.bytes_per_us, self.sharpness)
-        return self.floor_us + bound + self.activation_us * rows * (outputs + inputs) + self.depth_us * inputs
+        arithmetic = 2 * math.ceil(rows / _GEMM_TILE) * _GEMM_TILE * weights / (self.flops_per_us * speedup)
+        bound = _smooth_max(arithmetic, weight_bytes * weights / self.bytes_per_us, self.sharpness)
+        each = bound + self.activation_us * rows * (outputs + inputs)
+        return self.floor_us + self.depth_us * inputs + copies * each
 
 
 @dataclass(frozen=True)
@@ -51,19 +69,20 @@ class DecodeAttention:
     kv_head_us: float
     query_element_us: float
 
-    def token_us(self, shape: Shape) -> float:
-        return _smooth_max(shape.kv_bytes_per_token / self.bytes_per_us, self._tile_us(shape), self.sharpness)
+    def token_us(self, token_bytes: int, token_elements: int) -> float:
+        return _smooth_max(token_bytes / self.bytes_per_us, self._tile_us(token_elements), self.sharpness)
 
-    def sequence_us(self, shape: Shape) -> float:
-        weight: float = (self._tile_us(shape) / self.token_us(shape)) ** (self.sharpness - 1)
+    def sequence_us(self, heads: Heads, token_bytes: int, token_elements: int) -> float:
+        tile_us = self._tile_us(token_elements)
+        weight: float = (tile_us / self.token_us(token_bytes, token_elements)) ** (self.sharpness - 1)
         return (
-            weight * self._tile_us(shape) * _ATTENTION_TILE / 2
-            + self.kv_head_us * shape.num_key_value_heads
-            + self.query_element_us * shape.num_attention_heads * shape.head_dim
+            weight * tile_us * _ATTENTION_TILE / 2
+            + self.kv_head_us * heads.keys
+            + self.query_element_us * heads.queries * heads.size
         )
 
-    def _tile_us(self, shape: Shape) -> float:
-        return shape.num_key_value_heads * shape.head_dim / self.tile_elements_per_us
+    def _tile_us(self, token_elements: int) -> float:
+        return token_elements / 2 / self.tile_elements_per_us
 
 
 @dataclass(frozen=True)
@@ -78,12 +97,12 @@ class PrefillAttention:
     tile_us: float
     written_per_us: float
 
-    def time_us(self, shape: Shape, chunks: list[tuple[int, int]], most_keys: int) -> float:
+    def time_us(self, heads: Heads, chunks: list[tuple[int, int]], most_keys: int) -> float:
         """One layer's time for chunks given as (queries, visible query-key pairs)."""
-        kv_heads, head_dim = shape.num_key_value_heads, shape.head_dim
+        query_heads, kv_heads, head_dim = heads
         tiles, tile_keys, tokens = 0, 0.0, 0
         for queries, pairs in chunks:
-            own_tiles = kv_heads * ceil_div(queries * shape.num_attention_heads, kv_heads * _ATTENTION_TILE)
+            own_tiles = kv_heads * ceil_div(queries * query_heads, kv_heads * _ATTENTION_TILE)
             tiles += own_tiles
             tile_keys += own_tiles * (pairs / queries + _ATTENTION_TILE / 2)
             tokens += queries
@@ -100,14 +119,31 @@ class PrefillAttention:
 class Elementwise:
     """Norms, rotary embedding and the MLP's gate: launches, and the bytes that they move."""
 
-    layer_us: float
+    block_us: float
     bytes_per_us: float
 
-    def time_us(self, shape: Shape, tokens: int) -> float:
-        norms = 2 * 4 * shape.hidden_size  # two, each reading and writing the stream and the residual
-        rotary = 2 * (shape.num_attention_heads + shape.num_key_value_heads) * shape.head_dim
-        gate = 3 * shape.intermediate_size
-        return self.layer_us + tokens * (norms + rotary + gate) * BF16_BYTES / self.bytes_per_us
+    def time_us(self, blocks: int, moved_bytes: int) -> float:
+        return blocks * self.block_us + moved_bytes / self.bytes_per_us
+
+
+@dataclass(frozen=True)
+class State:
+    """A decode moves the state. A prefill works on each of its elements for each token."""
+
+    decode_floor_us: float
+    bytes_per_us: float
+    prefill_floor_us: float
+    chunked_elements_per_us: float
+    scan_elements_per_us: float
+
+
+@dataclass(frozen=True)
+class AllReduce:
+    floor_us: float
+    bytes_per_us: float
+
+    def time_us(self, size_bytes: int) -> float:
+        return self.floor_us + size_bytes / self.bytes_per_us
 
 
 @dataclass(frozen=True)
@@ -128,6 +164,8 @@ class Profile:
     decode: DecodeAttention
     prefill: PrefillAttention
     elementwise: Elementwise
+    state: State
+    all_reduce: AllReduce
     engine: EngineOverhead
 
     @property
@@ -148,5 +186,7 @@ def load_profile(name: str) -> Profile:
         decode=DecodeAttention(**values["decode"]),
         prefill=PrefillAttention(**values["prefill"]),
         elementwise=Elementwise(**values["elementwise"]),
+        state=State(**values["state"]),
+        all_reduce=AllReduce(**values["all_reduce"]),
         engine=EngineOverhead(**values["engine"]),
     )

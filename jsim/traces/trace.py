@@ -25,6 +25,8 @@ class Trace:
     output_len: NDArray[np.int64]
     segments: Sequence[Sequence[Segment]]
     """For each request, the leading part of its prompt that others may share."""
+    images: Sequence[Sequence[int]]
+    """For each request, the tokens of each image. They come before its text, and count in its length."""
 
     @classmethod
     def of(
@@ -33,12 +35,14 @@ class Trace:
         input_len: Sequence[int],
         output_len: Sequence[int],
         segments: Sequence[Sequence[Segment]],
+        images: Sequence[Sequence[int]] | None = None,
     ) -> Self:
         """A trace from lists, with its times moved so that the first arrival is at 0."""
         first = min(arrival_ns)
         _check_span(max(arrival_ns) - first)
         arrivals = np.array([time - first for time in arrival_ns], np.int64)
-        return cls(arrivals, np.array(input_len, np.int64), np.array(output_len, np.int64), segments)
+        inputs, outputs = np.array(input_len, np.int64), np.array(output_len, np.int64)
+        return cls(arrivals, inputs, outputs, segments, images or [()] * len(inputs))
 
     def __len__(self) -> int:
         return len(self.input_len)

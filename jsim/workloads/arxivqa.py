@@ -21,6 +21,8 @@ _MEAN = (_SHORTEST + _LONGEST) / 2
 
 
 def make(recipe: Recipe) -> Source:
+    if recipe.image_tokens:
+        raise InputError("arxivqa has no images. Use --image-tokens with --workload fixed.")
     count = recipe.num_requests or _REQUESTS
     output_len = recipe.output_len or _OUTPUT_LEN
     if recipe.input_len is not None and recipe.input_len <= _QUESTION_LEN:

@@ -15,6 +15,7 @@ class Recipe:
     num_requests: int | None = None
     input_len: int | None = None
     output_len: int | None = None
+    image_tokens: int = 0
 
 
 @dataclass(frozen=True)

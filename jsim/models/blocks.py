@@ -1,0 +1,255 @@
+"""The parts of a layer: their weight matrices, what they cache, and their share on one of several GPUs.
+
+Field names are those of a model's TOML form.
+"""
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Self
+
+from jsim.errors import InputError
+from jsim.units import ceil_div
+
+
+class Matrix(NamedTuple):
+    outputs: int
+    inputs: int
+
+
+def _split(heads: int, gpus: int, what: str) -> int:
+    if heads % gpus:
+        raise InputError(f"{heads} {what} cannot be split evenly over {gpus} GPUs. Choose another --tp.")
+    return heads // gpus
+
+
+def _split_or_replicate(heads: int, gpus: int, what: str) -> int:
+    return 1 if gpus % heads == 0 else _split(heads, gpus, what)
+
+
+@dataclass(frozen=True)
+class Attention:
+    num_attention_heads: int
+    num_key_value_heads: int
+    head_dim: int
+    v_head_dim: int | None = None
+    """If it differs from `head_dim`."""
+    output_gate: bool = False
+    k_eq_v: bool = False
+    """One projection gives both keys and values. Both are still cached."""
+    shares_output: bool = False
+    """The output projection is that of a state mixer in the same layer."""
+
+    @property
+    def token_elements(self) -> int:
+        return self.num_key_value_heads * (self.head_dim + (self.v_head_dim or self.head_dim))
+
+    @property
+    def kernel_heads(self) -> tuple[int, int, int]:
+        """Query heads, KV heads and head size, as an attention kernel sees them."""
+        return (
+            self.num_attention_heads,
+            self.num_key_value_heads,
+            self.token_elements // (2 * self.num_key_value_heads),
+        )
+
+    def matrices(self, hidden: int, *, writes_cache: bool = True) -> list[Matrix]:
+        queries = self.num_attention_heads * self.head_dim * (2 if self.output_gate else 1)
+        cached = self.num_key_value_heads * self.head_dim if self.k_eq_v else self.token_elements
+        values = self.num_attention_heads * (self.v_head_dim or self.head_dim)
+        output = [] if self.shares_output else [Matrix(hidden, values)]
+        return [Matrix(queries + cached * writes_cache, hidden), *output]
+
+    def shard(self, gpus: int) -> Self:
+        return replace(
+            self,
+            num_attention_heads=_split(self.num_attention_heads, gpus, "attention heads"),
+            num_key_value_heads=_split_or_replicate(self.num_key_value_heads, gpus, "KV heads"),
+        )
+
+
+@dataclass(frozen=True)
+class LatentAttention:
+    """MLA. One latent vector a token serves all heads as key and value, so every GPU holds all of it."""
+
+    num_attention_heads: int
+    kv_lora_rank: int
+    qk_nope_head_dim: int
+    qk_rope_head_dim: int
+    v_head_dim: int
+    q_lora_rank: int | None = None
+
+    @property
+    def token_elements(self) -> int:
+        return self.kv_lora_rank + self.qk_rope_head_dim
+
+    @property
+    def kernel_heads(self) -> tuple[int, int, int]:
+        """Of a prefill, which expands the latent to a key and a value for each head."""
+        size = (self.qk_nope_head_dim + self.qk_rope_head_dim + self.v_head_dim) // 2
+        return self.num_attention_heads, self.num_attention_heads, size
+
+    def matrices(self, hidden: int, *, writes_cache: bool = True) -> list[Matrix]:
+        heads, rank = self.num_attention_heads, self.q_lora_rank or 0
+        return [
+            Matrix(rank + self.token_elements * writes_cache, hidden),
+            Matrix(heads * (self.qk_nope_head_dim + self.qk_rope_head_dim), rank or hidden),
+            Matrix(heads * (self.qk_nope_head_dim + self.v_head_dim), self.kv_lora_rank),
+            Matrix(hidden, heads * self.v_head_dim),
+        ]
+
+    def shard(self, gpus: int) -> Self:
+        return replace(self, num_attention_heads=_split(self.num_attention_heads, gpus, "attention heads"))
+
+
+@dataclass(frozen=True)
+class Mamba:
+    inner_size: int
+    state_size: int
+    conv_kernel: int
+    dt_rank: int
+
+    @property
+    def conv_elements(self) -> int:
+        return self.inner_size * (self.conv_kernel - 1)
+
+    @property
+    def recurrent_elements(self) -> int:
+        return self.inner_size * self.state_size
+
+    def matrices(self, hidden: int, *, writes_cache: bool = True) -> list[Matrix]:
+        inner = self.inner_size
+        return [
+            Matrix(2 * inner, hidden),
+            Matrix(self.dt_rank + 2 * self.state_size, inner),
+            Matrix(inner, self.dt_rank),
+            Matrix(hidden, inner),
+        ]
+
+    def shard(self, gpus: int) -> Self:
+        return replace(self, inner_size=_split(self.inner_size, gpus, "Mamba channels"))
+
+
+@dataclass(frozen=True)
+class Mamba2:
+    num_heads: int
+    head_dim: int
+    state_size: int
+    n_groups: int
+    conv_kernel: int
+
+    @property
+    def _channels(self) -> int:
+        return self.num_heads * self.head_dim + 2 * self.n_groups * self.state_size
+
+    @property
+    def conv_elements(self) -> int:
+        return self._channels * (self.conv_kernel - 1)
+
+    @property
+    def recurrent_elements(self) -> int:
+        return self.num_heads * self.head_dim * self.state_size
+
+    def matrices(self, hidden: int, *, writes_cache: bool = True) -> list[Matrix]:
+        inner = self.num_heads * self.head_dim
+        return [Matrix(inner + self._channels + self.num_heads, hidden), Matrix(hidden, inner)]
+
+    def shard(self, gpus: int) -> Self:
+        return replace(
+            self,
+            num_heads=_split(self.num_heads, gpus, "Mamba heads"),
+            n_groups=_split_or_replicate(self.n_groups, gpus, "Mamba groups"),
+        )
+
+
+@dataclass(frozen=True)
+class DeltaNet:
+    """Linear attention by the delta rule: Gated DeltaNet, and Kimi's KDA."""
+
+    num_key_heads: int
+    num_value_heads: int
+    key_head_dim: int
+    value_head_dim: int
+    conv_kernel: int
+    gate_rank: int | None = None
+    """KDA's two gates are of low rank."""
+
+    @property
+    def _channels(self) -> int:
+        return 2 * self.num_key_heads * self.key_head_dim + self.num_value_heads * self.value_head_dim
+
+    @property
+    def conv_elements(self) -> int:
+        return self._channels * (self.conv_kernel - 1)
+
+    @property
+    def recurrent_elements(self) -> int:
+        return self.num_value_heads * self.key_head_dim * self.value_head_dim
+
+    def matrices(self, hidden: int, *, writes_cache: bool = True) -> list[Matrix]:
+        values = self.num_value_heads * self.value_head_dim
+        gates = 2 * self.gate_rank if self.gate_rank else values
+        expansions = [Matrix(2 * values, self.gate_rank)] if self.gate_rank else []
+        return [
+            Matrix(self._channels + gates + 2 * self.num_value_heads, hidden),
+            *expansions,
+            Matrix(hidden, values),
+        ]
+
+    def shard(self, gpus: int) -> Self:
+        return replace(
+            self,
+            num_key_heads=_split(self.num_key_heads, gpus, "linear-attention key heads"),
+            num_value_heads=_split(self.num_value_heads, gpus, "linear-attention value heads"),
+        )
+
+
+TokenMixer = Attention | LatentAttention
+StateMixer = Mamba | Mamba2 | DeltaNet
+Mixer = TokenMixer | StateMixer
+
+
+@dataclass(frozen=True)
+class Mlp:
+    """Like MLPs in several layers. A shared expert is an `Mlp` of its own, with one expert."""
+
+    layers: int
+    intermediate_size: int
+    gated: bool = True
+    experts: int = 1
+    active_experts: int = 1
+
+    @property
+    def activation_elements(self) -> int:
+        """What one token leaves between the MLP's two GEMMs: gate, up and their product."""
+        return self.active_experts * self.intermediate_size * (3 if self.gated else 2)
+
+    def matrices(self, hidden: int) -> list[Matrix]:
+        """Of one expert."""
+        size = self.intermediate_size
+        return [Matrix(size * (2 if self.gated else 1), hidden), Matrix(hidden, size)]
+
+    def shard(self, gpus: int) -> Self:
+        return replace(self, intermediate_size=ceil_div(self.intermediate_size, gpus))
+
+
+@dataclass(frozen=True)
+class Encoder:
+    """A vision tower, as a plain transformer. An estimate: towers differ in their details."""
+
+    layers: int
+    hidden_size: int
+    intermediate_size: int
+    num_attention_heads: int
+    gated: bool = False
+    patches_per_token: int = 1
+    tile_patches: int | None = None
+    """The patches that attend to one another. By default all of an image's."""
+
+    @property
+    def attention(self) -> Attention:
+        heads = self.num_attention_heads
+        return Attention(heads, heads, ceil_div(self.hidden_size, heads))
+
+    def matrices(self) -> list[Matrix]:
+        """Of one layer."""
+        mlp = Mlp(self.layers, self.intermediate_size, self.gated)
+        return self.attention.matrices(self.hidden_size) + mlp.matrices(self.hidden_size)

@@ -1,0 +1,112 @@
+"""A model as one GPU of a server holds it."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+from jsim.errors import InputError, unknown
+from jsim.models.model import BF16_BYTES, STATE_DTYPES, WINDOWED, Kind, LayerGroup, Model
+from jsim.models.weights import QUANTIZATIONS
+from jsim.units import ceil_div
+
+KV_DTYPES = {"auto": 2, "bfloat16": 2, "float16": 2, "fp8": 1, "fp8_e4m3": 1, "fp8_e5m2": 1}
+
+
+@dataclass(frozen=True)
+class Deployment:
+    whole: Model
+    """The target, with its overrides and before it is split over GPUs."""
+    target: Model
+    draft: Model | None
+    gpus: int
+
+    @property
+    def models(self) -> tuple[Model, ...]:
+        return (self.target, self.draft) if self.draft else (self.target,)
+
+    @property
+    def groups(self) -> tuple[LayerGroup, ...]:
+        """All that share the pool: the target's, then the draft's."""
+        return tuple(group for model in self.models for group in model.groups)
+
+    def __post_init__(self) -> None:
+        kinds = {group.kind for group in self.groups}
+        if Kind.CROSS in kinds and kinds - {Kind.CROSS, Kind.FULL}:
+            raise InputError("jsim can combine cross-attention with full attention only.")
+        if self.draft and Kind.STATE in kinds:
+            raise InputError(
+                "jsim has no speculative decoding for state layers, which cannot forget a rejected token."
+            )
+        if self.draft and self.draft.has(Kind.CROSS, Kind.EMBEDDING):
+            raise InputError(f"a draft model reads text only, and {self.draft.name} has a vision tower.")
+
+
+def overridden(model: Model, window: int, quantization: str | None, state_dtype: str) -> Model:
+    if window:
+        if not model.has(*WINDOWED):
+            raise InputError(
+                f"--window has nothing to change: {model.name} has no sliding or chunked layers."
+            )
+        groups = (
+            replace(group, window=window) if group.kind in WINDOWED else group for group in model.groups
+        )
+        model = replace(model, groups=tuple(groups))
+    if quantization:
+        if quantization not in QUANTIZATIONS:
+            raise unknown("quantization", quantization, QUANTIZATIONS)
+        if model.shape:
+            if quantization == "mxfp4" and all(mlp.experts == 1 for mlp in model.shape.mlps):
+                raise InputError(f"mxfp4 is for experts, and {model.name} has none. Try --quantization int4.")
+            model = replace(model, shape=replace(model.shape, quantization=quantization))
+    if state_dtype != "auto":
+        if state_dtype not in STATE_DTYPES:
+            raise unknown("state dtype", state_dtype, STATE_DTYPES)
+        _require_mixers(model, "--mamba-ssm-cache-dtype", Kind.STATE)
+        groups = (
+            group.with_mixer(group.mixer, state_dtype=state_dtype) if group.mixer else group
+            for group in model.groups
+        )
+        model = replace(model, groups=tuple(groups), mamba_ssm_cache_dtype=state_dtype)
+    return model
+
+
+def on_one_gpu(model: Model, gpus: int, kv_dtype: str, split_state: bool) -> Model:
+    """One GPU's share under tensor parallelism. A vision tower and its embeddings are whole on each."""
+    if kv_dtype not in KV_DTYPES:
+        raise unknown("KV dtype", kv_dtype, KV_DTYPES)
+    if gpus > 1:
+        _require_mixers(model, "--tensor-parallel-size", *Kind)
+    if split_state:
+        _require_mixers(model, "--split-state", Kind.STATE)
+    groups = [_shard(group, gpus, KV_DTYPES[kv_dtype], model.mamba_ssm_cache_dtype) for group in model.groups]
+    if split_state:
+        groups = [part for group in groups for part in _split_state(group)]
+    shape = model.shape and replace(
+        model.shape,
+        vocab_size=ceil_div(model.shape.vocab_size, gpus),
+        mlps=tuple(mlp.shard(gpus) for mlp in model.shape.mlps),
+    )
+    return replace(model, groups=tuple(groups), shape=shape)
+
+
+def _shard(group: LayerGroup, gpus: int, kv_bytes: int, state_dtype: str) -> LayerGroup:
+    if group.mixer:
+        return group.with_mixer(group.mixer.shard(gpus), kv_bytes=kv_bytes, state_dtype=state_dtype)
+    if group.kind is Kind.EMBEDDING:
+        return group
+    return replace(group, bytes_per_token=ceil_div(group.bytes_per_token * kv_bytes, BF16_BYTES))
+
+
+def _split_state(group: LayerGroup) -> Iterator[LayerGroup]:
+    """Recurrent state, which keeps the mixer, and convolution state."""
+    yield replace(group, state_bytes=group.state_bytes - group.conv_bytes, conv_bytes=0)
+    if group.conv_bytes:
+        yield replace(group, state_bytes=group.conv_bytes, mixer=None)
+
+
+def _require_mixers(model: Model, flag: str, *kinds: Kind) -> None:
+    for group in model.groups:
+        if group.kind in kinds and group.kind is not Kind.EMBEDDING and not group.mixer:
+            raise InputError(
+                f"{flag} needs the heads of {model.name}'s {group.kind} layers, and its file gives only "
+                "their bytes. See docs/models.md."
+            )

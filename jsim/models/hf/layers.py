@@ -1,0 +1,160 @@
+"""What each layer is: which attention it has, whether it keeps a state, whose cache it reads."""
+
+from dataclasses import dataclass, replace
+
+from jsim.models.hf.config import Config
+from jsim.models.model import Kind
+from jsim.units import MAX_TOKENS
+
+
+@dataclass(frozen=True)
+class Layer:
+    attention: Kind | None = None
+    window: int | None = None
+    state: bool = False
+    mlp: bool = True
+    experts: bool | None = None
+    """None if the layer's type does not say."""
+    borrows: bool = False
+    """Whether its attention reads another layer's cache."""
+
+
+_FULL, _STATE, _BOTH = Layer(Kind.FULL), Layer(state=True), Layer(Kind.FULL, state=True)
+_TYPES = {
+    "full_attention": _FULL,
+    "attention": _FULL,
+    "sliding_attention": Layer(Kind.SLIDING),
+    "chunked_attention": Layer(Kind.CHUNKED),
+    "linear_attention": _STATE,
+    "mamba": _STATE,
+    "hybrid": _BOTH,
+    "h": _BOTH,
+    "mlp": Layer(experts=False),
+    "moe": Layer(experts=True),
+}
+_LETTERS = {"M": _STATE, "*": _FULL, "-": _TYPES["mlp"], "E": _TYPES["moe"]}
+_TYPE_LISTS = ("layer_types", "layers_block_type", "layer_type")
+_WINDOW = ("sliding_window", "sliding_window_size")
+_PATTERN = ("sliding_window_pattern", "_sliding_window_pattern", "global_attn_every_n_layers")
+
+
+def read_layers(config: Config, count: int, max_model_len: int) -> list[Layer]:
+    listed = config.name(*_TYPE_LISTS)
+    layers = _listed(config, listed, _TYPES, count) if listed else _mixers(config, count)
+    if any(not (layer.attention or layer.state) for layer in layers):
+        # Where an MLP is a layer of its own, the other layers have none.
+        layers = [replace(layer, mlp=layer.experts is not None) for layer in layers]
+    if listed in (None, "layer_type"):  # Hymba's list does not tell window layers from full ones
+        local = _local_attention(config, count, max_model_len)
+        layers = [
+            replace(layer, attention=each.attention, window=each.window) if layer.attention else layer
+            for layer, each in zip(layers, local, strict=True)
+        ]
+    else:  # the list overrules the fields from which it would otherwise be made
+        config.name(*_WINDOW, *_PATTERN, "use_sliding_window", "max_window_layers", "cache_implementation")
+        config.understand("attention_chunk_size|full_attention_interval|hybrid_override_pattern")
+        config.understand("attn_layer_(period|offset|indices)|(mamba|linear)_.*")
+        layers = [_with_window(config, layer) for layer in layers]
+    for index in config.indices("cross_attention_layers", count):
+        layers[index] = Layer(Kind.CROSS)
+    for index in _borrowers(config, layers):
+        layers[index] = replace(layers[index], borrows=True)
+    return layers
+
+
+def _listed(config: Config, name: str, known: dict[str, Layer], count: int) -> list[Layer]:
+    types = config.get(name)
+    if not isinstance(types, list | str) or len(types) != count:
+        raise config.error(f"{name} must have an entry for each of the {count} layers.")
+    for each in types:
+        if not isinstance(each, str) or each not in known:
+            raise config.refusal(f"{each!r} in {name}")
+    return [known[each] for each in types]
+
+
+def _mixers(config: Config, count: int) -> list[Layer]:
+    """Attention, state or both, by whichever convention the config has."""
+    if config.name("hybrid_override_pattern"):
+        return _listed(config, "hybrid_override_pattern", _LETTERS, count)
+    if linear := config.table("linear_attn_config"):
+        attends = linear.indices("full_attn_layers", count, first=1)
+    elif period := config.optional("attn_layer_period"):
+        attends = set(range(config.count("attn_layer_offset", least=0, most=period - 1), count, period))
+    elif period := config.optional("full_attention_interval"):
+        attends = set(range(period - 1, count, period))
+    elif config.name("attn_layer_indices"):
+        attends = config.indices("attn_layer_indices", count)
+    elif config.get("model_type") == "falcon_h1":
+        return [_BOTH] * count
+    elif config.get("model_type") in ("mamba", "mamba2", "falcon_mamba"):
+        return [replace(_STATE, mlp=False)] * count
+    else:
+        return [_FULL] * count
+    return [_FULL if index in attends else _STATE for index in range(count)]
+
+
+def _local_attention(config: Config, count: int, max_model_len: int) -> list[Layer]:
+    """Each layer's attention, for a config that has no list of types."""
+    if config.optional("attention_chunk_size"):
+        if config.get("no_rope_layers"):  # despite its name, 1 marks a layer with RoPE, and those are local
+            local = list(map(bool, config.per_layer("no_rope_layers", count)))
+        else:
+            local = _all_but_every(config.count("no_rope_layer_interval"), count)
+        return [_with_window(config, Layer(Kind.CHUNKED)) if each else _FULL for each in local]
+
+    if isinstance(config.get(*_WINDOW), list):
+        windows = config.per_layer("sliding_window", count)
+        if not all(each is None or (type(each) is int and 0 < each <= MAX_TOKENS) for each in windows):
+            raise config.error("sliding_window must list whole numbers of tokens, and null for a full layer.")
+        return [Layer(Kind.SLIDING, window) if window else _FULL for window in windows]
+
+    window, slides = config.optional(*_WINDOW, most=MAX_TOKENS), _sliding_layers(config, count)
+    switched_on = config.flag("use_sliding_window", default=True)
+    promises_mix = config.get("cache_implementation") == "hybrid"
+    if not window or not switched_on or (slides is None and window >= max_model_len):
+        return [_FULL] * count
+    if slides is None and promises_mix:
+        raise config.refusal("cache_implementation", "the config does not spell out in layer_types")
+    return [Layer(Kind.SLIDING, window) if each else _FULL for each in slides or [True] * count]
+
+
+def _sliding_layers(config: Config, count: int) -> list[bool] | None:
+    """None if the config singles out no layer."""
+    pattern = config.name(*_PATTERN)
+    if pattern and isinstance(config.get(pattern), str):
+        letters = config.get(pattern)
+        if not letters or set(letters) - set("LG"):
+            raise config.refusal(pattern)
+        return [letters[index % len(letters)] == "L" for index in range(count)]
+    if period := config.optional(*_PATTERN):
+        return _all_but_every(period, count)
+    if config.name("global_attn_idx"):
+        full = config.indices("global_attn_idx", count)
+        return [index not in full for index in range(count)]
+    if config.name("max_window_layers"):  # the number of full layers, which come first
+        return [index >= config.count("max_window_layers", least=0) for index in range(count)]
+    return None
+
+
+def _all_but_every(period: int, count: int) -> list[bool]:
+    return [(index + 1) % period != 0 for index in range(count)]
+
+
+def _with_window(config: Config, layer: Layer) -> Layer:
+    names = {Kind.SLIDING: _WINDOW, Kind.CHUNKED: ("attention_chunk_size",)}.get(layer.attention or Kind.FULL)
+    return replace(layer, window=config.count(*names, most=MAX_TOKENS)) if names else layer
+
+
+def _borrowers(config: Config, layers: list[Layer]) -> list[int]:
+    count = len(layers)
+    first = count - (config.optional("num_kv_shared_layers", most=count - 1) or 0)
+    if {layer.attention for layer in layers[first:]} - {layer.attention for layer in layers[:first]}:
+        raise config.refusal("num_kv_shared_layers")
+    borrowers = list(range(first, count))
+    groups = config.get("kv_reuse_group") or []
+    for group in groups if isinstance(groups, list) else [groups]:
+        indices = config.check_indices("kv_reuse_group", group, count)
+        if len({layers[index] for index in indices}) > 1:
+            raise config.refusal("kv_reuse_group")
+        borrowers += indices[1:]
+    return borrowers

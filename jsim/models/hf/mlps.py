@@ -1,0 +1,86 @@
+"""A config's MLPs, dense and mixture-of-experts."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import replace
+
+from jsim.models.blocks import Mlp
+from jsim.models.hf.config import Config
+from jsim.models.hf.layers import Layer
+from jsim.models.model import MAX_DIMENSION
+
+_SIZE = ("intermediate_size", "n_inner", "ffn_dim", "ffn_hidden_size", "hidden_dim")
+_DENSE_SIZE = ("intermediate_size_mlp", "dense_intermediate_size")
+_EXPERTS = ("num_local_experts", "num_experts", "n_routed_experts", "moe_num_experts")
+_ACTIVE = (
+    "num_experts_per_tok",
+    "num_experts_per_token",
+    "experts_per_token",
+    "top_k_experts",
+    "moe_topk",
+    "moe_k",
+)
+_SHARED_COUNT = ("n_shared_experts", "num_shared_experts", "moe_num_shared_experts")
+_SHARED_SIZE = (
+    "shared_expert_intermediate_size",
+    "moe_shared_expert_intermediate_size",
+    "shared_intermediate_size",
+)
+_ACTIVATION = ("mlp_hidden_act", "hidden_act", "hidden_activation", "activation_function", "activation")
+
+
+def read_mlps(config: Config, layers: list[Layer], hidden: int) -> tuple[Mlp, ...]:
+    activation = str(config.get(*_ACTIVATION))
+    gated = config.flag("gated_mlp", default=not activation.startswith(("gelu", "relu", "xielu")))
+    sparse = _sparse_layers(config, len(layers))
+    counts: Counter[Mlp] = Counter()
+    for index, layer in enumerate(layers):
+        if layer.mlp:
+            size = _size(config, index, len(layers), None if gated else 4 * hidden)
+            if layer.borrows and config.flag("use_double_wide_mlp"):
+                size *= 2
+            routed = sparse[index] if layer.experts is None else layer.experts
+            dense = Mlp(1, config.optional(*_DENSE_SIZE) or size, gated)
+            counts.update(_experts(config, size, gated) if routed else [dense])
+    return tuple(replace(mlp, layers=count) for mlp, count in counts.items())
+
+
+def _size(config: Config, index: int, count: int, default: int | None) -> int:
+    if not isinstance(config.get(*_SIZE), list):
+        return config.count(*_SIZE, default=default or config.optional("moe_intermediate_size"))
+    size = config.per_layer("intermediate_size", count)[index]
+    if type(size) is not int or not 0 < size <= MAX_DIMENSION:
+        raise config.error(f"intermediate_size must list whole numbers, not {size!r}.")
+    return size
+
+
+def _experts(config: Config, size: int, gated: bool) -> Iterator[Mlp]:
+    experts, expert_size = config.count(*_EXPERTS), config.optional("moe_intermediate_size") or size
+    yield Mlp(1, expert_size, gated, experts, config.count(*_ACTIVE, most=experts))
+    num_shared = config.optional(*_SHARED_COUNT) or 0
+    if shared_size := config.optional(*_SHARED_SIZE) or num_shared * expert_size:
+        yield Mlp(1, shared_size, gated)
+    if config.flag("enable_moe_block"):  # Gemma 4 keeps the dense MLP beside its experts
+        yield Mlp(1, size, gated)
+
+
+def _sparse_layers(config: Config, count: int) -> list[bool]:
+    """Which layers route tokens to experts."""
+    if (config.optional(*_EXPERTS) or 1) == 1:
+        config.understand(".*(moe|expert).*|shared_intermediate_size")
+        return [False] * count
+    dense = config.indices("mlp_only_layers", count)
+    dense.update(
+        range(config.optional("first_k_dense_replace", "num_dense_layers", "moe_layer_start_index") or 0)
+    )
+    if isinstance(config.get("moe_layer_freq"), list):
+        return list(map(bool, config.per_layer("moe_layer_freq", count)))
+    period, offset = config.optional("moe_layer_freq", "moe_layer_interval") or 1, 0
+    if step := config.optional("decoder_sparse_step", "interleave_moe_layer_step"):
+        period, offset = step, step - 1
+    if step := config.optional("expert_layer_period"):
+        period, offset = step, config.count("expert_layer_offset", least=0, most=step - 1)
+    if config.get("mlp_layer_types"):
+        return [each != "dense" for each in config.per_layer("mlp_layer_types", count)]
+    routed = config.indices("moe_layers", count) or set(range(offset, count, period)) - dense
+    return [index in routed for index in range(count)]

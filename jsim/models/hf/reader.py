@@ -1,0 +1,190 @@
+"""From a config.json to a `Model`.
+
+Whatever reads a field marks it as understood. A field that is left over, and whose name hints at a cache,
+gets the config refused: a guess would be a wrong number that looks right.
+"""
+
+import json
+import re
+import tomllib
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from jsim.errors import InputError
+from jsim.models.blocks import Mamba
+from jsim.models.hf.config import Config
+from jsim.models.hf.layers import Layer, read_layers
+from jsim.models.hf.mixers import read_attention, read_state
+from jsim.models.hf.mlps import read_mlps
+from jsim.models.hf.vision import projector_params, read_encoder
+from jsim.models.model import BF16_BYTES, MAX_LAYERS, STATE_DTYPES, Kind, LayerGroup, Model, Shape
+from jsim.units import MAX_TOKENS
+
+_FAMILIES = Path(__file__).with_name("families.toml")
+_MAX_FILE_BYTES = 1 << 24
+_UNSTATED_LENGTH = 2048  # as in vLLM
+
+_CACHE_SIGNS = re.compile(
+    r"window|sliding|swa|local|global|chunk|spars|index_|indexer|compress|sink|stride|pattern"
+    r"|mamba|ssm|linear_|conv|recurr|lru|rwkv|lstm|hybrid|state_(size|dim)|retention|lightning"
+    r"|kv|cache|latent|lora_rank|mem_|memory|cla_|loop|cycles|ut_steps|per_layer|cross|encoder|bidirectional"
+    r"|(attn|attention|layer|block|mixer)s?_(types?|layers?|configs?|every|period|interval|ids|indices|list)"
+    r"|heads?$|head_(dim|size)|type_vocab_size"
+)
+_HARMLESS = re.compile(
+    r"use_cache|use_mamba_kernels|(mtp|rope)_.*|.*_(bias|multipliers?|act|eps|theta|token_id|token_index)"
+    r"|.*(dropout|pdrop|_rope).*|(clip|fused?)_qkv|activation_sparsity_pattern|encoder_no_repeat_ngram_size"
+    r"|no_rope_.*|.*lm_head|chunk_size_feed_forward"
+)
+_SIZE_SIGNS = re.compile(r"expert|moe|ffn|intermediate|dense")
+_SIZE_HARMLESS = re.compile(r".*(group|norm|router|scal|bias|overlap|limit|_fn|loss|strategy|fp32).*")
+
+
+def read_config(path: Path, name: str, shown_as: str | None = None) -> Model:
+    top = Config(_load(path), shown_as or str(path))
+    nested = top.table("text_config", "llm_config", "language_config")
+    config = _with_family_defaults(nested or top, nested=nested is not None)
+    if top.flag("is_encoder_decoder"):
+        raise top.refusal("is_encoder_decoder")
+    if structure := config.get("refused"):
+        raise config.refusal("model_type", f"its config does not show ({structure})")
+    notes = []
+
+    hidden = config.count("hidden_size", "n_embd", "d_model", "dim", "n_embed")
+    lengths = ("max_position_embeddings", "model_max_length", "n_positions", "max_seq_len", "seq_length")
+    assumed = (
+        [] if config.name(*lengths) else [f"The config states no length; {_UNSTATED_LENGTH:,} is taken."]
+    )
+    max_model_len = config.count(*lengths, default=_UNSTATED_LENGTH, most=MAX_TOKENS)
+    layers = read_layers(config, _num_layers(config), max_model_len)
+    state_dtype = _state_dtype(config)
+    groups = list(_groups(config, layers, hidden, state_dtype))
+    if not any(group.kind is not Kind.CROSS for group in groups):
+        raise config.error("no layer keeps a cache of text.")
+
+    shape = _shape(config, top, layers, hidden)
+    cross = any(group.kind is Kind.CROSS for group in groups)
+    if cross and not shape.encoder:
+        raise config.refusal("cross_attention_layers without a vision_config")
+    if shape.encoder:
+        notes.append("The vision tower's parameters and time are estimated.")
+        if not cross:
+            groups.append(LayerGroup(Kind.EMBEDDING, 1, hidden * BF16_BYTES))
+    if top.name("audio_config"):
+        assumed.append("The audio tower is left out of the weights.")
+    if meta_tokens := config.optional("num_memory_tokens"):
+        notes.append(
+            f"Its {meta_tokens} meta tokens are the same for all requests, and are left out of the pool."
+        )
+
+    if config.get("use_bidirectional_attention") not in (None, False, "vision"):
+        raise config.refusal("use_bidirectional_attention")
+    if left_over := _check_left_over(config):
+        assumed.append(f"The weights may be miscounted, as jsim does not know {', '.join(left_over)}.")
+    return Model(
+        name, max_model_len, tuple(groups), shape, state_dtype, assumed=" ".join(assumed), notes=tuple(notes)
+    )
+
+
+def _load(path: Path) -> dict[str, Any]:
+    try:
+        with path.open("rb") as file:
+            content = file.read(_MAX_FILE_BYTES)
+        if content.startswith(b"version https://git-lfs"):
+            raise InputError(f"{path} is a Git LFS pointer, not the config. Fetch it with `git lfs pull`.")
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}.") from None
+    try:
+        values = json.loads(content)
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{path} is not JSON, or is cut short: {error}.") from None
+    if not isinstance(values, dict):
+        raise InputError(f"{path} must hold one JSON object, as a config.json does.")
+    return values
+
+
+def _with_family_defaults(config: Config, *, nested: bool) -> Config:
+    family = tomllib.loads(_FAMILIES.read_text(encoding="utf-8")).get(str(config.get("model_type")), {})
+    dimensions = family.pop("nested", {})
+    return config.with_defaults(family | dimensions if nested else family)
+
+
+def _num_layers(config: Config) -> int:
+    listed = config.get("layers_block_type")
+    default = len(listed) if isinstance(listed, list) else None
+    return config.count(
+        "num_hidden_layers", "n_layer", "n_layers", "num_layers", default=default, most=MAX_LAYERS
+    )
+
+
+def _state_dtype(config: Config) -> str:
+    name = config.name("mamba_ssm_cache_dtype", "mamba_ssm_dtype")
+    dtype = str(config.get(name)) if name else "auto"
+    if dtype not in (*STATE_DTYPES, "auto"):
+        raise config.error(f"{name} must be one of {', '.join(STATE_DTYPES)}, not {dtype!r}.")
+    return "bfloat16" if dtype == "auto" else dtype
+
+
+def _groups(config: Config, layers: list[Layer], hidden: int, state_dtype: str) -> Iterator[LayerGroup]:
+    """In the order of their first layer."""
+    members: Counter[tuple[Kind, int | None]] = Counter()
+    borrowers: Counter[tuple[Kind, int | None]] = Counter()
+    for layer in layers:
+        if layer.attention:
+            (borrowers if layer.borrows else members)[layer.attention, layer.window] += 1
+        if layer.state:
+            members[Kind.STATE, None] += 1
+    for (kind, window), count in members.items():
+        group = LayerGroup(kind, count, window=window, borrowers=borrowers[kind, window])
+        if kind is Kind.STATE:
+            mixer = read_state(config, hidden)
+            group = replace(group, inner_checkpoint=not isinstance(mixer, Mamba))
+            yield group.with_mixer(mixer, state_dtype=state_dtype)
+        else:
+            indices = [
+                n for n, layer in enumerate(layers) if (layer.attention, layer.window) == (kind, window)
+            ]
+            yield group.with_mixer(read_attention(config, hidden, indices, full=kind is Kind.FULL))
+
+
+def _shape(config: Config, top: Config, layers: list[Layer], hidden: int) -> Shape:
+    encoder = read_encoder(top)
+    extra = projector_params(top, encoder, hidden) if encoder else 0
+    per_layer_vocab = config.optional("vocab_size_per_layer_input") or 0
+    if size := config.optional("hidden_size_per_layer_input"):  # Gemma's per-layer embeddings
+        extra += len(layers) * size * (per_layer_vocab + 3 * hidden)
+    # transformers left out a top-level tie_word_embeddings when it was true. Mistral's own files never tie.
+    implied = not (top.name("text_config", "llm_config", "language_config") or config.name("dim"))
+    return Shape(
+        hidden_size=hidden,
+        vocab_size=config.count("vocab_size", "padded_vocab_size", default=top.optional("vocab_size")),
+        tie_word_embeddings=config.flag(
+            "tie_word_embeddings", default=top.flag("tie_word_embeddings", default=implied)
+        ),
+        extra_params=extra,
+        quantization=_quantization(top.table("quantization_config") or config.table("quantization_config")),
+        mlps=read_mlps(config, layers, hidden),
+        encoder=encoder,
+    )
+
+
+def _quantization(config: Config | None) -> str:
+    """One of `weights.QUANTIZATIONS`, or else the config's own word: an error once a size is needed."""
+    if not config:
+        return "none"
+    method, bits = str(config.get("quant_method")), config.get("bits")
+    if method in ("awq", "gptq") and bits not in (None, 4):
+        return f"{method}, {bits} bits"
+    return "fp8" if method == "fbgemm_fp8" else method
+
+
+def _check_left_over(config: Config) -> list[str]:
+    """Refuses fields that may bear on the cache. Returns those that may bear only on the weights."""
+    left_over = [name for name in config.not_understood() if not _HARMLESS.fullmatch(name)]
+    for name in left_over:
+        if _CACHE_SIGNS.search(name):
+            raise config.refusal(name)
+    return [name for name in left_over if _SIZE_SIGNS.search(name) and not _SIZE_HARMLESS.fullmatch(name)]

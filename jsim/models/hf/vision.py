@@ -1,0 +1,62 @@
+"""A config's vision tower. It bears on weights and on the encoder's time, and it is an estimate."""
+
+from jsim.models.blocks import Encoder
+from jsim.models.hf.config import Config
+
+# What a config leaves out when it is the default of transformers' CLIP or SigLIP class, which agree on these.
+_BASE = {"num_hidden_layers": 12, "hidden_size": 768, "num_attention_heads": 12}
+_CLIP_LARGE_336 = Encoder(24, 1024, 4096, 16, patches_per_token=4, tile_patches=576)
+
+
+def read_encoder(top: Config) -> Encoder | None:
+    """The tower of a model that takes images."""
+    if top.name("img_processor"):  # Phi-3-Vision only names its tower
+        return _CLIP_LARGE_336
+    vision = top.table("vision_config", "vision_encoder")
+    if not vision:
+        return None
+    vision = vision.with_defaults(_BASE)
+    hidden = vision.count("embed_dim", "hidden_size")
+    layers = vision.count("depth", "num_layers", "num_hidden_layers") + (
+        vision.optional("num_global_layers") or 0
+    )
+    tile = _tile_patches(vision)
+    gated = vision.get("hidden_act") == "silu" or vision.name("fullatt_block_indexes", "pooling_kernel_size")
+    return Encoder(
+        layers=layers,
+        hidden_size=hidden,
+        intermediate_size=vision.count("intermediate_size", default=4 * hidden),
+        num_attention_heads=vision.count("num_heads", "attention_heads", "num_attention_heads"),
+        gated=bool(gated),
+        patches_per_token=_patches_per_token(top, vision, tile),
+        tile_patches=None if vision.name("max_num_tiles") else tile,  # mllama's tiles see one another
+    )
+
+
+def projector_params(top: Config, encoder: Encoder, hidden: int) -> int:
+    """Two layers from the tower to the decoder, and the position tables that mllama has for its tiles."""
+    params = (encoder.hidden_size * min(encoder.patches_per_token, 4) + hidden) * hidden
+    vision = top.table("vision_config")
+    if vision and isinstance(ratios := vision.get("supported_aspect_ratios"), list):
+        patches = vision.count("max_num_tiles", default=1) * (_tile_patches(vision) or 0)
+        params += (len(ratios) + 1) * patches * encoder.hidden_size
+    return params
+
+
+def _tile_patches(vision: Config) -> int | None:
+    image, patch = vision.get("image_size"), vision.get("patch_size")
+    return (image // patch) ** 2 if type(image) is int and type(patch) is int and image >= patch > 0 else None
+
+
+def _patches_per_token(top: Config, vision: Config, tile: int | None) -> int:
+    if tile and (tokens := top.optional("mm_tokens_per_image")):
+        return max(1, tile // tokens)
+    for config in (vision, top):
+        if isinstance(side := config.get("spatial_merge_size", "pooling_kernel_size"), int) and side > 0:
+            return side**2
+        if (
+            isinstance(ratio := config.get("pixel_shuffle_ratio", "downsample_ratio"), float)
+            and 0.01 < ratio < 1
+        ):
+            return round(ratio**-2)
+    return 1

@@ -1,0 +1,115 @@
+"""From options to a server: its model, its limits and its pool."""
+
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from jsim.allocators.base import Setup
+from jsim.errors import InputError
+from jsim.models.catalog import load_model
+from jsim.models.deployment import Deployment, on_one_gpu, overridden
+from jsim.options import File, ModelOptions, ServerOptions
+from jsim.timing.memory import footprint
+from jsim.timing.profile import Profile, load_profile
+from jsim.units import format_bytes
+
+DEFAULT_MODEL = "llama-3.1-8b"
+_DEFAULT_BATCHED_TOKENS = 8192
+
+
+@dataclass(frozen=True)
+class Server:
+    deployment: Deployment
+    profile: Profile
+    setup: Setup
+    max_model_len: int
+    max_num_batched_tokens: int
+    pool_basis: dict[str, Any]
+    """How the pool's size was arrived at."""
+    warnings: list[str]
+
+
+def deploy(options: ModelOptions, model: File) -> Deployment:
+    whole = overridden(
+        load_model(model), int(options.window or 0), options.quantization, options.mamba_ssm_cache_dtype
+    )
+    sharing = (options.tensor_parallel_size, options.kv_cache_dtype, options.split_state)
+    draft = options.speculative_model and on_one_gpu(load_model(options.speculative_model), *sharing)
+    return Deployment(whole, on_one_gpu(whole, *sharing), draft or None, options.tensor_parallel_size)
+
+
+def model_warnings(deployment: Deployment, max_model_len: int) -> list[str]:
+    warnings = []
+    for model in deployment.models:
+        if model.assumed:
+            warnings.append(f"{model.name} is partly assumed. {model.assumed}")
+        if max_model_len > model.max_model_len:
+            warnings.append(f"--max-model-len exceeds the {model.max_model_len:,} tokens of {model.name}.")
+    return warnings
+
+
+def set_up(options: ServerOptions, model: File) -> Server:
+    deployment, profile = deploy(options, model), load_profile(options.gpu)
+    max_model_len = int(options.max_model_len or deployment.target.max_model_len)
+    warnings = model_warnings(deployment, max_model_len)
+
+    chunked = options.enable_chunked_prefill
+    default_budget = _DEFAULT_BATCHED_TOKENS if chunked else max(_DEFAULT_BATCHED_TOKENS, max_model_len)
+    budget = int(options.max_num_batched_tokens or default_budget)
+    if budget < max_model_len and not chunked:
+        warnings.append(
+            "vLLM would refuse to start: without chunked prefill, --max-num-batched-tokens must be at least "
+            f"--max-model-len ({max_model_len:,}). jsim goes on, and rejects prompts over {budget:,} tokens."
+        )
+    pool_bytes, basis = _pool(options, deployment, profile, budget, warnings)
+    setup = Setup(
+        deployment.groups, pool_bytes, options.block_size, options.max_num_seqs, options.enable_prefix_caching
+    )
+    return Server(deployment, profile, setup, max_model_len, budget, basis, warnings)
+
+
+def _pool(
+    options: ServerOptions, deployment: Deployment, profile: Profile, budget: int, warnings: list[str]
+) -> tuple[int, dict[str, Any]]:
+    given = int(options.kv_cache_memory_bytes or 0)
+    for model in deployment.models:
+        if model.shape is None:
+            if not given:
+                raise InputError(
+                    f"{model.name} has no [shape] to work out the pool from. Add one, or give "
+                    "--kv-cache-memory-bytes."
+                )
+            return given, {"pool": "given"}
+
+    used = footprint(deployment, budget, options.max_num_seqs)
+    name, memory = deployment.target.name, format_bytes(profile.memory_bytes)
+    weights = format_bytes(used.weights_bytes) + (" a GPU" if deployment.gpus > 1 else "")
+    if given:
+        if given + used.weights_bytes > profile.memory_bytes:
+            warnings.append(
+                f"a pool of {format_bytes(given)} and weights of {weights} would not fit in one "
+                f"{profile.name}'s {memory}."
+            )
+        return given, {"pool": "given"}
+
+    allowed = int(profile.memory_bytes * options.gpu_memory_utilization)
+    if used.total_bytes < allowed:
+        return allowed - used.total_bytes, {
+            "pool": "estimated",
+            "memory_bytes": profile.memory_bytes,
+            **asdict(used),
+        }
+    assert deployment.target.shape is not None
+    quantization, gpus = deployment.target.shape.quantization, 2 * deployment.gpus
+    while used.weights_bytes * deployment.gpus / gpus > allowed:
+        gpus *= 2
+    precision, smaller = ("bf16", "--quantization fp8 or ") if quantization == "none" else (quantization, "")
+    if used.weights_bytes >= profile.memory_bytes:
+        raise InputError(
+            f"{name} needs {weights} for its weights in {precision}; one {profile.name} has {memory}. "
+            f"Try {smaller}--tp {gpus}."
+        )
+    raise InputError(
+        f"{name} needs {weights} for its weights and {format_bytes(used.total_bytes - used.weights_bytes)} "
+        f"to run, which leaves no KV pool in the {format_bytes(allowed)} that it may use. Raise "
+        f"--gpu-memory-utilization, lower --max-num-seqs, or try {smaller}--tp {gpus}."
+    )

@@ -1,0 +1,121 @@
+"""How many requests fit at once, found by asking the allocator for their pages until it refuses."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from itertools import count
+from typing import NamedTuple
+
+import numpy as np
+
+from jsim.allocators.base import USAGE, Allocator
+from jsim.cache.cache import Cache
+from jsim.sim.ledger import STATES
+from jsim.sim.requests import make_request
+from jsim.step import Request
+from jsim.traces.trace import Trace
+
+_GOLDEN_RATIO = (5**0.5 - 1) / 2
+_ONE_BY_ONE = 16_384
+"""Requests beyond these many are placed in growing batches, so that a pool of a million is quick too."""
+_MAX_FILLS = 200
+_ENOUGH_REQUESTS = 2000
+_MAX_LENGTHS = 2000
+
+
+class _Demand(NamedTuple):
+    """A request in the step that yields its last token."""
+
+    pages: list[int]
+    needed_bytes: int
+    partial_bytes: int
+
+
+@dataclass(frozen=True)
+class Fit:
+    requests: float
+    """For mixed lengths, the mean over several fillings of the pool."""
+    bytes_by_state: dict[str, float]
+    """The full pool's ledger."""
+    longest_request: int
+    never_fit: float
+    """The share of the requests that a server would reject. They are left out."""
+    notes: list[str]
+
+
+def measure_fit(
+    new_allocator: Callable[[], Allocator], trace: Trace, max_model_len: int, max_chunk: int
+) -> Fit:
+    """Requests share nothing, and are drawn so that however few fit, they represent the trace's lengths."""
+    cache = Cache(new_allocator(), max_chunk=max_chunk)
+    by_length = np.argsort(trace.input_len + trace.output_len, kind="stable")
+    sample = by_length[
+        ((np.arange(size := min(len(trace), _MAX_LENGTHS)) + 0.5) * len(trace) / size).astype(int)
+    ]
+    demands = [demand for row in sample.tolist() if (demand := _demand(cache, trace, row, max_model_len))]
+
+    totals: Counter[str] = Counter()
+    fills = placed = 0
+    draws = _spread(demands)
+    while demands and placed < _ENOUGH_REQUESTS and fills < (_MAX_FILLS if len(demands) > 1 else 1):
+        placed += _fill(new_allocator(), draws, demands, totals)
+        fills += 1
+    return Fit(
+        requests=placed / max(1, fills),
+        bytes_by_state={state: totals[state] / max(1, fills) for state in STATES},
+        longest_request=min(cache.longest_request + 1, max_model_len) if cache.longest_request else 0,
+        never_fit=1 - len(demands) / len(sample),
+        notes=cache.allocator.notes,
+    )
+
+
+def _demand(cache: Cache, trace: Trace, row: int, max_model_len: int) -> _Demand | None:
+    request = make_request(row, trace.input_len.item(row), (), trace.images[row], cache.image_alignment)
+    length = request.prompt_len + trace.output_len.item(row) - 1
+    if length - request.text_start >= max_model_len or not cache.could_hold(request, length):
+        return None
+    pages, partial = [], 0
+    for group in cache.allocator.layout:
+        pages.append(group.policy.of(request).decode_pages(length, group.block_size))
+        if group.policy.per_token:
+            partial += -length % group.block_size * sum(cache.entry_bytes[n] for n in group.layer_groups)
+    sized = zip(cache.entry_bytes, cache.policies, strict=True)
+    return _Demand(
+        pages, sum(size * policy.of(request).reads(length - 1, length) for size, policy in sized), partial
+    )
+
+
+def _spread(demands: list[_Demand]) -> Iterator[_Demand]:
+    """An endless order of which every run covers the list evenly."""
+    return (demands[int((0.5 + n * _GOLDEN_RATIO) % 1 * len(demands))] for n in count())
+
+
+def _fill(
+    allocator: Allocator, draws: Iterator[_Demand], demands: list[_Demand], totals: Counter[str]
+) -> int:
+    """Fills the pool, adds its ledger to `totals`, and returns the number of requests in it."""
+    placed = needed = partial = 0
+
+    def place(demand: _Demand, copies: int = 1) -> bool:
+        nonlocal placed, needed, partial
+        if allocator.take(Request(placed, 1), [pages * copies for pages in demand.pages]) is None:
+            return False
+        placed += copies
+        needed += demand.needed_bytes * copies
+        partial += demand.partial_bytes * copies
+        return True
+
+    while place(next(draws)):
+        if placed == _ONE_BY_ONE:
+            # Whole copies of the sample, as one request each, for as long as they fit; then one by one again.
+            pages, needs, partials = zip(*demands, strict=True)
+            everyone, copies = _Demand(np.sum(pages, axis=0).tolist(), sum(needs), sum(partials)), 1
+            while copies:
+                if place(everyone, copies):
+                    placed += copies * (len(demands) - 1)
+                    copies *= 2
+                else:
+                    copies //= 2
+    usage = dict(zip(USAGE, allocator.usage(), strict=False))
+    totals.update(usage | {"needed": needed, "partial": partial, "dead": usage["held"] - needed - partial})
+    return placed
