@@ -3,7 +3,7 @@
 import inspect
 import logging
 from collections.abc import Callable, Iterable
-from dataclasses import replace
+from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
 from typing import Any, ParamSpec, TypeVar
@@ -138,11 +138,13 @@ def capacity(options: CapacityOptions) -> Capacity:
         source = load_requests(replace(options, num_requests=1), server, workload="fixed")
         requests = _check_shape(source.trace, server)
 
+    limits = (server.max_model_len, server.max_num_batched_tokens, options.enable_chunked_prefill)
     summaries = []
     for text, spec in specs.items():
-        new_allocator = partial(spec.build, server.setup)
-        fit = measure_fit(new_allocator, source.trace, server.max_model_len, server.max_num_batched_tokens)
-        summaries.append(summarize_fit(text, fit, server.setup.pool_bytes, server.warnings + source.notes))
+        fit = measure_fit(partial(spec.build, server.setup), source.trace, *limits)
+        summary = summarize_fit(text, fit, server.setup.pool_bytes, server.warnings + source.notes)
+        config = asdict(options) | {"alloc": text, "model": options.model or DEFAULT_MODEL}
+        summaries.append(summary | {"config": config})
     _warn(warning for summary in summaries for warning in summary["warnings"])
     pool = format_bytes(server.setup.pool_bytes)
     return Capacity(f"{server.deployment.target.name} in a pool of {pool}: {requests}", summaries)

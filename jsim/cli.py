@@ -100,8 +100,11 @@ def _model(
     from jsim.models.toml_file import to_toml
     from jsim.results.description_view import model_view, presets_view
 
-    if (toml or model is None) and ModelOptions(**options) != ModelOptions():
-        raise jsim.InputError("these options need a MODEL, and cannot be used with --toml.")
+    changed = [
+        each.flag for each in describe(ModelOptions) if options.get(each.name, each.default) != each.default
+    ]
+    if changed and (toml or model is None):
+        raise jsim.InputError(f"{changed[0]} {'cannot be used with --toml' if toml else 'needs a MODEL'}.")
     if model is None:
         if toml:
             raise jsim.InputError("--toml needs a MODEL.")

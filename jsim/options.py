@@ -84,6 +84,9 @@ class ModelOptions(Checked):
     speculative_model: Annotated[
         File | None, About("A draft model, whose cache shares the pool.", metavar="NAME")
     ] = None
+    speculative_model_quantization: Annotated[
+        str | None, About("As --quantization, for the draft.", metavar="NAME", needs="speculative_model")
+    ] = None
     block_size: Annotated[int, About("Tokens in a page.")] = 16
 
 

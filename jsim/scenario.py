@@ -79,6 +79,8 @@ def load_requests(options: RequestOptions, server: Server, workload: str | None,
         return read_trace(path, options.trace_format, options.trace_block_size, options.num_requests)
     model = server.deployment.target
     if options.image_tokens and not model.has(Kind.CROSS, Kind.EMBEDDING):
-        raise InputError(f"--image-tokens needs a model with a vision tower, and {model.name} has none.")
+        raise InputError(
+            f"--image-tokens needs a model with a vision tower, and {model.name} is read without."
+        )
     lengths = (options.num_requests, options.input_len, options.output_len, options.image_tokens)
     return find_workload(workload).make(Recipe(server.max_model_len, seed, *lengths))

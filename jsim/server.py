@@ -33,8 +33,13 @@ def deploy(options: ModelOptions, model: File) -> Deployment:
         load_model(model), int(options.window or 0), options.quantization, options.mamba_ssm_cache_dtype
     )
     sharing = (options.tensor_parallel_size, options.kv_cache_dtype, options.split_state)
-    draft = options.speculative_model and on_one_gpu(load_model(options.speculative_model), *sharing)
-    return Deployment(whole, on_one_gpu(whole, *sharing), draft or None, options.tensor_parallel_size)
+    draft = None
+    if options.speculative_model:
+        draft = overridden(
+            load_model(options.speculative_model), 0, options.speculative_model_quantization, "auto"
+        )
+        draft = on_one_gpu(draft, *sharing)
+    return Deployment(whole, on_one_gpu(whole, *sharing), draft, options.tensor_parallel_size)
 
 
 def model_warnings(deployment: Deployment, max_model_len: int) -> list[str]:
@@ -43,7 +48,11 @@ def model_warnings(deployment: Deployment, max_model_len: int) -> list[str]:
         if model.assumed:
             warnings.append(f"{model.name} is partly assumed. {model.assumed}")
         if max_model_len > model.max_model_len:
-            warnings.append(f"--max-model-len exceeds the {model.max_model_len:,} tokens of {model.name}.")
+            warnings.append(
+                f"a length of {max_model_len:,} exceeds the {model.max_model_len:,} tokens of {model.name}."
+            )
+    if len({model.shape.vocab_size for model in deployment.models if model.shape}) > 1:
+        warnings.append("the draft's vocabulary is not the target's, which a real server would refuse.")
     return warnings
 
 

@@ -144,8 +144,9 @@ class ContentAudit(Stepper):
         return Spoiling(rate, seed)
 
     def inspect(self, step, duration_ps):
-        for chunk in step.chunks:
-            self._advance_states(*chunk)
+        # All of a step's states are read before any is written.
+        for page, value in [write for chunk in step.chunks for write in self._advance_states(*chunk)]:
+            page[:] = value
         for chunk in step.chunks:
             self._write(chunk)
         for request, start, end in step.chunks:
@@ -216,7 +217,7 @@ class ContentAudit(Stepper):
                 assert (slots.pop(start, working) == hash((index, self.token(request, start - 1)))).all()
             for length, saved in (*slots.items(), (end, working)):
                 assert length == end or (start < length < end and layers.inner_checkpoint)
-                saved[:] = hash((index, self.token(request, length - 1)))
+                yield saved, hash((index, self.token(request, length - 1)))
 
 
 class LedgerAudit(Stepper):

@@ -110,6 +110,20 @@ def test_a_request_over_the_models_limit_is_an_error():
         fit(input_len=200_000)
 
 
+def test_what_state_slots_leave_unused_is_shown():
+    paged = fit(model="jamba-1.5-mini", max_num_seqs=100)["paged"]
+    assert paged["requests"] == 100
+    assert paged["free_bytes"] == pytest.approx(50 * 2**30 - 100 * paged["bytes_per_request"])
+    assert jsim.capacity(**paged["config"]).summaries == [paged]
+
+
+def test_a_prompt_over_the_unchunked_budget_does_not_fit():
+    assert (
+        fit(input_len=9000, enable_chunked_prefill=False, max_num_batched_tokens=8192)["paged"]["requests"]
+        == 0
+    )
+
+
 def test_the_table():
     table = jsim.capacity(model="gemma-2-9b", speculative_model="gemma-2-2b").table
     assert table["alloc"].tolist() == ["paged", "jenga"]

@@ -51,6 +51,10 @@ def outline(model):
 CONVENTIONS = [
     ({}, "full 8 128"),
     ({"head_dim": 32}, "full 8 256"),
+    ({"attn_type_list": [1] * 8}, "full 8 128"),
+    ({"model_type": "deepseek_v2"}, "full 8 1152"),
+    ({"model_type": "cohere2"}, "sliding 6 128, full 2 128"),
+    ({"model_type": "falcon_mamba", "state_size": 16, "conv_kernel": 4, "expand": 16}, "state 8 3800"),
     ({"num_key_value_heads": None}, "full 8 256"),
     ({"multi_query": True}, "full 8 64"),
     ({"v_head_dim": 48}, "full 8 256"),
@@ -113,11 +117,30 @@ def test_parameters_with_experts(load):
     assert count_params(model) == 2 * 64 * 1000 + 8 * attention + 3 * dense + 5 * routed
 
 
+def test_a_text_config_without_a_type_has_that_of_the_whole(load):
+    text = {key: value for key, value in BASE.items() if key != "model_type"}
+    assert outline(load({"model_type": "gemma3", "text_config": text})) == "sliding 7 2048, full 1 2048"
+
+
+def test_mistrals_own_form_of_mixtral(load):
+    params = {
+        "dim": 4096,
+        "n_layers": 32,
+        "hidden_dim": 14336,
+        "n_heads": 32,
+        "n_kv_heads": 8,
+        "vocab_size": 32000,
+    }
+    model = load(params | {"moe": {"num_experts": 8, "num_experts_per_tok": 2}})
+    assert count_params(model) == pytest.approx(46.7e9, rel=0.001)
+
+
 def test_what_is_not_known_of_the_weights_is_said(load):
     assert (
         "zero_expert_num"
         in load(BASE | {"num_experts": 4, "num_experts_per_tok": 1, "zero_expert_num": 2}).assumed
     )
+    assert "expert_count" in load(BASE | {"expert_count": 8}).assumed
     with pytest.raises(InputError, match="Pass the nearest --quantization"):
         weights_bytes(load(BASE | {"quantization_config": {"quant_method": "bitsandbytes"}}))
 
@@ -155,6 +178,9 @@ def test_an_unknown_structure_is_refused_by_its_field(load, fields):
         (BASE | {"num_hidden_layers": 10**9}, "num_hidden_layers must be a whole number from 1 to 4,096"),
         (BASE | {"num_attention_heads": "four"}, "num_attention_heads must be a whole number"),
         (BASE | {"num_key_value_heads": 3}, "num_key_value_heads is 3"),
+        (BASE | {"num_key_value_heads": 0}, "num_key_value_heads must be"),
+        (BASE | {"head_dim": 10**7}, "head_dim must be"),
+        (BASE | {"sliding_window_pattern": 4}, "sliding_window is missing"),
         (BASE | {"sliding_window": -5}, "sliding_window must be"),
         (BASE | {"layer_types": ["full_attention"]}, "layer_types must have an entry for each of the 8"),
         (BASE | {"layer_types": ["sliding_attention"] * 8}, "sliding_window is missing"),
@@ -228,6 +254,6 @@ def test_published_configs_and_their_presets(reference_data):
         assert got == expected, path.stem
         if rows[0]["params"]:
             assert count_params(model) == pytest.approx(int(rows[0]["params"]), rel=0.01), path.stem
-        if path.stem in preset_names():
+        if path.stem in preset_names() and path.stem != "gemma-3-12b":  # whose config here lacks the tower
             preset = load_model(path.stem)
             assert (preset.groups, preset.shape) == (model.groups, model.shape), path.stem

@@ -99,6 +99,12 @@ def test_a_chunk_ends_at_a_checkpoint_unless_the_kernel_can_save_inside_it(inner
     assert run.record.cached_tokens == [0, 4]
 
 
+@pytest.mark.parametrize("inner", [False, True])
+def test_a_request_waits_for_the_checkpoints_that_another_is_saving(inner):
+    rows = [Row(0, 13, 1, "abcdefghijklx"), Row(0, 13, 1, "abcdefghijkly")]
+    assert Watcher(rows, (full(), state(8, inner)), "jenga:checkpoint=4").record.cached_tokens == [0, 12]
+
+
 def test_a_decoding_request_holds_one_state_and_saves_a_copy_at_each_checkpoint():
     assert Watcher([Row(0, 1, 9)], (state(8),), "jenga:checkpoint=4").held_bytes == [
         8,

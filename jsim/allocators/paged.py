@@ -51,7 +51,9 @@ class Paged(Allocator):
     def _describe_slots(self) -> str:
         capped = self._num_slots < self.setup.max_num_seqs
         why = (
-            "as many as it has room for, which caps the batch" if capped else "one for each of --max-num-seqs"
+            "as many as it has room for, which caps the batch"
+            if capped
+            else "so --max-num-seqs is all that fit"
         )
         return (
             f"paged sets aside {self._num_slots:,} state slots ({format_bytes(self._pages_offset)}), {why}. "

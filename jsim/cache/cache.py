@@ -127,9 +127,15 @@ class Cache:
         return end if end > request.text_start else request.text_start
 
     def can_admit(self, request: Request, hit: Hit, upto: int, watermark: float) -> bool:
-        """Whether there is room for the hit and a first chunk that ends at `upto`."""
+        """Whether there is room for the hit and a first chunk that ends at `upto`.
+
+        As in vLLM, a hit on a checkpoint that is still being saved has to wait. Otherwise every request
+        on one document would start at once, and compute all of it.
+        """
         counts = []
-        for group in self._groups:
+        for group, pages in zip(self._groups, hit.pages, strict=True):
+            if group.unready and not group.unready.isdisjoint(pages.tolist()):
+                return False
             policy, size = group.policy.of(request), group.block_size
             counts.append(
                 policy.slots_for(upto, size) - policy.resume_slots(hit.tokens, size).stop + policy.in_place

@@ -28,6 +28,8 @@ class Group:
         self.prefix_caching = prefix_caching and self.policy.reusable
         self.index = PrefixIndex(allocator.keys, self.block_size, number, len(allocator.layout))
         self.holders = RefCounts(num_pages)
+        self.unready: set[int] = set()
+        """Checkpoints that this step saves. Unlike keys and values, they cannot be read within it."""
         self.readers: list[Readers] = []
         self.token_bytes = 0
         """What a decoded token fills in a table of this group."""

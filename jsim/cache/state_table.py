@@ -6,7 +6,6 @@ from jsim.cache.group import Group
 from jsim.cache.table import Table
 from jsim.policies.pages import NO_PAGES, Pages
 from jsim.step import Request
-from jsim.units import NEVER
 
 
 class StateTable(Table):
@@ -17,6 +16,7 @@ class StateTable(Table):
         super().__init__(group, request, hit_tokens, hit_pages)
         self.working: Pages = NO_PAGES
         self._hit_tokens = hit_tokens
+        self._saving: list[int] = []
 
     def shortfall(self, upto: int) -> int:
         return super().shortfall(upto) + 1 - len(self.working)
@@ -27,20 +27,26 @@ class StateTable(Table):
         return super().extend(pages)
 
     def publish(self, upto: int) -> int:
-        """Nothing, yet: unlike keys and values, a state is not ready for others within its own step."""
-        return NEVER
+        start, next_upto = self.public, super().publish(upto)
+        self._saving += self.pages[start : self.public].tolist()
+        self._group.unready.update(self._saving)
+        return next_upto
+
+    def _mark_saved(self) -> None:
+        self._group.unready.difference_update(self._saving)
+        self._saving.clear()
 
     def shed(self) -> Pages:
         if self._request.num_computed == self._hit_tokens:
             return NO_PAGES
-        super().publish(self._request.num_computed)
+        self._mark_saved()
         return super().shed()
 
     def next_shed(self) -> int:
         return max(self._hit_tokens + 1, super().next_shed())
 
     def release(self) -> Pages:
-        super().publish(self._request.num_computed)
+        self._mark_saved()
         return np.concatenate((self.working, super().release()))
 
     def stale(self) -> Pages:

@@ -62,5 +62,6 @@ def summarize_fit(alloc: str, fit: Fit, pool_bytes: int, warnings: list[str]) ->
         "waste": wasted / (wasted + sizes["needed"]) if split else None,
         "longest_request": fit.longest_request,
         "kv_pool_bytes": pool_bytes,
+        "free_bytes": sizes["free"] if fit.requests else None,
         "warnings": warnings + fit.notes,
     }

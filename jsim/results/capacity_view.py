@@ -23,6 +23,7 @@ def capacity_view(title: str, summaries: list[dict[str, Any]]) -> RenderableType
         if any(sizes):
             table.add_row(f"  {state}", *map(_size, sizes))
     table.add_row("waste", *("-" if each["waste"] is None else percent(each["waste"]) for each in summaries))
+    table.add_row("pool left free", *(_size(each["free_bytes"]) for each in summaries))
     table.add_row("longest request, tokens", *(f"{each['longest_request']:,}" for each in summaries))
     footer = Text("Each request is at its last token, and none shares a prefix.", "dim")
     return Group(Text(printable(title), "bold"), "", table, "", footer)

@@ -20,7 +20,7 @@ _ONE_BY_ONE = 16_384
 """Requests beyond these many are placed in growing batches, so that a pool of a million is quick too."""
 _MAX_FILLS = 200
 _ENOUGH_REQUESTS = 2000
-_MAX_LENGTHS = 2000
+_MAX_LENGTHS = 1000
 
 
 class _Demand(NamedTuple):
@@ -44,7 +44,7 @@ class Fit:
 
 
 def measure_fit(
-    new_allocator: Callable[[], Allocator], trace: Trace, max_model_len: int, max_chunk: int
+    new_allocator: Callable[[], Allocator], trace: Trace, max_model_len: int, max_chunk: int, chunked: bool
 ) -> Fit:
     """Requests share nothing, and are drawn so that however few fit, they represent the trace's lengths."""
     cache = Cache(new_allocator(), max_chunk=max_chunk)
@@ -52,7 +52,9 @@ def measure_fit(
     sample = by_length[
         ((np.arange(size := min(len(trace), _MAX_LENGTHS)) + 0.5) * len(trace) / size).astype(int)
     ]
-    demands = [demand for row in sample.tolist() if (demand := _demand(cache, trace, row, max_model_len))]
+    longest_prompt = max_model_len if chunked else max_chunk
+    served = (_demand(cache, trace, row, max_model_len, longest_prompt) for row in sample.tolist())
+    demands = [demand for demand in served if demand]
 
     totals: Counter[str] = Counter()
     fills = placed = 0
@@ -63,16 +65,22 @@ def measure_fit(
     return Fit(
         requests=placed / max(1, fills),
         bytes_by_state={state: totals[state] / max(1, fills) for state in STATES},
-        longest_request=min(cache.longest_request + 1, max_model_len) if cache.longest_request else 0,
+        longest_request=min(cache.longest_request + 1, longest_prompt + 1, max_model_len)
+        if cache.longest_request
+        else 0,
         never_fit=1 - len(demands) / len(sample),
         notes=cache.allocator.notes,
     )
 
 
-def _demand(cache: Cache, trace: Trace, row: int, max_model_len: int) -> _Demand | None:
+def _demand(cache: Cache, trace: Trace, row: int, max_model_len: int, longest_prompt: int) -> _Demand | None:
     request = make_request(row, trace.input_len.item(row), (), trace.images[row], cache.image_alignment)
     length = request.prompt_len + trace.output_len.item(row) - 1
-    if length - request.text_start >= max_model_len or not cache.could_hold(request, length):
+    too_long = (
+        length - request.text_start >= max_model_len
+        or request.prompt_len - request.text_start > longest_prompt
+    )
+    if too_long or not cache.could_hold(request, length):
         return None
     pages, partial = [], 0
     for group in cache.allocator.layout:

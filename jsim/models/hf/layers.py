@@ -19,6 +19,8 @@ class Layer:
     """Whether its attention reads another layer's cache."""
 
 
+PURE_MAMBA = ("mamba", "mamba2", "falcon_mamba")
+
 _FULL, _STATE, _BOTH = Layer(Kind.FULL), Layer(state=True), Layer(Kind.FULL, state=True)
 _TYPES = {
     "full_attention": _FULL,
@@ -74,6 +76,8 @@ def _listed(config: Config, name: str, known: dict[str, Layer], count: int) -> l
 
 def _mixers(config: Config, count: int) -> list[Layer]:
     """Attention, state or both, by whichever convention the config has."""
+    if config.get("attn_type_list") not in (None, [1] * count):  # MiniMax: 0 is lightning attention
+        raise config.refusal("attn_type_list")
     if config.name("hybrid_override_pattern"):
         return _listed(config, "hybrid_override_pattern", _LETTERS, count)
     if linear := config.table("linear_attn_config"):
@@ -86,7 +90,7 @@ def _mixers(config: Config, count: int) -> list[Layer]:
         attends = config.indices("attn_layer_indices", count)
     elif config.get("model_type") == "falcon_h1":
         return [_BOTH] * count
-    elif config.get("model_type") in ("mamba", "mamba2", "falcon_mamba"):
+    elif config.get("model_type") in PURE_MAMBA:
         return [replace(_STATE, mlp=False)] * count
     else:
         return [_FULL] * count
@@ -111,6 +115,8 @@ def _local_attention(config: Config, count: int, max_model_len: int) -> list[Lay
     window, slides = config.optional(*_WINDOW, most=MAX_TOKENS), _sliding_layers(config, count)
     switched_on = config.flag("use_sliding_window", default=True)
     promises_mix = config.get("cache_implementation") == "hybrid"
+    if not window and switched_on and config.get(*_PATTERN):
+        raise config.error(f"sliding_window is missing, although there is a {config.name(*_PATTERN)}.")
     if not window or not switched_on or (slides is None and window >= max_model_len):
         return [_FULL] * count
     if slides is None and promises_mix:

@@ -2,21 +2,26 @@
 
 from jsim.models.blocks import Attention, DeltaNet, LatentAttention, Mamba, Mamba2, StateMixer, TokenMixer
 from jsim.models.hf.config import Config
+from jsim.models.hf.layers import PURE_MAMBA
 from jsim.units import ceil_div
 
 _HEADS = ("num_attention_heads", "n_head", "n_heads")
 _KV_HEADS = ("num_key_value_heads", "n_kv_heads", "num_kv_heads", "n_head_kv", "multi_query_group_num")
-_HEAD_DIM = ("head_dim", "attention_head_dim", "kq_head_dim", "kv_channels")
+_HEAD_DIM = ("head_dim", "attention_head_dim", "kv_channels")
 _MAMBA_HEADS = ("mamba_n_heads", "mamba_num_heads", "num_heads")
 _STATE_SIZE = ("mamba_d_state", "ssm_state_size", "state_size")
 _CONV_KERNEL = ("mamba_d_conv", "conv_kernel")
 _MAX_HEADS = 4096
+_MAX_HEAD_DIM = 16384
 
 
 def read_attention(config: Config, hidden: int, layers: list[int], *, full: bool) -> TokenMixer:
     """The attention of one group, given its layers' numbers."""
     heads = config.count(*_HEADS, most=_MAX_HEADS)
-    kv_heads, head_dim = config.optional(*_KV_HEADS, most=heads), config.optional(*_HEAD_DIM)
+    kv_heads = config.count(*_KV_HEADS, most=heads) if config.name(*_KV_HEADS) else None
+    head_dim = config.optional("kq_head_dim", most=_MAX_HEAD_DIM)
+    if config.name(*_HEAD_DIM):
+        head_dim = config.count(*_HEAD_DIM, most=_MAX_HEAD_DIM)
     if config.optional("kv_lora_rank"):
         config.understand("qk_head_dim")
         return LatentAttention(
@@ -83,6 +88,8 @@ def read_state(config: Config, hidden: int) -> StateMixer:
 
     state_size, conv_kernel = config.count(*_STATE_SIZE), config.count(*_CONV_KERNEL)
     inner = config.optional("mamba_d_ssm") or hidden * config.count("mamba_expand", "expand", default=2)
+    if config.get("model_type") in PURE_MAMBA:  # with no MLP it is the inner size, whatever expand says
+        inner = config.count("intermediate_size", default=inner)
     config.understand("(mamba|ssm)_.*|chunk_size|conv_dim|time_step_rank")
     config.name(*_HEADS, *_KV_HEADS)  # a hybrid's class has them even if no layer attends
     if config.get("num_mamba") not in (None, 1):

@@ -31,12 +31,16 @@ _ACTIVATION = ("mlp_hidden_act", "hidden_act", "hidden_activation", "activation_
 
 def read_mlps(config: Config, layers: list[Layer], hidden: int) -> tuple[Mlp, ...]:
     activation = str(config.get(*_ACTIVATION))
-    gated = config.flag("gated_mlp", default=not activation.startswith(("gelu", "relu", "xielu")))
+    # A GELU is gated only in Gemma and its relatives, which are also those that say hidden_activation.
+    plain = activation.startswith(("gelu", "relu", "xielu")) and not config.name("hidden_activation")
+    gated = config.flag("gated_mlp", default=not plain)
     sparse = _sparse_layers(config, len(layers))
     counts: Counter[Mlp] = Counter()
     for index, layer in enumerate(layers):
         if layer.mlp:
             size = _size(config, index, len(layers), None if gated else 4 * hidden)
+            if config.flag("intermediate_size_is_doubled"):
+                size //= 2
             if layer.borrows and config.flag("use_double_wide_mlp"):
                 size *= 2
             routed = sparse[index] if layer.experts is None else layer.experts
@@ -67,11 +71,15 @@ def _experts(config: Config, size: int, gated: bool) -> Iterator[Mlp]:
 def _sparse_layers(config: Config, count: int) -> list[bool]:
     """Which layers route tokens to experts."""
     if (config.optional(*_EXPERTS) or 1) == 1:
-        config.understand(".*(moe|expert).*|shared_intermediate_size")
+        if config.name(*_EXPERTS):  # stated to be dense; otherwise the count may go by a name that we lack
+            config.understand(".*(moe|expert).*|shared_intermediate_size")
         return [False] * count
     dense = config.indices("mlp_only_layers", count)
     dense.update(
-        range(config.optional("first_k_dense_replace", "num_dense_layers", "moe_layer_start_index") or 0)
+        range(
+            config.optional("first_k_dense_replace", "num_dense_layers", "moe_layer_start_index", most=count)
+            or 0
+        )
     )
     if isinstance(config.get("moe_layer_freq"), list):
         return list(map(bool, config.per_layer("moe_layer_freq", count)))

@@ -25,6 +25,7 @@ from jsim.units import MAX_TOKENS
 
 _FAMILIES = Path(__file__).with_name("families.toml")
 _MAX_FILE_BYTES = 1 << 24
+_QUANTIZATION = ("quantization_config", "quantization")
 _UNSTATED_LENGTH = 2048  # as in vLLM
 
 _CACHE_SIGNS = re.compile(
@@ -46,7 +47,7 @@ _SIZE_HARMLESS = re.compile(r".*(group|norm|router|scal|bias|overlap|limit|_fn|l
 def read_config(path: Path, name: str, shown_as: str | None = None) -> Model:
     top = Config(_load(path), shown_as or str(path))
     nested = top.table("text_config", "llm_config", "language_config")
-    config = _with_family_defaults(nested or top, nested=nested is not None)
+    config = _with_family_defaults(top, nested)
     if top.flag("is_encoder_decoder"):
         raise top.refusal("is_encoder_decoder")
     if structure := config.get("refused"):
@@ -73,6 +74,8 @@ def read_config(path: Path, name: str, shown_as: str | None = None) -> Model:
         notes.append("The vision tower's parameters and time are estimated.")
         if not cross:
             groups.append(LayerGroup(Kind.EMBEDDING, 1, hidden * BF16_BYTES))
+    if (quantized := top.table("quantization_config")) and quantized.get("kv_cache_scheme"):
+        assumed.append("Its kv_cache_scheme is not applied; pass --kv-cache-dtype fp8 for that.")
     if top.name("audio_config"):
         assumed.append("The audio tower is left out of the weights.")
     if meta_tokens := config.optional("num_memory_tokens"):
@@ -80,7 +83,7 @@ def read_config(path: Path, name: str, shown_as: str | None = None) -> Model:
             f"Its {meta_tokens} meta tokens are the same for all requests, and are left out of the pool."
         )
 
-    if config.get("use_bidirectional_attention") not in (None, False, "vision"):
+    if config.get("use_bidirectional_attention") not in (None, False, "vision") and not shape.encoder:
         raise config.refusal("use_bidirectional_attention")
     if left_over := _check_left_over(config):
         assumed.append(f"The weights may be miscounted, as jsim does not know {', '.join(left_over)}.")
@@ -103,11 +106,16 @@ def _load(path: Path) -> dict[str, Any]:
         raise InputError(f"{path} is not JSON, or is cut short: {error}.") from None
     if not isinstance(values, dict):
         raise InputError(f"{path} must hold one JSON object, as a config.json does.")
-    return values
+    experts = values.pop("moe", None) if isinstance(values.get("moe"), dict) else None  # in Mistral's files
+    return values | (experts or {})
 
 
-def _with_family_defaults(config: Config, *, nested: bool) -> Config:
-    family = tomllib.loads(_FAMILIES.read_text(encoding="utf-8")).get(str(config.get("model_type")), {})
+def _with_family_defaults(top: Config, nested: Config | None) -> Config:
+    """The text model's config. One without a model_type of its own has that of the whole."""
+    families = tomllib.loads(_FAMILIES.read_text(encoding="utf-8"))
+    config = nested or top
+    name = str(config.get("model_type") or top.get("model_type"))
+    family = families.get(name) or families.get(f"{name}_text", {})
     dimensions = family.pop("nested", {})
     return config.with_defaults(family | dimensions if nested else family)
 
@@ -165,7 +173,7 @@ def _shape(config: Config, top: Config, layers: list[Layer], hidden: int) -> Sha
             "tie_word_embeddings", default=top.flag("tie_word_embeddings", default=implied)
         ),
         extra_params=extra,
-        quantization=_quantization(top.table("quantization_config") or config.table("quantization_config")),
+        quantization=_quantization(top.table(*_QUANTIZATION) or config.table(*_QUANTIZATION)),
         mlps=read_mlps(config, layers, hidden),
         encoder=encoder,
     )
@@ -175,7 +183,7 @@ def _quantization(config: Config | None) -> str:
     """One of `weights.QUANTIZATIONS`, or else the config's own word: an error once a size is needed."""
     if not config:
         return "none"
-    method, bits = str(config.get("quant_method")), config.get("bits")
+    method, bits = str(config.get("quant_method") or "an unnamed method"), config.get("bits")
     if method in ("awq", "gptq") and bits not in (None, 4):
         return f"{method}, {bits} bits"
     return "fp8" if method == "fbgemm_fp8" else method
