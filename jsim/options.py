@@ -37,9 +37,10 @@ class Checked:
     """A set of options, which are checked and made plain when it is built."""
 
     def __post_init__(self) -> None:
-        for option in describe(type(self)):
+        options = describe(type(self))
+        for option in options:
             setattr(self, option.name, option.check(getattr(self, option.name)))
-        for option in describe(type(self)):
+        for option in options:
             if getattr(self, option.name) == option.default:
                 continue
             needs, excludes = option.about.needs, option.about.excludes

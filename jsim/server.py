@@ -7,6 +7,7 @@ from jsim.allocators.base import Setup
 from jsim.errors import InputError
 from jsim.models.catalog import load_model
 from jsim.models.deployment import Deployment, on_one_gpu, overridden
+from jsim.models.weights import shape_of
 from jsim.options import File, ModelOptions, ServerOptions
 from jsim.timing.memory import footprint
 from jsim.timing.profile import Profile, load_profile
@@ -107,8 +108,7 @@ def _pool(
             "memory_bytes": profile.memory_bytes,
             **asdict(used),
         }
-    assert deployment.target.shape is not None
-    quantization, gpus = deployment.target.shape.quantization, 2 * deployment.gpus
+    quantization, gpus = shape_of(deployment.target).quantization, 2 * deployment.gpus
     while used.weights_bytes * deployment.gpus / gpus > allowed:
         gpus *= 2
     precision, smaller = ("bf16", "--quantization fp8 or ") if quantization == "none" else (quantization, "")

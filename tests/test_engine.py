@@ -7,7 +7,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from jsim.sim.engine import Refusal, steps_to_cover, stretch_ps
+from jsim.sim.door import Refusal
+from jsim.sim.engine import steps_to_cover, stretch_ps
 from jsim.sim.ledger import STATES
 from jsim.sim.timeline import MAX_ROWS, Timeline
 from jsim.timing.predictors import FixedTime

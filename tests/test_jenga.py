@@ -13,7 +13,7 @@ from jsim.allocators.jenga import Jenga
 from jsim.policies.full import FullAttention
 from jsim.policies.pages import NO_PAGES, make_keys
 from jsim.policies.sliding import SlidingWindow
-from jsim.sim.engine import Refusal
+from jsim.sim.door import Refusal
 from jsim.step import Request
 from jsim.timing.predictors import FixedTime
 from tests.audit import Stepper

@@ -15,7 +15,7 @@ import numpy as np
 from jsim.errors import InputError
 from jsim.models.model import LayerGroup
 from jsim.policies.layer import LayerPolicy
-from jsim.policies.pages import NO_KEY, Keys, Pages
+from jsim.policies.pages import Keys, Pages
 from jsim.step import Request
 from jsim.units import format_bytes
 
@@ -67,13 +67,6 @@ class Allocator(ABC):
         """What a user might not expect of this allocator in this setup."""
         self.keys: Keys = np.zeros(num_pages, np.int64)
         """Each page's key. The cache writes keys; the allocator evicts a page by clearing its key."""
-        self._key_of = self.keys.data
-
-    def _clear_keys(self, pages: Pages) -> None:
-        if len(pages) == 1:  # a decode; an index array takes three times as long
-            self._key_of[pages.item()] = NO_KEY
-        else:
-            self.keys[pages] = NO_KEY
 
     @abstractmethod
     def fits(self, counts: Sequence[int], pins: Sequence[Pages], watermark: float) -> bool:

@@ -12,7 +12,7 @@ from jsim.allocators.small_pages import CutPages, WholePages
 from jsim.models.model import Kind
 from jsim.policies.eviction import aligned
 from jsim.policies.kinds import policies_for
-from jsim.policies.pages import NO_KEY, NO_PAGES, Pages, join
+from jsim.policies.pages import NO_KEY, NO_PAGES, Pages, as_index, join
 from jsim.step import Request
 from jsim.units import NEVER, ceil_div, format_bytes
 
@@ -133,7 +133,7 @@ class Jenga(Allocator):
             self._steps[_EVICT_LARGE] += num_evicted
             for _, group in self._cut:
                 group.evict(evicted)
-            self._clear_keys(evicted)
+            self.keys[as_index(evicted)] = NO_KEY
         if num_evicted < count:
             self._steps[_EMPTY_LARGE] += count - num_evicted
         return large

@@ -7,7 +7,7 @@ from jsim.allocators.base import Allocator, PageGroup, Setup
 from jsim.allocators.pool import Pool
 from jsim.models.model import Kind
 from jsim.policies.full import FullAttention
-from jsim.policies.pages import NO_KEY, NO_PAGES, Pages
+from jsim.policies.pages import NO_KEY, NO_PAGES, Pages, as_index
 from jsim.policies.state import RecurrentState
 from jsim.step import Request
 from jsim.units import NEVER, format_bytes
@@ -75,7 +75,7 @@ class Paged(Allocator):
         for number, count in enumerate(counts):
             pages, evicted = self._pools[number].take(count) if count else (NO_PAGES, NO_PAGES)
             if len(evicted):
-                self._clear_keys(evicted)
+                self.keys[as_index(evicted)] = NO_KEY
             taken.append(pages)
         return taken
 

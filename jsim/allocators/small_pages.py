@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jsim.policies.eviction import Lru
-from jsim.policies.pages import NO_KEY, Keys, Pages
+from jsim.policies.pages import NO_KEY, Keys, Pages, as_index
 from jsim.units import ceil_div
 
 
@@ -22,11 +22,6 @@ class Vacated(NamedTuple):
     evictable: Pages
     newest: Pages
     """For each evictable large page, the small page of it that was released last."""
-
-
-def _index(pages: Pages) -> int | Pages:
-    """A decode takes one page at a time, and NumPy is three times as quick with a scalar index."""
-    return pages.item() if len(pages) == 1 else pages
 
 
 class WholePages:
@@ -95,7 +90,7 @@ class CutPages:
 
     def cut(self, request_id: int, large: Pages, count: int) -> Pages:
         """After step 2 or 3: up to `count` small pages from empty large ones, tied to the request."""
-        which = _index(large)
+        which = as_index(large)
         self._mine[which] = True
         self._tenant[which] = request_id
         self._held[which] = self.ratio
@@ -130,7 +125,7 @@ class CutPages:
             pages = self._small(large)
             self.cached.remove(pages[self._keys[pages] != NO_KEY] if self._most_empty else pages)
             self._keys[pages] = NO_KEY
-            self._mine[_index(large)] = False
+            self._mine[as_index(large)] = False
             self.num_evictable -= len(large)
 
     def large_under(self, cached: Pages) -> Pages:

@@ -53,9 +53,7 @@ class Cache:
         self.entry_bytes = [group.entry_bytes * (n in pooled) for n, group in enumerate(layer_groups)]
         """For each layer group; 0 for one that the allocator does not keep."""
 
-        self._groups = [
-            Group(allocator, n, self.policies, allocator.prefix_caching) for n in range(len(layout))
-        ]
+        self._groups = [Group(allocator, n, self.policies) for n in range(len(layout))]
         self._reusable = [group for group in self._groups if group.prefix_caching]
         self._stateful = [group.policy for group in self._groups if group.policy.in_place]
         self._max_chunk = max_chunk

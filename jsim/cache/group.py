@@ -19,13 +19,11 @@ class Readers:
 
 
 class Group:
-    def __init__(
-        self, allocator: Allocator, number: int, model_policies: Sequence[LayerPolicy], prefix_caching: bool
-    ) -> None:
+    def __init__(self, allocator: Allocator, number: int, model_policies: Sequence[LayerPolicy]) -> None:
         layout, num_pages = allocator.layout[number], len(allocator.keys)
         self.policy = layout.policy
         self.block_size = layout.block_size
-        self.prefix_caching = prefix_caching and self.policy.reusable
+        self.prefix_caching = allocator.prefix_caching and self.policy.reusable
         self.index = PrefixIndex(allocator.keys, self.block_size, number, len(allocator.layout))
         self.holders = RefCounts(num_pages)
         self.unready: set[int] = set()

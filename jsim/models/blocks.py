@@ -15,6 +15,14 @@ class Matrix(NamedTuple):
     inputs: int
 
 
+class Heads(NamedTuple):
+    """As an attention kernel sees them."""
+
+    queries: int
+    keys: int
+    size: int
+
+
 def _split(heads: int, gpus: int, what: str) -> int:
     if heads % gpus:
         raise InputError(f"{heads} {what} cannot be split evenly over {gpus} GPUs. Choose another --tp.")
@@ -43,13 +51,9 @@ class Attention:
         return self.num_key_value_heads * (self.head_dim + (self.v_head_dim or self.head_dim))
 
     @property
-    def kernel_heads(self) -> tuple[int, int, int]:
-        """Query heads, KV heads and head size, as an attention kernel sees them."""
-        return (
-            self.num_attention_heads,
-            self.num_key_value_heads,
-            self.token_elements // (2 * self.num_key_value_heads),
-        )
+    def kernel_heads(self) -> Heads:
+        size = self.token_elements // (2 * self.num_key_value_heads)
+        return Heads(self.num_attention_heads, self.num_key_value_heads, size)
 
     def matrices(self, hidden: int, *, writes_cache: bool = True) -> list[Matrix]:
         queries = self.num_attention_heads * self.head_dim * (2 if self.output_gate else 1)
@@ -82,10 +86,10 @@ class LatentAttention:
         return self.kv_lora_rank + self.qk_rope_head_dim
 
     @property
-    def kernel_heads(self) -> tuple[int, int, int]:
+    def kernel_heads(self) -> Heads:
         """Of a prefill, which expands the latent to a key and a value for each head."""
         size = (self.qk_nope_head_dim + self.qk_rope_head_dim + self.v_head_dim) // 2
-        return self.num_attention_heads, self.num_attention_heads, size
+        return Heads(self.num_attention_heads, self.num_attention_heads, size)
 
     def matrices(self, hidden: int, *, writes_cache: bool = True) -> list[Matrix]:
         heads, rank = self.num_attention_heads, self.q_lora_rank or 0

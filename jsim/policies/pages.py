@@ -26,6 +26,11 @@ def prefix_lengths(keys: Keys) -> NDArray[np.int64]:
     return keys & ((1 << _LENGTH_BITS) - 1)
 
 
+def as_index(pages: Pages) -> int | Pages:
+    """A decode takes one page at a time, and NumPy is three times as quick with a scalar index."""
+    return pages.item() if len(pages) == 1 else pages
+
+
 def join(parts: list[Pages]) -> Pages:
     """`np.concatenate`, without a copy in the usual case of one part."""
     return parts[0] if len(parts) == 1 else np.concatenate(parts or [NO_PAGES])

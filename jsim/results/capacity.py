@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 from jsim._version import __version__
 from jsim.sim.capacity import Fit
-from jsim.sim.ledger import WASTE
+from jsim.sim.ledger import WASTE, waste
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -46,7 +46,6 @@ class Capacity:
 
 def summarize_fit(alloc: str, fit: Fit, pool_bytes: int, warnings: list[str]) -> dict[str, Any]:
     sizes = fit.bytes_by_state
-    wasted = sum(sizes[state] for state in WASTE)
     split = {state: sizes[state] / fit.requests for state in ("needed", *WASTE)} if fit.requests else None
     if 0 < fit.never_fit < 1:
         warnings = [
@@ -59,7 +58,7 @@ def summarize_fit(alloc: str, fit: Fit, pool_bytes: int, warnings: list[str]) ->
         "requests": round(fit.requests),
         "bytes_per_request": sum(split.values()) if split else None,
         "request_bytes": split,
-        "waste": wasted / (wasted + sizes["needed"]) if split else None,
+        "waste": waste(sizes) if split else None,
         "longest_request": fit.longest_request,
         "kv_pool_bytes": pool_bytes,
         "free_bytes": sizes["free"] if fit.requests else None,

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from jsim._version import __version__
 from jsim.sim.engine import Record
-from jsim.sim.ledger import WASTE
+from jsim.sim.ledger import waste
 from jsim.traces.trace import Trace
 from jsim.units import NS_PER_S
 
@@ -42,7 +42,6 @@ def summarize(alloc: str, requests: Columns, record: Record, pool_bytes: int) ->
     completed = requests["status"] == "completed"
     done = {name: column[completed] for name, column in requests.items()}
     mean_bytes = record.accounts.mean_bytes
-    wasted = sum(mean_bytes[state] for state in WASTE)
     return {
         "format_version": FORMAT_VERSION,
         "jsim_version": __version__,
@@ -58,7 +57,7 @@ def summarize(alloc: str, requests: Columns, record: Record, pool_bytes: int) ->
         "prefix_hit_rate": int(done["cached_tokens"].sum()) / int(done["input_len"].sum()),
         "preemptions": int(requests["preemptions"].sum()),
         "kv_pool_bytes": pool_bytes,
-        "waste": wasted / (wasted + mean_bytes["needed"]),
+        "waste": waste(mean_bytes),
         "memory": {state: size / pool_bytes for state, size in mean_bytes.items()},
     }
 

@@ -3,7 +3,8 @@
 from collections import Counter
 
 from jsim.cache.cache import Cache
-from jsim.sim.engine import Record, Refusal
+from jsim.sim.door import Refusal
+from jsim.sim.engine import Record
 from jsim.sim.scheduler import Limits
 from jsim.units import format_bytes
 

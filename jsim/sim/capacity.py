@@ -10,6 +10,7 @@ import numpy as np
 
 from jsim.allocators.base import USAGE, Allocator
 from jsim.cache.cache import Cache
+from jsim.sim.door import Door
 from jsim.sim.ledger import STATES
 from jsim.sim.requests import make_request
 from jsim.step import Request
@@ -49,11 +50,10 @@ def measure_fit(
     """Requests share nothing, and are drawn so that however few fit, they represent the trace's lengths."""
     cache = Cache(new_allocator(), max_chunk=max_chunk)
     by_length = np.argsort(trace.input_len + trace.output_len, kind="stable")
-    sample = by_length[
-        ((np.arange(size := min(len(trace), _MAX_LENGTHS)) + 0.5) * len(trace) / size).astype(int)
-    ]
-    longest_prompt = max_model_len if chunked else max_chunk
-    served = (_demand(cache, trace, row, max_model_len, longest_prompt) for row in sample.tolist())
+    size = min(len(trace), _MAX_LENGTHS)
+    sample = by_length[((np.arange(size) + 0.5) * len(trace) / size).astype(int)]
+    door = Door(cache, max_model_len, max_chunk, chunked)
+    served = (_demand(cache, door, trace, row) for row in sample.tolist())
     demands = [demand for demand in served if demand]
 
     totals: Counter[str] = Counter()
@@ -65,22 +65,16 @@ def measure_fit(
     return Fit(
         requests=placed / max(1, fills),
         bytes_by_state={state: totals[state] / max(1, fills) for state in STATES},
-        longest_request=min(cache.longest_request + 1, longest_prompt + 1, max_model_len)
-        if cache.longest_request
-        else 0,
+        longest_request=door.longest_request,
         never_fit=1 - len(demands) / len(sample),
         notes=cache.allocator.notes,
     )
 
 
-def _demand(cache: Cache, trace: Trace, row: int, max_model_len: int, longest_prompt: int) -> _Demand | None:
+def _demand(cache: Cache, door: Door, trace: Trace, row: int) -> _Demand | None:
     request = make_request(row, trace.input_len.item(row), (), trace.images[row], cache.image_alignment)
     length = request.prompt_len + trace.output_len.item(row) - 1
-    too_long = (
-        length - request.text_start >= max_model_len
-        or request.prompt_len - request.text_start > longest_prompt
-    )
-    if too_long or not cache.could_hold(request, length):
+    if door.refusal(request, length + 1):
         return None
     pages, partial = [], 0
     for group in cache.allocator.layout:

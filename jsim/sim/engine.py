@@ -3,12 +3,12 @@
 import math
 from collections.abc import Callable, Generator
 from dataclasses import dataclass
-from enum import StrEnum
 from heapq import heappop, heappush
 
 import simpy
 
 from jsim.cache.cache import Cache
+from jsim.sim.door import Door, Refusal
 from jsim.sim.ledger import Accounts, Ledger
 from jsim.sim.lockstep import Seat
 from jsim.sim.requests import make_requests, tokens_before
@@ -19,15 +19,6 @@ from jsim.traces.trace import Trace
 from jsim.units import NEVER, PS_PER_NS, PS_PER_S
 
 Process = Generator[simpy.Event, None, None]
-
-
-class Refusal(StrEnum):
-    """Why a request was rejected. The values are stored in results."""
-
-    TOO_LONG = "max_model_len"
-    POOL = "kv_pool"
-    BUDGET = "token_budget"
-    STUCK = "stuck"
 
 
 @dataclass(frozen=True)
@@ -67,8 +58,6 @@ class Engine:
         self.scheduler = Scheduler(cache, limits)
         self._ledger = Ledger(cache)
         self._trace = trace
-        self._cache = cache
-        self._limits = limits
         self._executor = executor
         self._predictor = executor if isinstance(executor, Predictor) and not acceptance else None
         self._acceptance = acceptance
@@ -84,12 +73,11 @@ class Engine:
         self._final_len: list[int] = (
             trace.output_len + [each.prompt_len for each in self._requests]
         ).tolist()
-        self._at_door = list(map(self._refusal, self._requests))
+        door = Door(cache, limits.max_model_len, limits.max_num_batched_tokens, limits.enable_chunked_prefill)
+        self._at_door = list(map(door.refusal, self._requests, self._final_len))
 
         self._ttft_s = [math.nan] * len(trace)
         self._e2e_s = [math.nan] * len(trace)
-        self._cached_tokens = [0] * len(trace)
-        self._preemptions = [0] * len(trace)
         self._refusals: dict[int, Refusal] = {}
         self._last_step_ps = self._decode_steps = self._decodes = 0
 
@@ -100,8 +88,8 @@ class Engine:
         return Record(
             ttft_s=self._ttft_s,
             e2e_s=self._e2e_s,
-            cached_tokens=self._cached_tokens,
-            preemptions=self._preemptions,
+            cached_tokens=[tokens_before(each, each.cached_tokens or 0) for each in self._requests],
+            preemptions=[each.num_preemptions for each in self._requests],
             refusals=self._refusals,
             makespan_s=self._last_step_ps / PS_PER_S,
             num_steps=num_steps,
@@ -123,22 +111,6 @@ class Engine:
             else:
                 self.scheduler.waiting.append(request)
         self._next_arrival_ps = None
-
-    def _refusal(self, request: Request) -> Refusal | None:
-        """The check that an API server makes of a prompt and its `max_tokens`."""
-        limits, final_len = self._limits, self._final_len[request.id]
-        if final_len - request.text_start > limits.max_model_len:
-            return Refusal.TOO_LONG
-        computed = final_len - 1  # the last token never is
-        doubtful = request.images or computed > self._cache.longest_request
-        if doubtful and not self._cache.could_hold(request, computed):
-            return Refusal.POOL
-        if (
-            request.prompt_len - request.text_start > limits.max_num_batched_tokens
-            and not limits.enable_chunked_prefill
-        ):
-            return Refusal.BUDGET
-        return None
 
     def _server(self) -> Process:
         scheduler = self.scheduler
@@ -222,8 +194,6 @@ class Engine:
         self._retire(request)
 
     def _retire(self, request: Request, refusal: Refusal | None = None) -> None:
-        self._cached_tokens[request.id] = tokens_before(request, request.cached_tokens or 0)
-        self._preemptions[request.id] = request.num_preemptions
         if refusal:
             self._refusals[request.id] = refusal
         if self._acceptance:

@@ -6,7 +6,7 @@ integrals have a closed form. NumPy works them out a bounded batch at a time.
 """
 
 from array import array
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -22,6 +22,12 @@ WASTE = ("dead", "padding", "partial", "reserved", "stranded")
 LOAD = ("busy", "running", "waiting", "decode_batch")
 
 _BATCH_VALUES = 1 << 17
+
+
+def waste(bytes_by_state: Mapping[str, float]) -> float:
+    """The share of what is neither cached nor free that no layer needs."""
+    wasted = sum(bytes_by_state[state] for state in WASTE)
+    return wasted / (wasted + bytes_by_state["needed"])
 
 
 @dataclass(frozen=True)

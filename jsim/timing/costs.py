@@ -7,7 +7,7 @@ from jsim.models.model import BF16_BYTES, Kind, LayerGroup, Model
 from jsim.models.weights import Weights, layer_weights, quantization_of, shape_of
 from jsim.policies.layer import LayerPolicy
 from jsim.step import Chunk
-from jsim.timing.profile import Heads, Profile
+from jsim.timing.profile import Profile
 from jsim.units import ceil_div
 
 
@@ -25,7 +25,7 @@ class GroupCost:
 class _AttentionCost(GroupCost):
     def __init__(self, group: LayerGroup, mixer: TokenMixer, profile: Profile) -> None:
         self._layers = layers = group.layers + group.borrowers
-        self._heads = Heads(*mixer.kernel_heads)
+        self._heads = mixer.kernel_heads
         self._prefill = profile.prefill
         decode, sizes = profile.decode, (group.bytes_per_token, mixer.token_elements)
         self.decode_floor_us = layers * decode.floor_us
@@ -81,7 +81,7 @@ class DenseCost:
         self._elements += sum(mlp.layers * mlp.activation_elements for mlp in shape.mlps)
         for layers, mixer in mixers:
             if isinstance(mixer, TokenMixer):  # rotary embedding
-                heads = Heads(*mixer.kernel_heads)
+                heads = mixer.kernel_heads
                 self._elements += layers * 2 * (heads.queries + heads.keys) * heads.size
 
     def layers_us(self, tokens: int) -> float:
@@ -110,7 +110,7 @@ class DenseCost:
         tiles = [ceil_div(count, encoder.tile_patches or count) for count in patches]
         spans = [count // parts for count, parts in zip(patches, tiles, strict=True)]
         sizes = [(count, count * span) for count, span in zip(patches, spans, strict=True)]
-        attention = profile.prefill.time_us(Heads(*encoder.attention.kernel_heads), sizes, max(spans))
+        attention = profile.prefill.time_us(encoder.attention.kernel_heads, sizes, max(spans))
         gemms = sum(profile.gemm.time_us(sum(patches), *matrix) for matrix in encoder.matrices())
         moved = sum(patches) * (8 * encoder.hidden_size + 2 * encoder.intermediate_size) * BF16_BYTES
         return encoder.layers * (attention + gemms + profile.elementwise.time_us(2, moved))

@@ -4,21 +4,15 @@ import math
 import tomllib
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
 
 from jsim.errors import unknown
+from jsim.models.blocks import Heads
 from jsim.models.model import BF16_BYTES
 from jsim.units import ceil_div
 
 _PROFILES = Path(__file__).with_name("profiles")
 _GEMM_TILE = 64
 _ATTENTION_TILE = 128
-
-
-class Heads(NamedTuple):
-    queries: int
-    keys: int
-    size: int
 
 
 def _smooth_max(a: float, b: float, sharpness: float) -> float:

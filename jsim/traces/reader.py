@@ -60,9 +60,9 @@ def read_trace(
             f"{format.time_form}, so the arrivals span {trace.span_s:,.1f} s. Confirm that with "
             f"--trace-format {name}, or see docs/traces.md for times in seconds."
         )
-    if columns.id_coverage() < 0.5:
+    if (coverage := columns.id_coverage()) < 0.5:
         notes.append(
-            f"{path}: with --trace-block-size {block_size}, the ids cover {columns.id_coverage():.0%} of "
+            f"{path}: with --trace-block-size {block_size}, the ids cover {coverage:.0%} of "
             "their prompts, and the rest is never shared. That option is the trace's block, not the server's."
         )
     return Source(trace, path.name, stand_in=False, details=details, notes=notes)

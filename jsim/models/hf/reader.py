@@ -25,6 +25,7 @@ from jsim.units import MAX_TOKENS
 
 _FAMILIES = Path(__file__).with_name("families.toml")
 _MAX_FILE_BYTES = 1 << 24
+_TEXT_CONFIG = ("text_config", "llm_config", "language_config")
 _QUANTIZATION = ("quantization_config", "quantization")
 _UNSTATED_LENGTH = 2048  # as in vLLM
 
@@ -46,7 +47,7 @@ _SIZE_HARMLESS = re.compile(r".*(group|norm|router|scal|bias|overlap|limit|_fn|l
 
 def read_config(path: Path, name: str, shown_as: str | None = None) -> Model:
     top = Config(_load(path), shown_as or str(path))
-    nested = top.table("text_config", "llm_config", "language_config")
+    nested = top.table(*_TEXT_CONFIG)
     config = _with_family_defaults(top, nested)
     if top.flag("is_encoder_decoder"):
         raise top.refusal("is_encoder_decoder")
@@ -165,7 +166,7 @@ def _shape(config: Config, top: Config, layers: list[Layer], hidden: int) -> Sha
     if size := config.optional("hidden_size_per_layer_input"):  # Gemma's per-layer embeddings
         extra += len(layers) * size * (per_layer_vocab + 3 * hidden)
     # transformers left out a top-level tie_word_embeddings when it was true. Mistral's own files never tie.
-    implied = not (top.name("text_config", "llm_config", "language_config") or config.name("dim"))
+    implied = not (top.name(*_TEXT_CONFIG) or config.name("dim"))
     return Shape(
         hidden_size=hidden,
         vocab_size=config.count("vocab_size", "padded_vocab_size", default=top.optional("vocab_size")),
