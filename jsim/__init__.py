@@ -4,7 +4,8 @@
 
     print(jsim.run(workload="arxivqa", alloc="jenga"))
 
-The names in `__all__` are the public interface, and later releases keep it. All submodules are private.
+The names in `__all__` are the public interface, and later releases keep it. So is `jsim.plugin`; the
+other submodules are private.
 """
 
 from importlib import import_module
@@ -15,22 +16,26 @@ from jsim.errors import InputError
 
 __all__ = [
     "Capacity",
+    "Comparison",
     "InputError",
     "Result",
     "__version__",
     "capacity",
+    "check_allocator",
+    "compare",
     "describe_model",
     "list_models",
     "run",
 ]
 
 if TYPE_CHECKING:
-    from jsim.api import capacity, describe_model, list_models, run
+    from jsim.api import capacity, check_allocator, compare, describe_model, list_models, run
     from jsim.results.capacity import Capacity
+    from jsim.results.comparison import Comparison
     from jsim.results.result import Result
 else:
     # Loaded on first use, so that `jsim --help` does not wait for NumPy.
-    _HOMES = {"Result": "jsim.results.result", "Capacity": "jsim.results.capacity"}
+    _HOMES = {name: f"jsim.results.{name.lower()}" for name in ("Capacity", "Comparison", "Result")}
 
     def __getattr__(name: str) -> object:
         if name not in __all__:

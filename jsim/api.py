@@ -9,24 +9,21 @@ from pathlib import Path
 from typing import Any, ParamSpec, TypeVar
 
 from jsim.allocators.registry import ALLOCATORS, AllocatorSpec
-from jsim.cache.cache import Cache
+from jsim.comparing import compare_all, contenders
 from jsim.errors import InputError, unknown
 from jsim.models.catalog import preset_names
 from jsim.models.model import Kind
-from jsim.models.toml_file import as_fields
-from jsim.options import CapacityOptions, ModelOptions, RunOptions
+from jsim.options import CapacityOptions, CheckOptions, CompareOptions, ModelOptions, RunOptions
 from jsim.results.capacity import Capacity, summarize_fit
+from jsim.results.comparison import Comparison
 from jsim.results.description import describe_deployment
-from jsim.results.files import check_folder
+from jsim.results.files import COMPARISON_FOLDER, RUN_FOLDER
 from jsim.results.progress import progress_bar
 from jsim.results.result import Result
-from jsim.results.summary import request_columns, summarize
-from jsim.results.warnings import rejections, run_warnings
-from jsim.scenario import Scenario, load_requests, prepare
+from jsim.scenario import load_requests, prepare
 from jsim.server import DEFAULT_MODEL, Server, deploy, model_warnings, set_up
 from jsim.sim.capacity import measure_fit
-from jsim.sim.engine import Engine
-from jsim.sim.speculation import Acceptance
+from jsim.simulation import simulate
 from jsim.traces.trace import Trace
 from jsim.units import format_bytes
 
@@ -76,46 +73,50 @@ def run(options: RunOptions) -> Result:
     spec = AllocatorSpec.parse(options.alloc)
     scenario = prepare(options)
     if options.out:
-        check_folder(Path(options.out), keep=[options.trace, options.model])
-    result = _simulate(scenario, spec, options.progress)
+        RUN_FOLDER.check(Path(options.out), keep=[options.trace, options.model])
+    result = simulate(scenario, options.alloc, spec, options.progress)
     _warn(result.summary["warnings"])
     if options.out:
         result.save(options.out)
     return result
 
 
-def _simulate(scenario: Scenario, spec: AllocatorSpec, progress: bool) -> Result:
-    server, source, limits, config = scenario.server, scenario.source, scenario.limits, scenario.config
-    allocator, draft = spec.build(server.setup), server.deployment.draft
-    cache = Cache(allocator, max_chunk=limits.max_num_batched_tokens)
-    acceptance = Acceptance(config["acceptance_rate"], config["seed"]) if draft else None
-    with progress_bar(len(source.trace), enabled=progress) as advance:
-        record = Engine(source.trace, cache, limits, scenario.executor, acceptance, advance).run()
-    if record.accounts is None or len(record.refusals) == len(source.trace):
-        reasons = allocator.notes + rejections(record, cache, limits, len(source.trace))
-        raise InputError(f"no request can be served. {' '.join(reasons)}")
+@_keywords_of(CompareOptions)
+def compare(options: CompareOptions) -> Comparison:
+    """Serve the same requests under each of several allocators.
 
-    requests = request_columns(source.trace, record)
-    context: dict[str, Any] = {
-        "allocator": {
-            "name": spec.name,
-            "options": spec.options,
-            **allocator.report(record.accounts.mean_usage),
-        },
-        "model": as_fields(server.deployment.whole),
-        "draft_model": draft and draft.name,
-        "source": {
-            "name": source.name,
-            "stand_in": source.stand_in,
-            "span_s": source.trace.span_s,
-            **source.details,
-        },
-        "hardware": scenario.hardware,
-        "config": config,
-        "warnings": server.warnings + source.notes + run_warnings(record, cache, limits, len(source.trace)),
-    }
-    summary = summarize(config["alloc"], requests, record, server.setup.pool_bytes) | context
-    return Result(summary, requests, record.accounts.timeline)
+        jsim.compare(workload="arxivqa", alloc=["vllm", "jenga"], matched=True).table
+
+    The keywords are the options of `jsim compare`. An allocator that cannot serve the case is a row with
+    its `error`. Warnings go to the logger "jsim", and into the summaries.
+
+    Raises:
+        InputError: An option or a file cannot be used, or no allocator can serve any request.
+    """
+    specs, baseline = contenders(options)
+    scenario = prepare(options)
+    if options.out:
+        COMPARISON_FOLDER.check(Path(options.out), keep=[options.trace, options.model])
+    comparison = compare_all(scenario, specs, baseline, matched=options.matched, progress=options.progress)
+    _warn_of_each(comparison.summaries)
+    if options.out:
+        comparison.save(options.out)
+    return comparison
+
+
+@_keywords_of(CheckOptions)
+def check_allocator(options: CheckOptions) -> dict[str, Any]:
+    """Put an allocator and its eviction order through the invariants: what `jsim check --json` prints.
+
+        assert jsim.check_allocator(alloc="my_allocator.py")["passed"]
+
+    Raises:
+        InputError: The allocator cannot be loaded, or refuses its options.
+    """
+    from jsim.invariants.check import check
+
+    with progress_bar(options.cases, "cases", enabled=options.progress) as advance:
+        return check(options.alloc, options.cases, options.seed, advance)
 
 
 @_keywords_of(CapacityOptions)
@@ -129,7 +130,7 @@ def capacity(options: CapacityOptions) -> Capacity:
     Raises:
         InputError: An option or a file cannot be used.
     """
-    specs = {text: AllocatorSpec.parse(text) for text in options.alloc or ALLOCATORS}
+    specs = {text: AllocatorSpec.parse(text) for text in options.alloc or ALLOCATORS.built_in}
     server = set_up(options, options.model or DEFAULT_MODEL)
     if options.trace:
         source = load_requests(options, server, workload=None)
@@ -138,14 +139,19 @@ def capacity(options: CapacityOptions) -> Capacity:
         source = load_requests(replace(options, num_requests=1), server, workload="fixed")
         requests = _check_shape(source.trace, server)
 
-    limits = (server.max_model_len, server.max_num_batched_tokens, options.enable_chunked_prefill)
-    summaries = []
+    summaries: list[dict[str, Any]] = []
     for text, spec in specs.items():
-        fit = measure_fit(partial(spec.build, server.setup), source.trace, *limits)
+        try:
+            fit = measure_fit(partial(spec.build, server.setup), source.trace, options.enable_chunked_prefill)
+        except InputError as error:
+            if len(specs) == 1:
+                raise
+            summaries.append({"alloc": text, "error": str(error)})
+            continue
         summary = summarize_fit(text, fit, server.setup.pool_bytes, server.warnings + source.notes)
         config = asdict(options) | {"alloc": text, "model": options.model or DEFAULT_MODEL}
         summaries.append(summary | {"config": config})
-    _warn(warning for summary in summaries for warning in summary["warnings"])
+    _warn_of_each(summaries)
     pool = format_bytes(server.setup.pool_bytes)
     return Capacity(f"{server.deployment.target.name} in a pool of {pool}: {requests}", summaries)
 
@@ -155,9 +161,9 @@ def _check_shape(trace: Trace, server: Server) -> str:
     images, output = sum(trace.images[0]), trace.output_len.item(0)
     text = trace.input_len.item(0) - images
     length = text + output + (0 if server.deployment.target.has(Kind.CROSS) else images)
-    if length > server.max_model_len:
+    if length > server.setup.max_model_len:
         raise InputError(
-            f"{length:,} tokens exceed the limit of {server.max_model_len:,}. Raise --max-model-len."
+            f"{length:,} tokens exceed the limit of {server.setup.max_model_len:,}. Raise --max-model-len."
         )
     return (f"{images:,} image tokens, " if images else "") + f"{text:,} in, {output:,} out"
 
@@ -192,3 +198,12 @@ def describe_presets() -> list[dict[str, Any]]:
 def _warn(warnings: Iterable[str]) -> None:
     for warning in dict.fromkeys(warnings):
         _log.warning(warning)
+
+
+def _warn_of_each(summaries: list[dict[str, Any]]) -> None:
+    """A warning that is not everybody's says whose it is."""
+    served = [summary for summary in summaries if "warnings" in summary]
+    for warning in dict.fromkeys(warning for summary in served for warning in summary["warnings"]):
+        whose = [summary["alloc"] for summary in served if warning in summary["warnings"]]
+        obvious = len(whose) == len(served) or (len(whose) == 1 and warning.startswith(f"{whose[0]} "))
+        _log.warning(warning if obvious else f"{', '.join(whose)}: {warning}")

@@ -12,7 +12,16 @@ from typing import Annotated, Any
 import typer
 
 import jsim
-from jsim.options import CapacityOptions, Checked, ModelOptions, Option, RunOptions, describe
+from jsim.options import (
+    CapacityOptions,
+    Checked,
+    CheckOptions,
+    CompareOptions,
+    ModelOptions,
+    Option,
+    RunOptions,
+    describe,
+)
 
 Command = Callable[..., None]
 
@@ -74,6 +83,14 @@ def _run(*, json: _Json = False, **options: Any) -> None:
     _print_json(result.summary) if json else _print(result)
 
 
+@app.command("compare")
+@_with_options(CompareOptions)
+def _compare(*, json: _Json = False, **options: Any) -> None:
+    """Serve the same requests under several allocators."""
+    comparison = jsim.compare(**options)
+    _print_json(comparison.summaries) if json else _print(comparison)
+
+
 @app.command("capacity")
 @_with_options(CapacityOptions)
 def _capacity(*, json: _Json = False, **options: Any) -> None:
@@ -115,6 +132,17 @@ def _model(
     else:
         description = jsim.describe_model(model=model, **options)
         _print_json(description) if json else _print(model_view(description))
+
+
+@app.command("check")
+@_with_options(CheckOptions)
+def _check(*, json: _Json = False, **options: Any) -> None:
+    """Put an allocator or an eviction order through the invariant suite."""
+    from jsim.results.check_view import check_view
+
+    report = jsim.check_allocator(**options)
+    _print_json(report) if json else _print(check_view(report))
+    raise typer.Exit(0 if report["passed"] else 1)
 
 
 def _print_json(value: object) -> None:

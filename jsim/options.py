@@ -32,6 +32,9 @@ class About:
     excludes: str | None = None
 
 
+_PROGRESS = About("Show a bar on a terminal while a long run lasts.")
+
+
 @dataclass(kw_only=True)
 class Checked:
     """A set of options, which are checked and made plain when it is built."""
@@ -132,19 +135,46 @@ class RequestOptions(Checked):
     ] = 0
 
 
+_ALLOCATORS = "paged, gcd, max, jenga, vattention, marconi, vllm, static, reserve, ideal, or a plug-in's file"
+
+
 @dataclass(kw_only=True)
-class CapacityOptions(ServerOptions, RequestOptions):
+class _OneAllocator(Checked):
+    alloc: Annotated[
+        str, About(f"{_ALLOCATORS}. With options: jenga:lag=0,evict=marconi.", metavar="NAME")
+    ] = "jenga"
+
+
+@dataclass(kw_only=True)
+class _Allocators(Checked):
     alloc: Annotated[
         str | Sequence[str] | None,
-        About("An allocator; repeat it for several. All by default.", metavar="NAME", repeats=True),
+        About(f"{_ALLOCATORS}. Repeat it for several; all ten by default.", metavar="NAME", repeats=True),
     ] = None
 
 
 @dataclass(kw_only=True)
+class CapacityOptions(ServerOptions, RequestOptions, _Allocators):
+    pass
+
+
+@dataclass(kw_only=True)
+class CheckOptions(_OneAllocator):
+    cases: Annotated[int, About("How many random cases to run.", most=10**6)] = 120
+    seed: Annotated[int, About("The first case's seed; the others count up.", least=0, most=2**64)] = 0
+    progress: Annotated[bool, _PROGRESS] = True
+
+
+@dataclass(kw_only=True)
+class _Contenders(_Allocators):
+    baseline: Annotated[
+        str | None, About("The allocator that speed-ups are over; the first by default.", metavar="NAME")
+    ] = None
+    matched: Annotated[bool, About("Give all the same policies, so that only placement differs.")] = False
+
+
+@dataclass(kw_only=True)
 class _Choices(Checked):
-    alloc: Annotated[
-        str, About("paged or jenga, with any options: jenga:lag=0,reclaim=true.", metavar="NAME")
-    ] = "jenga"
     workload: Annotated[
         str | None, About("arxivqa, the default without a trace, or fixed.", metavar="NAME", excludes="trace")
     ] = None
@@ -157,7 +187,7 @@ class _Choices(Checked):
 
 @dataclass(kw_only=True)
 class Options(ServerOptions, RequestOptions, _Choices):
-    """Everything that decides a run's result. `--help` lists the fields of the last base first."""
+    """All that decides a result but the allocator. `--help` lists the fields of the last base first."""
 
     long_prefill_token_threshold: Annotated[
         int, About("The longest chunk while other requests are present; 0 for no limit.", least=0)
@@ -183,14 +213,18 @@ class Options(ServerOptions, RequestOptions, _Choices):
 
 
 @dataclass(kw_only=True)
-class RunOptions(Options):
-    """`Options`, and what to do besides returning the result."""
-
+class RunOptions(Options, _OneAllocator):
     out: Annotated[
         File | None,
         About("A folder for summary.json, requests.csv and timeline.csv.", metavar="DIR"),
     ] = None
-    progress: Annotated[bool, About("Show a bar on a terminal while a long run lasts.")] = True
+    progress: Annotated[bool, _PROGRESS] = True
+
+
+@dataclass(kw_only=True)
+class CompareOptions(Options, _Contenders):
+    out: Annotated[File | None, About("A folder for the tables and a figure.", metavar="DIR")] = None
+    progress: Annotated[bool, _PROGRESS] = True
 
 
 @dataclass(frozen=True)

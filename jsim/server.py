@@ -9,6 +9,7 @@ from jsim.models.catalog import load_model
 from jsim.models.deployment import Deployment, on_one_gpu, overridden
 from jsim.models.weights import shape_of
 from jsim.options import File, ModelOptions, ServerOptions
+from jsim.timing.flops import prefill_flops
 from jsim.timing.memory import footprint
 from jsim.timing.profile import Profile, load_profile
 from jsim.units import format_bytes
@@ -22,8 +23,6 @@ class Server:
     deployment: Deployment
     profile: Profile
     setup: Setup
-    max_model_len: int
-    max_num_batched_tokens: int
     pool_basis: dict[str, Any]
     """How the pool's size was arrived at."""
     warnings: list[str]
@@ -72,9 +71,16 @@ def set_up(options: ServerOptions, model: File) -> Server:
         )
     pool_bytes, basis = _pool(options, deployment, profile, budget, warnings)
     setup = Setup(
-        deployment.groups, pool_bytes, options.block_size, options.max_num_seqs, options.enable_prefix_caching
+        groups=deployment.groups,
+        pool_bytes=pool_bytes,
+        block_size=options.block_size,
+        prefix_caching=options.enable_prefix_caching,
+        max_num_seqs=options.max_num_seqs,
+        max_model_len=max_model_len,
+        max_num_batched_tokens=budget,
+        prefill_flops=prefill_flops(deployment),
     )
-    return Server(deployment, profile, setup, max_model_len, budget, basis, warnings)
+    return Server(deployment, profile, setup, basis, warnings)
 
 
 def _pool(

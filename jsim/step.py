@@ -2,9 +2,10 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple, Protocol, runtime_checkable
+from typing import Literal, NamedTuple, Protocol, runtime_checkable
 
 from jsim.traces.trace import Segment
+from jsim.units import NEVER
 
 
 class Image(NamedTuple):
@@ -16,9 +17,21 @@ class Image(NamedTuple):
     """Fewer than its positions if it was padded to whole pages."""
 
 
+class LostHits(NamedTuple):
+    """Prompt tokens that an earlier request had computed, and that were computed again, by cause."""
+
+    evicted: int = 0
+    alignment: int = 0
+    no_window_or_state: int = 0
+    no_prefix_cache: int = 0
+
+
+NONE_LOST = LostHits()
+
+
 @dataclass(slots=True, eq=False)
 class Request:
-    """A request as a server knows it. Its output length is not here: only the engine knows that."""
+    """A request as a server knows it."""
 
     id: int
     prompt_len: int
@@ -27,6 +40,8 @@ class Request:
     images: Sequence[Image] = ()
     text_start: int = 0
     """The decoder's first position: 0, unless the images are seen only through cross-attention."""
+    output_len: int | None = None
+    """Only the engine knows it, and tells only an allocator that is an oracle."""
     prefill_len: int = field(init=False)
     """The tokens known when it last began to wait: the prompt, and after a preemption the outputs too."""
     num_tokens: int = field(init=False)
@@ -35,10 +50,26 @@ class Request:
     """Tokens whose cache entries exist."""
     cached_tokens: int | None = None
     """The prefix hit at first admission."""
+    lost_hits: LostHits = NONE_LOST
+    junction: int = 0
+    """A branch point: a prefix that its latest lookup found to be shared, and could not resume from."""
     num_preemptions: int = 0
 
     def __post_init__(self) -> None:
         self.num_tokens = self.prefill_len = self.prompt_len
+
+    @property
+    def private_segment(self) -> int:
+        return -1 - self.id
+
+    @property
+    def path(self) -> Sequence[Segment]:
+        """The segments of all its tokens."""
+        return (*self.segments, (self.private_segment, NEVER))
+
+    def tokens_before(self, position: int) -> int:
+        """The tokens up to a position, without the images' padding."""
+        return position - sum(end - start - tokens for start, end, tokens in self.images if end <= position)
 
 
 class Chunk(NamedTuple):
@@ -66,6 +97,34 @@ class Decodes(NamedTuple):
 
 
 @dataclass(slots=True)
+class MappingCalls:
+    """Calls to the GPU's driver, each of which maps or unmaps one physical page of `page_bytes`."""
+
+    page_bytes: int
+    maps: int = 0
+    unmaps: int = 0
+
+
+class Mapping(NamedTuple):
+    """The calls that go with a step."""
+
+    blocking: MappingCalls
+    background: MappingCalls
+    """Made by another thread while the GPU computes."""
+
+
+class Kernel(NamedTuple):
+    """How an allocator's pages look to the attention kernel."""
+
+    layout: Literal["paged", "split", "contiguous"] = "paged"
+    prefill_factor: float | None = None
+    """Its time over the paged kernel's, in place of the profile's figure."""
+    decode_factor: float | None = None
+    maps_pages: bool = False
+    """Whether steps may come with a `Mapping`."""
+
+
+@dataclass(slots=True)
 class Step:
     """One forward pass."""
 
@@ -76,6 +135,7 @@ class Step:
     preempted: list[Request]
     images: list[Image] = field(default_factory=list)
     """Those that the vision encoder must run on first."""
+    mapping: Mapping | None = None
 
 
 class Executor(Protocol):

@@ -28,6 +28,10 @@ def ceil_div(a: int, b: int) -> int:
     return -(-a // b)
 
 
+def round_up(value: int, multiple: int) -> int:
+    return ceil_div(value, multiple) * multiple
+
+
 def parse_size(text: str) -> int:
     """Read `4096`, `40GiB` or `40GB`. A bare letter is as in vLLM: `32k` is 32,000 and `32K` is 32,768."""
     match = _SIZE.fullmatch(text.strip().replace("_", ""))

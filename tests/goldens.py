@@ -5,27 +5,32 @@ from collections import Counter
 from pathlib import Path
 
 from jsim.allocators.base import USAGE
+from jsim.invariants.case import Case, Row
+from jsim.invariants.stepper import Stepper
 from jsim.models.model import Kind, LayerGroup
 from jsim.timing.predictors import FixedTime
 from jsim.units import PS_PER_S
-from tests.audit import Stepper
-from tests.cases import Case, Row
 
 FOLDER = Path(__file__).with_name("data") / "vllm"
+GOLDENS = [json.loads(path.read_text()) for path in sorted(FOLDER.glob("[0-9]*.json"))]
 
 
-def paged_goldens():
-    """Those in which vLLM keeps every token in every layer."""
-    goldens = [json.loads(path.read_text()) for path in sorted(FOLDER.glob("*.json"))]
-    return [g for g in goldens if not g["config"]["hybrid_manager"] or set(g["config"]["layers"]) == {"F"}]
+def allocators_for(golden):
+    """With full layers alone, the hybrid manager makes no difference."""
+    config = golden["config"]
+    retention = "all" if config["retention_interval"] is None else config["retention_interval"]
+    paged = ["paged"] * (not config["hybrid_manager"] or set(config["layers"]) == {"F"})
+    return paged + [f"vllm:retention={retention}"] * config["hybrid_manager"]
 
 
-def to_case(golden):
+def to_case(golden, alloc):
     config, layout = golden["config"], golden["expected"]["layout"]
     groups = []
     for letter, count in Counter(config["layers"]).items():
         layer = config["layer_types"][letter]
-        groups.append(LayerGroup(Kind(layer["kind"]), count, layer["bytes_per_token"], layer.get("window")))
+        groups.append(
+            LayerGroup(**layer | {"kind": Kind(layer["kind"].replace("mamba", "state"))}, layers=count)
+        )
     same = "max_model_len max_num_seqs max_num_batched_tokens long_prefill_token_threshold watermark"
     limits = {name: config[name] for name in (*same.split(), "reserve_full_isl")}
     return Case(
@@ -35,6 +40,7 @@ def to_case(golden):
         ],
         groups=tuple(groups),
         pool_bytes=layout["num_blocks"] * layout["bytes_per_block"],
+        alloc=alloc,
         block_size=config["block_size"],
         trace_block_size=config["trace_block_size"],
         prefix_caching=config["prefix_caching"],
@@ -88,16 +94,16 @@ def expected_steps(golden):
     return steps
 
 
-def check_steps(golden):
-    recorder = Recorder(to_case(golden))
+def check_steps(golden, alloc):
+    recorder = Recorder(to_case(golden, alloc))
     recorder.run()
     recorder.close_step()
     for number, (got, expected) in enumerate(zip(recorder.steps, expected_steps(golden), strict=True)):
         assert got == expected, f"busy step {number}"
 
 
-def check_requests(golden):
-    record = to_case(golden).build(FixedTime(1))[0].run()
+def check_requests(golden, alloc):
+    record = to_case(golden, alloc).build(FixedTime(1))[0].run()
     for n, (request, expected) in enumerate(
         zip(golden["requests"], golden["expected"]["requests"], strict=True)
     ):
@@ -106,3 +112,12 @@ def check_requests(golden):
         assert record.ttft_s[n] == expected["first_token_step"] - start
         assert record.e2e_s[n] == expected["finish_step"] - start
         assert record.preemptions[n] == expected["preemptions"]
+
+
+def check_layout(golden, alloc):
+    expected = golden["expected"]["layout"]
+    groups = [
+        group | {"kind": group["kind"].replace("mamba", "state"), "layers": len(group["layers"])}
+        for group in expected["groups"]
+    ]
+    assert to_case(golden, alloc).build(FixedTime(1))[1].allocator.report([]) == expected | {"groups": groups}

@@ -19,10 +19,13 @@ def trace(tmp_path):
 def test_the_public_names():
     public = {
         "Capacity",
+        "Comparison",
         "InputError",
         "Result",
         "__version__",
         "capacity",
+        "check_allocator",
+        "compare",
         "describe_model",
         "list_models",
         "run",
@@ -90,7 +93,7 @@ def test_a_result_replaces_an_earlier_one(tmp_path):
 def test_a_result_replaces_nothing_else(trace, tmp_path):
     text = trace.read_text()
     mine = trace.rename(tmp_path / "requests.csv")
-    with pytest.raises(jsim.InputError, match="no part of a jsim result"):
+    with pytest.raises(jsim.InputError, match="no part of a jsim run"):
         jsim.run(**SMALL, out=tmp_path)
     (tmp_path / "summary.json").write_text('{"jsim_version": "0"}')
     with pytest.raises(jsim.InputError, match="an input"):

@@ -3,6 +3,7 @@
 import pytest
 
 import jsim
+from jsim.allocators.registry import ALLOCATORS
 from jsim.sim import capacity as capacity_module
 
 
@@ -60,7 +61,7 @@ def test_long_requests_and_the_longest():
     assert fits["jenga"]["longest_request"] > 3.5 * fits["paged"]["longest_request"]
 
 
-@pytest.mark.parametrize("alloc", ["paged", "jenga"])
+@pytest.mark.parametrize("alloc", ["paged", "jenga", "gcd", "vllm", "static", "vattention:defer=false"])
 @pytest.mark.parametrize(
     "options",
     [
@@ -100,9 +101,9 @@ def test_a_traces_lengths_are_drawn_evenly_whatever_their_order(tmp_path):
 
 
 def test_placing_in_batches_changes_nothing_for_one_kind_of_page(monkeypatch):
-    one_by_one = fit(input_len=100)
+    one_by_one = fit(input_len=100, alloc=["paged", "jenga", "reserve:length=known"])
     monkeypatch.setattr(capacity_module, "_ONE_BY_ONE", 5)
-    assert fit(input_len=100) == one_by_one
+    assert fit(input_len=100, alloc=list(one_by_one)) == one_by_one
 
 
 def test_a_request_over_the_models_limit_is_an_error():
@@ -126,5 +127,5 @@ def test_a_prompt_over_the_unchunked_budget_does_not_fit():
 
 def test_the_table():
     table = jsim.capacity(model="gemma-2-9b", speculative_model="gemma-2-2b").table
-    assert table["alloc"].tolist() == ["paged", "jenga"]
+    assert table["alloc"].tolist() == list(ALLOCATORS.built_in)
     assert set(table["request_bytes_needed"]) == {1151 * (42 * 8192 + 26 * 4096)}

@@ -74,7 +74,7 @@ def test_the_model_command(jsim, tmp_path):
 def test_the_capacity_command(jsim):
     _, out, _ = jsim("capacity", "--alloc", "jenga", "--alloc", "jenga:lag=0", "--json")
     assert [row["alloc"] for row in json.loads(out)] == ["jenga", "jenga:lag=0"]
-    assert "requests that fit" in jsim("capacity", "--kv-cache-memory-bytes", "1M")[1]
+    assert "reserve needs" in jsim("capacity", "--kv-cache-memory-bytes", "1M")[1]
 
 
 def test_help_lists_every_option(jsim, monkeypatch):
@@ -90,7 +90,7 @@ def test_help_lists_every_option(jsim, monkeypatch):
         ("--alloc jegna", "Did you mean 'jenga'?"),
         ("--alloc jenga:lagg=1", "Did you mean 'lag'?"),
         ("--alloc jenga:lag=-1", "jenga:lag must be a whole number"),
-        ("--alloc paged:lag=1", "There are none"),
+        ("--alloc paged:lag=1", "Choices: alpha, evict"),
         ("--workload arxiv", "Did you mean 'arxivqa'?"),
         ("--model ministral", "Did you mean 'ministral-8b'?"),
         ("--gpu H100x", "Did you mean 'h100'?"),
@@ -144,7 +144,7 @@ def test_progress_shows_only_on_a_terminal_and_only_after_a_while(monkeypatch, d
     monkeypatch.setattr(sys, "stderr", stream)
     monkeypatch.setenv("TERM", "xterm")
     monkeypatch.setattr(progress, "_DELAY_S", delay_s)
-    with progress.progress_bar(3, enabled=True) as advance:
+    with progress.progress_bar(3, "requests", enabled=True) as advance:
         advance()
         advance()
     assert ("2/3" in stream.getvalue()) == shown

@@ -7,12 +7,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from jsim.invariants.case import Case, Row, full, sliding
 from jsim.sim.door import Refusal
 from jsim.sim.engine import steps_to_cover, stretch_ps
 from jsim.sim.ledger import STATES
 from jsim.sim.timeline import MAX_ROWS, Timeline
 from jsim.timing.predictors import FixedTime
-from tests.cases import Case, Row, full, sliding
 
 
 def run(rows, groups=None, pool_bytes=1000, step_s=1, **settings):

@@ -10,21 +10,23 @@ import pytest
 
 from jsim.allocators.base import USAGE, Setup
 from jsim.allocators.jenga import Jenga
+from jsim.invariants.case import Case, Row, full, sliding
+from jsim.invariants.stepper import Stepper
 from jsim.policies.full import FullAttention
 from jsim.policies.pages import NO_PAGES, make_keys
 from jsim.policies.sliding import SlidingWindow
 from jsim.sim.door import Refusal
 from jsim.step import Request
 from jsim.timing.predictors import FixedTime
-from tests.audit import Stepper
-from tests.cases import Case, Row, full, sliding
 
 A, B, C = (Request(n, 1) for n in range(3))
 
 
 def toy(num_large, **options):
     """The paper's toy model: three small pages of group 0, or two of group 1, to a large page."""
-    return Jenga(Setup((full(128, layers=2), full(128, layers=3)), num_large * 768, 1, 1024, True), **options)
+    return Jenga(
+        Setup(groups=(full(128, 2), full(128, 3)), pool_bytes=num_large * 768, block_size=1), **options
+    )
 
 
 def take(jenga, request, *counts):
@@ -38,7 +40,7 @@ def large_pages(jenga, group, pages):
 def cache(jenga, group, pages):
     """Give pages back with keys on them."""
     jenga.keys[pages] = make_keys(group, 1, 1, len(pages))
-    jenga.give_back([pages[::-1] if n == group else NO_PAGES for n in range(2)])
+    jenga.give_back(A, [pages[::-1] if n == group else NO_PAGES for n in range(2)])
 
 
 def usage(jenga):
@@ -69,8 +71,8 @@ def test_paper_eviction_is_balanced_and_aligned():
     names = {}
 
     def name_pages(step, duration_ps):
-        for request, group, slot, page in stepper.held():
-            names[page] = ("full ", "window ")[group] + ("ABCDE", "ABCDG")[request.id][slot]
+        for request, group, end, page in stepper.held():
+            names[page] = ("full ", "window ")[group] + ("ABCDE", "ABCDG")[request.id][end - 1]
 
     stepper.inspect = name_pages
     assert stepper.run().cached_tokens == [0, 4]
@@ -100,8 +102,8 @@ def test_paper_hit_is_the_longest_that_every_layer_accepts(in_full, hit):
     slots = []
     stepper.inspect = lambda step, duration_ps: slots.extend(stepper.held())
     stepper.run()
-    for _, group, slot, page in slots:
-        if "ABCDEFGHIJ"[slot] not in (in_full, PAPER_CACHED["window"])[group]:
+    for _, group, end, page in slots:
+        if "ABCDEFGHIJ"[end - 1] not in (in_full, PAPER_CACHED["window"])[group]:
             stepper.allocator.keys[page] = 0
     assert stepper.cache.lookup(Request(1, 11, [(0, 10)])).tokens == hit
 
@@ -116,10 +118,10 @@ def test_requests_that_take_turns_keep_to_their_own_large_pages():
 def test_a_large_page_returns_when_its_last_small_page_does():
     jenga = toy(1)
     pages, _ = take(jenga, A, 3, 0)
-    jenga.give_back([pages[:2], NO_PAGES])
+    jenga.give_back(A, [pages[:2], NO_PAGES])
     assert jenga.take(B, [0, 1]) is None
     assert usage(jenga)["stranded"] == 512
-    jenga.give_back([pages[2:], NO_PAGES])
+    jenga.give_back(A, [pages[2:], NO_PAGES])
     assert len(take(jenga, B, 0, 2)[1]) == 2
 
 

@@ -4,9 +4,9 @@ import pytest
 
 import jsim
 from jsim.allocators.base import USAGE
+from jsim.invariants.case import Case, Row, budget, chunked, cross, embedding, full, state
+from jsim.invariants.stepper import Stepper
 from jsim.step import Request
-from tests.audit import Stepper
-from tests.cases import Case, Row, budget, chunked, cross, embedding, full, state
 
 
 class Watcher(Stepper):

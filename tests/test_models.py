@@ -5,9 +5,9 @@ import pytest
 
 import jsim
 from jsim import InputError
+from jsim.invariants.case import full, sliding
 from jsim.models.catalog import load_model, preset_names
 from jsim.models.toml_file import to_toml
-from tests.cases import full, sliding
 
 TOY = """
 name = "toy"

@@ -6,11 +6,11 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
+from jsim.invariants.case import budget, chunked, full, sliding
+from jsim.invariants.stepper import first_read
 from jsim.policies.eviction import Lru
 from jsim.policies.kinds import policies_for
 from jsim.step import Request
-from tests.audit import first_read
-from tests.cases import budget, chunked, full, sliding
 
 sizes, counts = st.integers(1, 20), st.integers(1, 40)
 local_groups = st.just(full()) | sizes.map(sliding) | sizes.map(chunked)
@@ -49,18 +49,24 @@ def test_max_pages_bounds_what_is_held(group, lag, length, chunk, block_size):
 @given(st.integers(0, 1000))
 def test_lru_is_a_queue_with_removal(seed):
     draw = Random(seed)
-    lru, model = Lru(400), []
+    sizes = np.array(draw.choices([1, 1, 1, 2, 40], k=400))
+    lru, model = Lru(400, None), []
     for _ in range(60):
-        action = draw.choice(["add", "add", "remove", "pop"])
+        action = draw.choice(["add", "add", "remove", "pop", "pop_bytes"])
         if action == "add":
             outside = sorted(set(range(400)) - set(model))
             pages = draw.sample(outside, draw.randint(0, len(outside) // 2))
-            lru.add(np.array(pages, np.int64))
+            lru.push(np.array(pages, np.int64))
             model += pages
         elif action == "remove":
             pages = draw.sample(model, draw.randint(0, len(model)))
             lru.remove(np.array(pages, np.int64))
             model = [page for page in model if page not in pages]
+        elif action == "pop_bytes":
+            amount = draw.randint(0, int(sizes[model].sum()))
+            count = int(np.cumsum([0, *sizes[model]]).searchsorted(amount))
+            assert lru.pop_bytes(amount, sizes).tolist() == model[:count]
+            del model[:count]
         else:
             count = min(len(model), draw.choice([0, 1, 1, 7, 300]))
             assert lru.pop(count).tolist() == model[:count]

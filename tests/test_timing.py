@@ -3,6 +3,7 @@ from dataclasses import replace
 import pytest
 
 import jsim
+from jsim.invariants.case import Case, Row, full
 from jsim.models.blocks import Attention, Mlp
 from jsim.models.catalog import load_model
 from jsim.models.deployment import Deployment
@@ -11,7 +12,6 @@ from jsim.step import Chunk, Decodes, Request, Step
 from jsim.timing.memory import footprint
 from jsim.timing.predictors import OperatorTime
 from jsim.timing.profile import EngineOverhead, load_profile
-from tests.cases import Case, Row, full
 
 H100 = load_profile("h100")
 GIB = 2**30

@@ -6,18 +6,21 @@ Arguments with an entry per page group follow the order of `layout`.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, ClassVar
 
 import numpy as np
 
+from jsim import step
 from jsim.errors import InputError
-from jsim.models.model import LayerGroup
+from jsim.models.model import Kind, LayerGroup
+from jsim.policies.eviction import EvictionOrder, EvictionSetup
 from jsim.policies.layer import LayerPolicy
 from jsim.policies.pages import Keys, Pages
-from jsim.step import Request
-from jsim.units import format_bytes
+from jsim.policies.rules import Rules
+from jsim.step import Kernel, Request
+from jsim.units import MAX_TOKENS, format_bytes
 
 MAX_PAGES = 1 << 26
 
@@ -25,15 +28,32 @@ USAGE = ("held", "padding", "reserved", "stranded", "cached", "free")
 """The order of `Allocator.usage`. The ledger itself splits `held` into needed, dead and partial."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Setup:
     """What an allocator is told at start-up."""
 
     groups: tuple[LayerGroup, ...]
     pool_bytes: int
-    block_size: int
-    max_num_seqs: int
-    prefix_caching: bool
+    block_size: int = 16
+    prefix_caching: bool = True
+    max_num_seqs: int = 1024
+    max_model_len: int = MAX_TOKENS
+    max_num_batched_tokens: int = 8192
+    long_prefill_token_threshold: int = 0
+    num_speculative_tokens: int = 0
+    prefill_flops: Callable[[int], float] = float
+    """Of a prompt of so many tokens. Without a model's shape, each token counts the same."""
+    rules: Rules = field(default_factory=Rules)
+
+    def prefix_bytes(self, tokens: int) -> int:
+        """What it takes to resume after so many tokens of text."""
+        total = 0
+        for group in self.groups:
+            if group.kind is Kind.STATE:
+                total += group.entry_bytes
+            elif group.kind not in (Kind.CROSS, Kind.EMBEDDING):
+                total += group.entry_bytes * min(tokens, group.window or tokens)
+        return total
 
 
 @dataclass(frozen=True)
@@ -45,14 +65,30 @@ class PageGroup:
     policy: LayerPolicy
     """What the table keeps, which may be more than its layers read."""
     block_size: int
-    """For a state, the interval between its checkpoints."""
     page_bytes: int
     padding_bytes: int = 0
     """The part of a page that holds nothing."""
+    layers: tuple[int, ...] = ()
+    """How many layers of each of those groups, if not all."""
+
+    def entries(self, groups: Sequence[LayerGroup]) -> list[tuple[int, int]]:
+        """Each layer group's index, and the bytes of one token or state of it here."""
+        layers = self.layers or [groups[index].layers for index in self.layer_groups]
+        pairs = zip(self.layer_groups, layers, strict=True)
+        return [(index, groups[index].entry_bytes // groups[index].layers * count) for index, count in pairs]
 
 
 class Allocator(ABC):
-    """A subclass takes a `Setup`, then its options as keyword-only arguments with defaults."""
+    """A subclass takes a `Setup`, then its own options as keyword-only arguments with defaults."""
+
+    default_rules: ClassVar[Mapping[str, Any]] = {}
+    """Where its policies differ from the defaults of `Rules`."""
+    fixed_rules: ClassVar[Sequence[str]] = ()
+    """The fields of `Rules` that do not apply to it, and so are not among its options."""
+    matched_options: ClassVar[Mapping[str, Any]] = {}
+    """The options of its own that it needs in order to follow the same policies as the others."""
+    additive: ClassVar[bool] = True
+    """Whether a request takes just the pages that it asks for, so that several may be placed as one."""
 
     def __init__(self, setup: Setup, layout: Sequence[PageGroup], num_pages: int) -> None:
         if num_pages > MAX_PAGES:
@@ -62,18 +98,39 @@ class Allocator(ABC):
             )
         self.setup = setup
         self.layout = tuple(layout)
-        self.prefix_caching = setup.prefix_caching
-        self.notes: list[str] = []
-        """What a user might not expect of this allocator in this setup."""
         self.keys: Keys = np.zeros(num_pages, np.int64)
         """Each page's key. The cache writes keys; the allocator evicts a page by clearing its key."""
+        self.notes: list[str] = []
+        """What a user might not expect of this allocator in this setup."""
+        self.hit_alignment = 1
+        """Hits are multiples of this many tokens, besides being whole pages."""
+        self.keeps_embeddings = any(
+            setup.groups[index].kind is Kind.EMBEDDING for group in layout for index in group.layer_groups
+        )
+        """Whether an image is encoded only once in a prefill."""
+        self.oracle = False
+        """Whether it is to be told each request's `output_len`."""
+        self.kernel = Kernel()
+        self.pending: step.Mapping | None = None
+        """The driver calls that the next step must make."""
+        self.orders: list[EvictionOrder] = []
+
+    def new_order(self, num_pages: int) -> EvictionOrder:
+        """An eviction order of the kind that `evict=` asks for. It is told of each request."""
+        setup, alpha = self.setup, self.setup.rules.alpha
+        told = EvictionSetup(
+            pool_bytes=setup.pool_bytes,
+            prefix_bytes=setup.prefix_bytes,
+            prefill_flops=setup.prefill_flops,
+            alpha=None if alpha == "tuned" else alpha,
+        )
+        self.orders.append(setup.rules.evict(num_pages, told))
+        return self.orders[-1]
 
     @abstractmethod
-    def fits(self, counts: Sequence[int], pins: Sequence[Pages], watermark: float) -> bool:
-        """Whether, once `pins` were pinned, `take` would succeed and leave that share of the pool.
-
-        Changes nothing.
-        """
+    def fits(self, request: Request, counts: Sequence[int], pins: Sequence[Pages], watermark: float) -> bool:
+        """Whether, once `pins` were pinned, a waiting request's `take` would succeed and leave that share of
+        the pool. Changes nothing."""
 
     @abstractmethod
     def take(self, request: Request, counts: Sequence[int]) -> Sequence[Pages] | None:
@@ -87,7 +144,7 @@ class Allocator(ABC):
         """Make cached pages held again, keys and all."""
 
     @abstractmethod
-    def give_back(self, pages: Sequence[Pages]) -> None:
+    def give_back(self, request: Request, pages: Sequence[Pages]) -> None:
         """Held pages that lost their last holder, each group's from the end of the request backwards."""
 
     @abstractmethod
@@ -101,6 +158,28 @@ class Allocator(ABC):
     @abstractmethod
     def address(self, group: int, page: int) -> int:
         """The offset in the pool of the page's first byte."""
+
+    def extents(self, group: int, page: int) -> Sequence[tuple[int, int]]:
+        """The offset and length of each piece of a held page, in order."""
+        return [(self.address(group, page), self.layout[group].page_bytes)]
+
+    def begin(self, request: Request, hit: Sequence[Pages]) -> None:
+        """A request has been admitted with these pages, which are pinned. Its first `take` follows."""
+        for order in self.orders:
+            order.begin(request)
+
+    def end(self, request: Request, *, finished: bool) -> None:
+        """It has finished or been preempted, and given back its pages."""
+        for order in self.orders:
+            order.end(request, finished=finished)
+
+    def demote(self, pages: Sequence[Pages]) -> None:  # noqa: B027
+        """Advice that these cached pages be evicted first."""
+
+    def drain(self) -> step.Mapping | None:
+        """Hand over what is `pending`, once a step is scheduled."""
+        calls, self.pending = self.pending, None
+        return calls
 
     def report(self, mean_usage: Sequence[float]) -> dict[str, Any]:
         """The allocator's own figures for the summary, given the time average of `usage`."""

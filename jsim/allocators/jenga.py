@@ -6,15 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from jsim.allocators.base import USAGE, Allocator, PageGroup, Setup
+from jsim.allocators.base import USAGE, Allocator, Setup
+from jsim.allocators.layouts import page_groups
 from jsim.allocators.pool import Pool
 from jsim.allocators.small_pages import CutPages, WholePages
-from jsim.models.model import Kind
-from jsim.policies.eviction import aligned
-from jsim.policies.kinds import policies_for
-from jsim.policies.pages import NO_KEY, NO_PAGES, Pages, as_index, join
+from jsim.policies.eviction import longest_first
+from jsim.policies.pages import NO_KEY, NO_PAGES, Pages, join
 from jsim.step import Request
-from jsim.units import NEVER, ceil_div, format_bytes
+from jsim.units import ceil_div, format_bytes
 
 _FEW_LARGE_PAGES = 64
 _STEPS = ("own_small_page", "empty_large_page", "evict_large_page", "any_small_page", "evict_small_page")
@@ -33,25 +32,11 @@ class Jenga(Allocator):
     5. the group's least recently used cached small page.
 
     Args:
-        lag: Tokens by which a window's release trails it. A later request on the same document resumes
-            before the last question, so it needs the pages that question and answer pushed out first.
-            The default is that of the authors' artifact.
         reclaim: Let step 3 take a large page that mixes empty and cached small pages. The paper does not.
-        checkpoint: Tokens between saved states, rounded up to whole pages; 0 for none.
-        keep_embeddings: Hold an image's embeddings until prefill has consumed them. Otherwise the encoder
-            runs again for each chunk.
     """
 
-    def __init__(
-        self,
-        setup: Setup,
-        *,
-        lag: int = 192,
-        reclaim: bool = False,
-        checkpoint: int = 512,
-        keep_embeddings: bool = True,
-    ) -> None:
-        layout = _layout(setup, lag, checkpoint, keep_embeddings)
+    def __init__(self, setup: Setup, *, reclaim: bool = False) -> None:
+        layout = page_groups(setup)
         self._padded = [(n, group.padding_bytes) for n, group in enumerate(layout) if group.padding_bytes]
         self._padding_bytes = 0
         self._large_bytes = math.lcm(*(group.page_bytes for group in layout))
@@ -68,16 +53,18 @@ class Jenga(Allocator):
             )
 
     def _start_empty(self) -> None:
-        self._large = Pool(range(self._num_large))
+        self.orders.clear()
+        on_evict = self._on_evict if max(self._ratios) > 1 else None
+        self._large = Pool(range(self._num_large), self.keys, self.new_order(self._num_large), on_evict)
         self._groups = [
-            CutPages(self.keys, self._num_large, ratio, self._reclaim)
+            CutPages(self.keys, self._num_large, ratio, self._reclaim, self.new_order(len(self.keys)))
             if ratio > 1 and self._num_large
             else WholePages(self.keys)
             for ratio in self._ratios
         ]
         self._cut = [(n, group) for n, group in enumerate(self._groups) if isinstance(group, CutPages)]
 
-    def fits(self, counts: Sequence[int], pins: Sequence[Pages], watermark: float) -> bool:
+    def fits(self, request: Request, counts: Sequence[int], pins: Sequence[Pages], watermark: float) -> bool:
         need = int(watermark * self._num_large)
         for group, count, cached in zip(self._groups, counts, pins, strict=True):
             locked = len(group.large_under(cached)) if len(cached) else 0
@@ -128,15 +115,16 @@ class Jenga(Allocator):
 
     def _take_large(self, count: int) -> Pages:
         """Steps 2 and 3."""
-        large, evicted = self._large.take(count)
-        if num_evicted := len(evicted):
-            self._steps[_EVICT_LARGE] += num_evicted
-            for _, group in self._cut:
-                group.evict(evicted)
-            self.keys[as_index(evicted)] = NO_KEY
-        if num_evicted < count:
-            self._steps[_EMPTY_LARGE] += count - num_evicted
-        return large
+        empty = self._large.num_empty
+        if count > empty:
+            self._steps[_EVICT_LARGE] += count - empty
+        if empty:
+            self._steps[_EMPTY_LARGE] += min(count, empty)
+        return self._large.take(count)
+
+    def _on_evict(self, large: Pages) -> None:
+        for _, group in self._cut:
+            group.evict(large)
 
     def _take_others(self, group: CutPages, count: int) -> list[Pages]:
         """Steps 4 and 5."""
@@ -151,19 +139,22 @@ class Jenga(Allocator):
             if len(cached):
                 self._large.cached.remove(group.pin(cached))
 
-    def give_back(self, pages: Sequence[Pages]) -> None:
+    def give_back(self, request: Request, pages: Sequence[Pages]) -> None:
         """A large page ranks as the newest small page in it."""
         for index, padding in self._padded:  # only embeddings are padded, and they are never cached
             self._padding_bytes -= len(pages[index]) * padding
         vacated = [
-            group.give_back(some) for group, some in zip(self._groups, pages, strict=True) if len(some)
+            group.give_back(request, some)
+            for group, some in zip(self._groups, pages, strict=True)
+            if len(some)
         ]
         for each in vacated:
             self._large.put_empty(each.empty)
         evictable = join([each.evictable for each in vacated])
+        keys = self.keys[join([each.newest for each in vacated])]
         if len(vacated) > 1:
-            evictable = aligned(evictable, self.keys[join([each.newest for each in vacated])])
-        self._large.cached.add(evictable)
+            evictable, keys = evictable[order := longest_first(keys)], keys[order]
+        self._large.cached.add(evictable, keys, request)
 
     def evict_all(self) -> None:
         self.keys[:] = NO_KEY
@@ -196,23 +187,3 @@ class Jenga(Allocator):
             "large_page_fill": (mean["held"] + mean["padding"] + mean["cached"]) / mean["assigned"],
             "allocation_steps": dict(zip(_STEPS, self._steps, strict=True)),
         }
-
-
-def _layout(setup: Setup, lag: int, checkpoint: int, keep_embeddings: bool) -> list[PageGroup]:
-    size = setup.block_size
-    interval = ceil_div(checkpoint, size) * size if checkpoint and setup.prefix_caching else NEVER
-    layout = []
-    for index, (group, policy) in enumerate(
-        zip(setup.groups, policies_for(setup.groups, lag, interval), strict=True)
-    ):
-        if group.kind is not Kind.EMBEDDING:
-            layout.append(
-                PageGroup((index,), policy, interval if policy.in_place else size, group.page_bytes(size))
-            )
-        elif keep_embeddings:
-            # A size of their own would multiply the LCM, so embeddings fill a page of some other group's.
-            sizes = [other.page_bytes(size) for other in setup.groups if other is not group]
-            page_bytes = min((each for each in sizes if each >= group.entry_bytes), default=group.entry_bytes)
-            tokens, padding = divmod(page_bytes, group.entry_bytes)
-            layout.append(PageGroup((index,), policy, tokens, page_bytes, padding))
-    return layout

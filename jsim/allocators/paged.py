@@ -1,16 +1,15 @@
 """PagedAttention, as vLLM runs it without its hybrid manager."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
-from jsim.allocators.base import Allocator, PageGroup, Setup
+from jsim.allocators.base import Allocator, Setup
+from jsim.allocators.layouts import one_table
 from jsim.allocators.pool import Pool
-from jsim.models.model import Kind
-from jsim.policies.full import FullAttention
-from jsim.policies.pages import NO_KEY, NO_PAGES, Pages, as_index
-from jsim.policies.state import RecurrentState
+from jsim.policies.pages import Pages
 from jsim.step import Request
-from jsim.units import NEVER, format_bytes
+from jsim.units import format_bytes
 
 
 class Paged(Allocator):
@@ -22,45 +21,41 @@ class Paged(Allocator):
     are not kept, so the encoder runs again for each chunk.
     """
 
-    def __init__(self, setup: Setup) -> None:
-        kinds = [group.kind for group in setup.groups]
-        attention = tuple(n for n, kind in enumerate(kinds) if kind not in (Kind.STATE, Kind.EMBEDDING))
-        state = tuple(n for n, kind in enumerate(kinds) if kind is Kind.STATE)
-        self._page_bytes = setup.block_size * sum(setup.groups[n].entry_bytes for n in attention)
-        self._slot_bytes = sum(setup.groups[n].entry_bytes for n in state)
+    fixed_rules = ("lag", "retention", "checkpoint", "keep_embeddings")
 
-        most_for_slots = setup.pool_bytes // 2 if attention else setup.pool_bytes
-        self._num_slots = min(setup.max_num_seqs, most_for_slots // self._slot_bytes) if state else 0
+    def __init__(self, setup: Setup) -> None:
+        layout = one_table(setup)
+        self._page_bytes = sum(group.page_bytes for group in layout if not group.policy.in_place)
+        self._slot_bytes = sum(group.page_bytes for group in layout if group.policy.in_place)
+        self._num_slots = self._num_pages = 0
+        if self._slot_bytes:
+            most_for_slots = setup.pool_bytes // 2 if self._page_bytes else setup.pool_bytes
+            self._num_slots = min(setup.max_num_seqs, most_for_slots // self._slot_bytes)
+            setup = replace(setup, prefix_caching=False)
         self._pages_offset = self._num_slots * self._slot_bytes
-        self._num_pages = (setup.pool_bytes - self._pages_offset) // self._page_bytes if attention else 0
+        if self._page_bytes:
+            self._num_pages = (setup.pool_bytes - self._pages_offset) // self._page_bytes
         self._leftover_bytes = setup.pool_bytes - self._pages_offset - self._num_pages * self._page_bytes
         self._null_bytes = self._page_bytes if self._num_pages else 0
-        self._page_ids = range(1, self._num_pages)
 
-        groups = (
-            PageGroup(attention, FullAttention(), setup.block_size, self._page_bytes),
-            PageGroup(state, RecurrentState(), NEVER, self._slot_bytes),
-        )
-        layout = [group for group in groups if group.layer_groups]
         super().__init__(setup, layout, max(self._num_pages, self._num_slots))
-        self.evict_all()
-        if state:
-            self.prefix_caching = False
+        self._pages = Pool(range(1, self._num_pages), self.keys, self.new_order(self._num_pages))
+        self._slots = Pool(range(self._num_slots), self.keys, self._pages.cached)  # none is cached with these
+        self._pools = [self._slots if group.policy.in_place else self._pages for group in layout]
+        if self._slot_bytes:
             self.notes.append(self._describe_slots())
 
     def _describe_slots(self) -> str:
         capped = self._num_slots < self.setup.max_num_seqs
         why = (
-            "as many as it has room for, which caps the batch"
-            if capped
-            else "so --max-num-seqs is all that fit"
+            "as many as it has room for, which caps the batch" if capped else "one for each of --max-num-seqs"
         )
         return (
             f"paged sets aside {self._num_slots:,} state slots ({format_bytes(self._pages_offset)}), {why}. "
             "With state layers it has no prefix caching."
         )
 
-    def fits(self, counts: Sequence[int], pins: Sequence[Pages], watermark: float) -> bool:
+    def fits(self, request: Request, counts: Sequence[int], pins: Sequence[Pages], watermark: float) -> bool:
         if self._slot_bytes and counts[-1] > self._slots.num_empty:
             return False
         if not self._page_bytes:
@@ -71,32 +66,22 @@ class Paged(Allocator):
         for number, count in enumerate(counts):
             if count > self._pools[number].available:
                 return None
-        taken = []
-        for number, count in enumerate(counts):
-            pages, evicted = self._pools[number].take(count) if count else (NO_PAGES, NO_PAGES)
-            if len(evicted):
-                self.keys[as_index(evicted)] = NO_KEY
-            taken.append(pages)
-        return taken
+        return list(map(Pool.take, self._pools, counts))
 
     def pin(self, pages: Sequence[Pages]) -> None:
         self._pages.cached.remove(pages[0])
 
-    def give_back(self, pages: Sequence[Pages]) -> None:
+    def give_back(self, request: Request, pages: Sequence[Pages]) -> None:
         for pool, released in zip(self._pools, pages, strict=True):
-            keyed = self.keys[released] != NO_KEY
-            pool.cached.add(released[keyed])
-            pool.put_empty(released[~keyed])
+            pool.give_back(request, released)
 
     def evict_all(self) -> None:
-        self.keys[:] = NO_KEY
-        self._pages, self._slots = Pool(self._page_ids), Pool(range(self._num_slots))
-        self._pools = [self._slots if group.policy.in_place else self._pages for group in self.layout]
+        self._pages.evict_all()
 
     def usage(self) -> tuple[int, ...]:
         size, cached, empty = self._page_bytes, self._pages.cached.size, self._pages.num_empty
         idle_slots = self._slots.num_empty * self._slot_bytes
-        held = (len(self._page_ids) - cached - empty) * size + self._pages_offset - idle_slots
+        held = (self._pages.size - cached - empty) * size + self._pages_offset - idle_slots
         return held, 0, self._null_bytes + idle_slots, self._leftover_bytes, cached * size, empty * size
 
     def address(self, group: int, page: int) -> int:

@@ -1,37 +1,55 @@
-"""Interchangeable pages of one size."""
+"""Interchangeable pages."""
+
+from collections.abc import Callable
 
 import numpy as np
 
-from jsim.policies.eviction import EvictionOrder, Lru
-from jsim.policies.pages import NO_PAGES, Pages
+from jsim.policies.eviction import EvictionOrder
+from jsim.policies.pages import NO_KEY, Keys, Pages, as_index
+from jsim.step import Request
 
 
 class Pool:
-    """The pages that can be handed out: empty ones on a stack, cached ones in eviction order."""
+    """The pages that can be handed out: empty ones on a stack, `cached` ones in eviction order."""
 
-    def __init__(self, ids: range) -> None:
+    def __init__(
+        self, ids: range, keys: Keys, cached: EvictionOrder, on_evict: Callable[[Pages], None] | None = None
+    ) -> None:
+        """`on_evict` is shown victims while they still have their keys."""
+        self.size = self.num_empty = len(ids)
+        self.cached = cached
         self._stack = np.arange(ids.stop - 1, ids.start - 1, -1, dtype=np.int64)
-        self.num_empty = len(ids)
-        self.cached: EvictionOrder = Lru(ids.stop)
+        self._keys = keys
+        self._on_evict = on_evict
 
     @property
     def available(self) -> int:
         return self.num_empty + self.cached.size
 
-    def take(self, count: int) -> tuple[Pages, Pages]:
-        """`count` pages, empty ones first, and those among them that were cached."""
+    def take(self, count: int) -> Pages:
+        """At most `available` pages, empty ones first."""
         top = self.num_empty
-        if not top:
-            evicted = self.cached.pop(count)
-            return evicted, evicted
         if count <= top:
             self.num_empty -= count
-            return self._stack[top - count : top][::-1], NO_PAGES
+            return self._stack[top - count : top][::-1]
         self.num_empty = 0
         evicted = self.cached.pop(count - top)
-        return np.concatenate((self._stack[:top][::-1], evicted)), evicted
+        if self._on_evict:
+            self._on_evict(evicted)
+        self._keys[as_index(evicted)] = NO_KEY
+        return np.concatenate((self._stack[:top][::-1], evicted)) if top else evicted
+
+    def give_back(self, request: Request, pages: Pages) -> None:
+        """Those with a key stay cached."""
+        keys = self._keys[pages]
+        keyed = keys != NO_KEY
+        self.cached.add(pages[keyed], keys[keyed], request)
+        self.put_empty(pages[~keyed])
 
     def put_empty(self, pages: Pages) -> None:
         top = self.num_empty
         self.num_empty += len(pages)
         self._stack[top : self.num_empty] = pages
+
+    def evict_all(self) -> None:
+        self.put_empty(self.take(self.available).copy())

@@ -1,49 +1,120 @@
 """Allocators by name, and the `NAME:key=value,...` form of `--alloc`."""
 
-import inspect
-from collections.abc import Callable
-from dataclasses import dataclass
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, fields, replace
+from inspect import Parameter
+from typing import Any, Self
 
 from jsim.allocators.base import Allocator, Setup
+from jsim.allocators.gcd_pages import GcdPages
+from jsim.allocators.ideal import Ideal
 from jsim.allocators.jenga import Jenga
+from jsim.allocators.marconi import Marconi
+from jsim.allocators.max_pages import MaxPages
+from jsim.allocators.options import keywords, read_value, write_value
 from jsim.allocators.paged import Paged
+from jsim.allocators.plugins import SUFFIX, Catalog, digest
+from jsim.allocators.reserve import Reserve
+from jsim.allocators.static import Static
+from jsim.allocators.vattention import VAttention
+from jsim.allocators.vllm import Vllm
 from jsim.errors import InputError, unknown
-from jsim.units import MAX_TOKENS
+from jsim.policies.eviction import EvictionOrder, Lru
+from jsim.policies.marconi import FlopAware
+from jsim.policies.rules import Rules
 
-ALLOCATORS: dict[str, Callable[..., Allocator]] = {"paged": Paged, "jenga": Jenga}
+ALLOCATORS = Catalog[Allocator](
+    "allocator",
+    Allocator,
+    "jsim.allocators",
+    {
+        "paged": Paged,
+        "gcd": GcdPages,
+        "max": MaxPages,
+        "jenga": Jenga,
+        "vattention": VAttention,
+        "marconi": Marconi,
+        "vllm": Vllm,
+        "static": Static,
+        "reserve": Reserve,
+        "ideal": Ideal,
+    },
+)
+EVICTION_ORDERS = Catalog[EvictionOrder](
+    "eviction order", EvictionOrder, "jsim.eviction_orders", {"lru": Lru, "marconi": FlopAware}
+)
 
-_SWITCHES = {"true": True, "false": False}
+DEFAULT_RULES: Mapping[str, Any] = {field.name: field.default for field in fields(Rules)} | {"evict": "lru"}
+"""As options: an eviction order goes by its name."""
 
 
 @dataclass(frozen=True)
 class AllocatorSpec:
     name: str
-    options: dict[str, int | bool]
-    """Every option, defaults included."""
+    allocator: type[Allocator]
+    given: Mapping[str, Any]
+    """The options that the user set."""
 
     @classmethod
-    def parse(cls, text: str) -> "AllocatorSpec":
-        name, _, settings = (part.strip() for part in text.partition(":"))
-        if name not in ALLOCATORS:
-            raise unknown("allocator", name, ALLOCATORS)
-        parameters = inspect.signature(ALLOCATORS[name]).parameters.values()
-        options = {each.name: each.default for each in parameters if each.kind is each.KEYWORD_ONLY}
-        for setting in filter(None, settings.split(",")):
+    def parse(cls, text: str) -> Self:
+        name, settings = _split(text.strip())
+        spec = cls(name, ALLOCATORS.find(name), {})
+        parameters, given = keywords(Rules) | keywords(spec.allocator), {}
+        for setting in filter(str.strip, settings.split(",")):
             key, _, value = (part.strip() for part in setting.partition("="))
-            if key not in options:
-                raise unknown(f"{name} option", key, options)
-            options[key] = _parse_like(options[key], value, f"{name}:{key}")
-        return cls(name, options)
+            if key not in spec.options:
+                raise unknown(f"{name} option", key, spec.options)
+            if key in given:
+                raise InputError(f"{name}:{key} is given twice.")
+            given[key] = value if key == "evict" else read_value(parameters[key], value, f"{name}:{key}")
+        if "evict" in given:
+            EVICTION_ORDERS.find(given["evict"])
+        return replace(spec, given=given)
+
+    @property
+    def options(self) -> dict[str, Any]:
+        """Every option, defaults included."""
+        rules = {**DEFAULT_RULES, **self.allocator.default_rules}
+        own = {name: each.default for name, each in keywords(self.allocator).items()}
+        if bare := [name for name, default in own.items() if default is Parameter.empty]:
+            raise InputError(f"{self.name}'s option {bare[0]} needs a default.")
+        applying = {key: value for key, value in rules.items() if key not in self.allocator.fixed_rules}
+        return {**applying, **own, **self.given}
+
+    @property
+    def text(self) -> str:
+        """What parses to this."""
+        settings = ",".join(f"{key}={write_value(value)}" for key, value in self.given.items())
+        return f"{self.name}:{settings}" if settings else self.name
+
+    def matched(self, rules: Mapping[str, Any]) -> Self:
+        """With those of these policies that apply to it, and whatever it needs to follow them."""
+        shared = {key: value for key, value in rules.items() if key in self.options}
+        return replace(self, given={**self.allocator.matched_options, **self.given, **shared})
 
     def build(self, setup: Setup) -> Allocator:
-        return ALLOCATORS[self.name](setup, **self.options)
+        options = self.options
+        rules = {**DEFAULT_RULES, **self.allocator.default_rules}
+        rules |= {key: options.pop(key) for key in DEFAULT_RULES if key in options}
+        if rules["alpha"] != DEFAULT_RULES["alpha"] and rules["evict"] == "lru":
+            raise InputError(f"{self.name}:alpha goes with evict=marconi.")
+        rules["evict"] = EVICTION_ORDERS.find(rules["evict"])
+        make: Any = self.allocator  # each subclass has a signature of its own
+        allocator: Allocator = make(replace(setup, rules=Rules(**rules)), **options)
+        return allocator
+
+    def describe(self) -> dict[str, Any]:
+        """For a result."""
+        names = (self.name, self.options.get("evict", ""))
+        files = {name: sha256 for name in names if (sha256 := digest(name))}
+        return {"name": self.name, "options": self.options} | ({"sha256": files} if files else {})
 
 
-def _parse_like(default: int | bool, text: str, what: str) -> int | bool:
-    if isinstance(default, bool):
-        if text.lower() not in _SWITCHES:
-            raise InputError(f"{what} must be true or false, not {text!r}.")
-        return _SWITCHES[text.lower()]
-    if not (text.isdecimal() and float(text) <= MAX_TOKENS):
-        raise InputError(f"{what} must be a whole number from 0 to {MAX_TOKENS:,}, not {text!r}.")
-    return int(text)
+def _split(text: str) -> tuple[str, str]:
+    """The name and the settings. A file's path may hold any of the marks that part them."""
+    name, _, settings = text.partition(":")
+    is_path = not name.strip().replace("-", "_").isidentifier() or settings.startswith(("/", "\\"))
+    if is_path and (match := re.fullmatch(rf"(.*?{re.escape(SUFFIX)})(?::(.*))?", text, re.DOTALL)):
+        return match[1], match[2] or ""
+    return name.strip(), settings

@@ -10,8 +10,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from jsim.policies.eviction import Lru
+from jsim.policies.eviction import EvictionOrder
 from jsim.policies.pages import NO_KEY, Keys, Pages, as_index
+from jsim.step import Request
 from jsim.units import ceil_div
 
 
@@ -39,7 +40,7 @@ class WholePages:
     def pin(self, cached: Pages) -> Pages:
         return cached
 
-    def give_back(self, pages: Pages) -> Vacated:
+    def give_back(self, request: Request, pages: Pages) -> Vacated:
         keyed = self._keys[pages] != NO_KEY
         cached = pages[keyed]
         return Vacated(pages[~keyed], cached, cached)
@@ -52,13 +53,13 @@ class CutPages:
     paper's rule, it mixes empty and cached small pages. The empty ones in locked pages are *holes*.
     """
 
-    def __init__(self, keys: Keys, num_large: int, ratio: int, reclaim: bool) -> None:
+    def __init__(self, keys: Keys, num_large: int, ratio: int, reclaim: bool, cached: EvictionOrder) -> None:
         self.ratio = ratio
         self.num_held = 0
         self.num_holes = 0
         self.num_locked = 0
         self.num_evictable = 0
-        self.cached = Lru(len(keys))
+        self.cached = cached
         self._keys = keys
         self._num_large = num_large
         self._offsets = np.arange(ratio) * num_large
@@ -147,11 +148,12 @@ class CutPages:
         self.num_held += len(cached)
         return locked
 
-    def give_back(self, pages: Pages) -> Vacated:
+    def give_back(self, request: Request, pages: Pages) -> Vacated:
         large = pages % self._num_large
-        blank = self._keys[pages] == NO_KEY
+        keys = self._keys[pages]
+        blank = keys == NO_KEY
         had_holes = self._empty[large] > 0
-        self.cached.add(pages[~blank])
+        self.cached.add(pages[~blank], keys[~blank], request)
         np.subtract.at(self._held, large, 1)
         np.add.at(self._empty, large[blank], 1)
         self.num_held -= len(pages)

@@ -26,8 +26,7 @@ class Duplicates:
         links = np.arange(self._count, self._count + len(pages))
         self._count += len(pages)
         if self._count > len(self._pages):
-            room = np.zeros(self._count, np.int64)
-            self._pages, self._next = np.append(self._pages, room), np.append(self._next, room)
+            self._pages, self._next = (_grown(each, 2 * self._count) for each in (self._pages, self._next))
         self._pages[links] = pages
         self._next[tails] = self._link_of[pages] = links
         return links
@@ -36,3 +35,9 @@ class Duplicates:
         """The first page of each line; whether it has not joined a line again since; and the new heads."""
         pages = self._pages[heads]
         return pages, self._link_of[pages] == heads, self._next[heads]
+
+
+def _grown(links: Links, size: int) -> Links:
+    grown = np.zeros(size, np.int64)
+    grown[: len(links)] = links
+    return grown

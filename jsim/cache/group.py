@@ -1,21 +1,42 @@
 """What all requests' tables in one page group have in common."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
 
 from jsim.allocators.base import Allocator
 from jsim.cache.index import PrefixIndex
+from jsim.cache.points import PointIndex
 from jsim.cache.refcounts import RefCounts
+from jsim.policies.chains import Chains
 from jsim.policies.layer import LayerPolicy
+from jsim.policies.pages import NO_KEY, Pages, prefix_length
+from jsim.step import Request
 
 
-@dataclass(frozen=True)
 class Readers:
     """For the ledger: how many requests read each page in a layer group that does not read all it holds."""
 
-    policy: LayerPolicy
-    counts: RefCounts
-    page_bytes: int
+    def __init__(self, policy: LayerPolicy, num_pages: int, block_size: int, entry_bytes: int) -> None:
+        self.policy = policy
+        self.counts = RefCounts(num_pages)
+        self._block_size = block_size
+        self._entry_bytes = entry_bytes
+        self._unfilled = 0
+
+    def add(self, pages: Pages, unfilled: NDArray[np.int64] | None) -> None:
+        if unfilled is not None:
+            self._unfilled += int(unfilled[self.counts.referenced(pages)].sum())
+        self.counts.add(pages)
+
+    def drop(self, pages: Pages, unfilled: NDArray[np.int64] | None) -> None:
+        self.counts.drop(pages)
+        if unfilled is not None:
+            self._unfilled -= int(unfilled[self.counts.referenced(pages)].sum())
+
+    def reread_bytes(self) -> int:
+        return (self.counts.surplus * self._block_size - self._unfilled) * self._entry_bytes
 
 
 class Group:
@@ -23,26 +44,40 @@ class Group:
         layout, num_pages = allocator.layout[number], len(allocator.keys)
         self.policy = layout.policy
         self.block_size = layout.block_size
-        self.prefix_caching = allocator.prefix_caching and self.policy.reusable
+        self.prefix_caching = allocator.setup.prefix_caching and self.policy.reusable
+        self.keys = allocator.keys
+        self.key_step = max(allocator.hit_alignment, self.block_size)
+        """Pages get their keys when the tokens computed reach a multiple of this."""
+        self.keeps_tails = not self.policy.in_place and any(
+            other.policy.in_place and other.policy.retention.request_end for other in allocator.layout
+        )
+        """Whether a last, part-filled page is cached, to go with the state after a request's last token."""
+        self.points = PointIndex(self.keys, number, len(allocator.layout), of_states=self.policy.in_place)
+        self.chains = Chains(self.keys)
         self.index = PrefixIndex(allocator.keys, self.block_size, number, len(allocator.layout))
         self.holders = RefCounts(num_pages)
-        self.unready: set[int] = set()
-        """Checkpoints that this step saves. Unlike keys and values, they cannot be read within it."""
+        self.unready: dict[int, Request] = {}
+        """The checkpoints that requests are saving, by key. They cannot be read within that step."""
         self.readers: list[Readers] = []
         self.token_bytes = 0
         """What a decoded token fills in a table of this group."""
         self._always_read_bytes = 0
-        for index in layout.layer_groups:
-            policy, entry_bytes = model_policies[index], allocator.setup.groups[index].entry_bytes
+        for index, entry_bytes in layout.entries(allocator.setup.groups):
+            policy = model_policies[index]
             self.token_bytes += entry_bytes * self.policy.per_token
             if policy.reads_all:
                 self._always_read_bytes += self.block_size * entry_bytes
             elif self.prefix_caching and not policy.in_place:
-                self.readers.append(Readers(policy, RefCounts(num_pages), self.block_size * entry_bytes))
+                self.readers.append(Readers(policy, num_pages, self.block_size, entry_bytes))
+
+    def is_saving(self, pages: Pages) -> bool:
+        """Whether a hit's checkpoint is one that the step being scheduled has yet to compute."""
+        key = self.keys.item(pages.item()) if len(pages) else NO_KEY
+        return key in self.unready and self.unready[key].num_computed < prefix_length(key)
 
     def reread_bytes(self) -> int:
         """A page's bytes for each reader of it beyond the first."""
         total = self.holders.surplus * self._always_read_bytes
         for readers in self.readers:
-            total += readers.counts.surplus * readers.page_bytes
+            total += readers.reread_bytes()
         return total

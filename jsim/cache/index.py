@@ -14,9 +14,10 @@ from numpy.typing import NDArray
 from jsim.cache.duplicates import NO_LINK, Duplicates, Links
 from jsim.policies.pages import NO_PAGES, Keys, Pages, make_keys
 from jsim.step import Request
-from jsim.units import NEVER
 
 ABSENT = -1
+
+Mask = NDArray[np.bool_]
 
 
 @dataclass(slots=True)
@@ -48,36 +49,37 @@ class PrefixIndex:
                 np.copyto(found[origin : origin + len(pages)], pages, where=alive)
         return found
 
-    def publish(self, request: Request, start: int, pages: Pages) -> None:
-        """Give keys to the request's pages from slot `start` on, and let lookups find them."""
+    def publish(self, request: Request, start: int, pages: Pages, chosen: Mask | None = None) -> None:
+        """Give keys to the request's pages from slot `start` on, or the chosen ones, and file them."""
         for segment, origin, first, stop in self._walk(request, start, start + len(pages)):
-            some = pages[first - start : stop - start]
-            keys = self._keys_for(segment, first, len(some))
-            self._file(segment, first - origin, some, keys)
-            self._keys[some] = keys
+            part = slice(first - start, stop - start)
+            some, keys = pages[part], self._keys_for(segment, first, stop - first)
+            self._file(segment, first - origin, some, keys, True if chosen is None else chosen[part])
+            self._label(some, keys, None if chosen is None else chosen[part])
 
-    def holds(self, request: Request, slot: int, page: int) -> bool:
-        """Whether the page is still the content of that slot of the request."""
-        ((segment, *_),) = self._walk(request, slot, slot + 1)
-        return bool(self._keys[page] == self._keys_for(segment, slot, 1)[0])
-
-    def label_private(self, request: Request, start: int, pages: Pages) -> None:
+    def label_private(self, request: Request, start: int, pages: Pages, chosen: Mask | None) -> None:
         """Give keys to private pages. Only their own request can hit them, so filing them can wait."""
-        self._keys[pages] = self._keys_for(_private_segment(request), start, len(pages))
+        self._label(pages, self._keys_for(request.private_segment, start, len(pages)), chosen)
+
+    def _label(self, pages: Pages, keys: Keys, chosen: Mask | None) -> None:
+        if chosen is None:
+            self._keys[pages] = keys
+        else:
+            self._keys[pages[chosen]] = keys[chosen]
 
     def file_private(self, request: Request, start: int, pages: Pages) -> None:
         """Let a preempted request find those of its labelled pages that survive."""
-        for segment, origin, first, _ in self._walk(request, start, start + len(pages)):
-            keys = self._keys_for(segment, first, len(pages))
-            self._file(segment, first - origin, np.where(self._keys[pages] == keys, pages, ABSENT), keys)
+        for segment, origin, first, stop in self._walk(request, start, start + len(pages)):
+            some, keys = pages[first - start : stop - start], self._keys_for(segment, first, stop - first)
+            self._file(segment, first - origin, some, keys, self._keys[some] == keys)
 
     def forget_private(self, request: Request) -> None:
-        self._entries.pop(_private_segment(request), None)
+        self._entries.pop(request.private_segment, None)
 
     def _walk(self, request: Request, start: int, stop: int) -> Iterator[tuple[int, int, int, int]]:
         """Split slots by the segment of their last token: (segment, its first slot, start, stop)."""
         origin = 0
-        for segment, end in (*request.segments, (_private_segment(request), NEVER)):
+        for segment, end in request.path:
             end_slot = min(end // self._block_size, stop)
             if end_slot > start:
                 yield segment, origin, start, end_slot
@@ -87,10 +89,10 @@ class PrefixIndex:
             origin = end_slot
 
     def _keys_for(self, segment: int, start: int, count: int) -> Keys:
-        content = segment * self._num_groups + self._group
+        content = content_id(segment, self._group, self._num_groups)
         return make_keys(content, (start + 1) * self._block_size, self._block_size, count)
 
-    def _file(self, segment: int, start: int, pages: Pages, keys: Keys) -> None:
+    def _file(self, segment: int, start: int, pages: Pages, keys: Keys, chosen: Mask | bool) -> None:
         stop = start + len(pages)
         entry = self._entries.get(segment) or self._entries.setdefault(segment, _Entry(NO_PAGES))
         known = len(entry.pages)
@@ -99,20 +101,20 @@ class PrefixIndex:
             if entry.lines is not None:
                 entry.lines = np.pad(entry.lines, ((0, 0), (0, stop - known)))
         if start >= known or not (taken := self._refresh(entry, start, keys)).any():
-            entry.pages[start:stop] = pages
+            np.copyto(entry.pages[start:stop], pages, where=chosen)
             return
-        np.copyto(entry.pages[start:stop], pages, where=~taken)
-        taken &= pages != ABSENT
+        np.copyto(entry.pages[start:stop], pages, where=~taken & chosen)
+        taken &= chosen
         if entry.lines is None:
             entry.lines = np.zeros((2, len(entry.pages)), np.int64)
         heads, tails = entry.lines[:, start:stop]
         tails[taken] = self._duplicates.append(tails[taken], pages[taken])
         np.copyto(heads, tails, where=taken & (heads == NO_LINK))
 
-    def _refresh(self, entry: _Entry, start: int, keys: Keys) -> NDArray[np.bool_]:
+    def _refresh(self, entry: _Entry, start: int, keys: Keys) -> Mask:
         """Let duplicates move up where a slot's page has lost its key. Returns the slots that have a page."""
         pages = entry.pages[start : start + len(keys)]
-        alive: NDArray[np.bool_] = self._keys[pages] == keys
+        alive: Mask = self._keys[pages] == keys
         if entry.lines is not None:
             heads, tails = entry.lines[:, start : start + len(keys)]
             while len(slots := np.flatnonzero(~alive & (heads != NO_LINK))):
@@ -122,5 +124,6 @@ class PrefixIndex:
         return alive
 
 
-def _private_segment(request: Request) -> int:
-    return -1 - request.id
+def content_id(segment: int, group: int, num_groups: int) -> int:
+    """The high part of a key."""
+    return segment * num_groups + group

@@ -1,8 +1,9 @@
 """Reference counts over pages."""
 
 import numpy as np
+from numpy.typing import NDArray
 
-from jsim.policies.pages import Pages
+from jsim.policies.pages import NO_PAGES, Pages, as_index
 
 
 class RefCounts:
@@ -10,6 +11,9 @@ class RefCounts:
         self._counts = np.zeros(num_pages, np.int32)
         self.surplus = 0
         """References beyond the first, summed over pages."""
+
+    def referenced(self, pages: Pages) -> NDArray[np.bool_]:
+        return self._counts[pages].astype(np.bool_)
 
     def unreferenced(self, pages: Pages) -> Pages:
         return pages[self._counts[pages] == 0]  # type: ignore[no-any-return]
@@ -26,8 +30,12 @@ class RefCounts:
     def drop(self, pages: Pages) -> Pages:
         """Returns those left with no reference."""
         if not self.surplus:
-            self._counts[pages] = 0
+            self._counts[as_index(pages)] = 0
             return pages
+        if len(pages) == 1:  # a window's, in a decode
+            self._counts[pages.item()] = count = self._counts.item(pages.item()) - 1
+            self.surplus -= count > 0
+            return NO_PAGES if count else pages
         counts = self._counts[pages] - 1
         self._counts[pages] = counts
         last: Pages = pages[counts == 0]

@@ -1,61 +1,110 @@
 """One request's state in one page group, and its checkpoints."""
 
-import numpy as np
+from abc import abstractmethod
 
 from jsim.cache.group import Group
 from jsim.cache.table import Table
-from jsim.policies.pages import NO_PAGES, Pages
+from jsim.policies.pages import NO_PAGES, Pages, as_pages
+from jsim.policies.state import CopiedState
 from jsim.step import Request
+from jsim.units import NEVER
+
+NO_PAGE = -1
 
 
 class StateTable(Table):
-    """The request works in `working`. Its slots are held for one step each: the checkpoint that it resumes
-    from, which that step copies in, and those that the step saves. Then they are left to the cache."""
+    """A step that begins at one of the `checkpoints` copies it into `working` first, and fills any that it
+    reaches. Checkpoints are by the number of tokens that they follow, in that order."""
+
+    def __init__(self, group: Group, request: Request, hit_tokens: int, hit_pages: Pages) -> None:
+        self.working = NO_PAGE
+        self.checkpoints: dict[int, int] = {}
+        self._group = group
+        self._request = request
+        self._hit_tokens = hit_tokens
+        self._saving: list[int] = []
+        if len(hit_pages):
+            self.checkpoints[hit_tokens] = hit_pages.item()
+            group.holders.add(hit_pages)
+
+    @abstractmethod
+    def _before_release(self, *, finished: bool) -> None:
+        """Give keys to what is cached only at the end."""
+
+    def release(self, *, finished: bool) -> Pages:
+        self._before_release(finished=finished)
+        self._mark_saved()
+        if finished:
+            self._group.points.forget_private(self._request)
+        return self._group.holders.drop(as_pages(self.working, *reversed(self.checkpoints.values())))
+
+    def _save(self, length: int, page: int) -> None:
+        key = self._group.points.publish(self._request, length, page)
+        self._group.unready[key] = self._request
+        self._saving.append(key)
+
+    def _mark_saved(self) -> None:
+        for key in self._saving:
+            if self._group.unready.get(key) is self._request:
+                del self._group.unready[key]
+        self._saving.clear()
+
+    def _let_go(self, upto: int) -> Pages:
+        """Drop the checkpoints of up to so many tokens."""
+        lengths = [length for length in self.checkpoints if length <= upto]
+        if not lengths:
+            return NO_PAGES
+        return self._group.holders.drop(as_pages(*map(self.checkpoints.pop, reversed(lengths))))
+
+
+class CopiedStateTable(StateTable):
+    """Checkpoints are held for one step each: the one that the request resumes from, and those that a step
+    saves. Then they are left to the cache."""
 
     def __init__(self, group: Group, request: Request, hit_tokens: int, hit_pages: Pages) -> None:
         super().__init__(group, request, hit_tokens, hit_pages)
-        self.working: Pages = NO_PAGES
-        self._hit_tokens = hit_tokens
-        self._saving: list[int] = []
+        policy = group.policy.of(request)
+        assert isinstance(policy, CopiedState)
+        self._policy = policy
+        self._latest = self._published = hit_tokens
 
     def shortfall(self, upto: int) -> int:
-        return super().shortfall(upto) + 1 - len(self.working)
+        return (self.working == NO_PAGE) + self._policy.num_checkpoints(self._latest, max(self._latest, upto))
 
-    def extend(self, pages: Pages) -> int:
-        if not len(self.working):
-            self.working, pages = pages[:1].copy(), pages[1:]
-        return super().extend(pages)
+    def extend(self, pages: Pages, upto: int) -> int:
+        self._group.holders.start(pages)
+        for page in pages.tolist():
+            if self.working == NO_PAGE:
+                self.working = page
+            else:
+                self._latest = self._policy.next_checkpoint(self._latest)
+                self.checkpoints[self._latest] = page
+        return self._policy.next_checkpoint(self._latest) - 1
 
     def publish(self, upto: int) -> int:
-        start, next_upto = self.public, super().publish(upto)
-        self._saving += self.pages[start : self.public].tolist()
-        self._group.unready.update(self._saving)
-        return next_upto
-
-    def _mark_saved(self) -> None:
-        self._group.unready.difference_update(self._saving)
-        self._saving.clear()
+        for length, page in self.checkpoints.items():
+            if length > self._published:
+                self._save(length, page)
+        self._published = self._latest
+        return self._policy.next_checkpoint(self._latest)
 
     def shed(self) -> Pages:
-        if self._request.num_computed == self._hit_tokens:
+        if self._request.num_computed < self.next_shed():
             return NO_PAGES
         self._mark_saved()
-        return super().shed()
+        return self._let_go(self._request.num_computed)
 
     def next_shed(self) -> int:
-        return max(self._hit_tokens + 1, super().next_shed())
+        return max(self._hit_tokens + 1, next(iter(self.checkpoints), NEVER))
 
-    def release(self) -> Pages:
-        self._mark_saved()
-        return np.concatenate((self.working, super().release()))
+    def _before_release(self, *, finished: bool) -> None:
+        points, request, length = self._group.points, self._request, self._request.num_computed
+        if self._policy.retention.request_end and not points.longest(request, length, length)[0]:
+            points.publish(request, length, self.working)
 
     def stale(self) -> Pages:
         """The latest checkpoint, if it has been left to the cache and is still there."""
-        slot = self.end - 1
-        if (
-            slot < 0
-            or slot >= self.first
-            or not self._group.index.holds(self._request, slot, self.pages[slot])
-        ):
+        if self._latest in self.checkpoints or not self._latest:
             return NO_PAGES
-        return self._group.holders.unreferenced(self.pages[slot : self.end])
+        length, page = self._group.points.longest(self._request, self._latest, self._latest)
+        return self._group.holders.unreferenced(as_pages(page)) if length else NO_PAGES

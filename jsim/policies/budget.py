@@ -1,13 +1,11 @@
 """A per-layer token budget, as in PyramidKV: the whole prompt while it is computed, and then the budget.
 
 Which tokens survive depends on attention scores, which a simulation does not have. The newest stand in for
-them, as if the survivors had been packed into those pages: the bytes and the reads are the same.
+them, as if the survivors had been packed into those pages: the bytes and the reads are the same. What is
+left of a compressed prompt was chosen for another question, so only a whole prefix hits.
 """
 
-import numpy as np
-from numpy.typing import NDArray
-
-from jsim.policies.layer import LayerPolicy, causal_pairs, leading_run
+from jsim.policies.layer import LayerPolicy, causal_pairs
 from jsim.policies.sliding import SlidingWindow
 from jsim.step import Request
 
@@ -38,7 +36,3 @@ class TokenBudget(LayerPolicy):
     def max_pages(self, num_tokens: int, chunk: int, block_size: int) -> int:
         prompt = super().max_pages(min(num_tokens, self._prefill_len), chunk, block_size)
         return max(prompt, self._decoding.max_pages(num_tokens, chunk, block_size))
-
-    def longest_hit(self, present: NDArray[np.bool_], block_size: int) -> int:
-        """What is left of a compressed prompt was chosen for another question, so only a whole one hits."""
-        return leading_run(present)

@@ -1,10 +1,12 @@
 """Chunked local attention, as in Llama 4: a query sees the tokens of its own attention chunk."""
 
+import math
+
 import numpy as np
 from numpy.typing import NDArray
 
 from jsim.policies.layer import LayerPolicy, causal_pairs
-from jsim.units import ceil_div
+from jsim.units import ceil_div, round_up
 
 
 class ChunkedAttention(LayerPolicy):
@@ -17,7 +19,7 @@ class ChunkedAttention(LayerPolicy):
         return num_computed - num_computed % self.window
 
     def passes(self, position: int) -> int:
-        return ceil_div(position, self.window) * self.window
+        return round_up(position, self.window)
 
     def read_growth(self, num_computed: int) -> tuple[int, int]:
         return 1, self.passes(num_computed + 1)
@@ -30,9 +32,13 @@ class ChunkedAttention(LayerPolicy):
         return whole * causal_pairs(0, self.window) + causal_pairs(0, rest)
 
     def max_pages(self, num_tokens: int, chunk: int, block_size: int) -> int:
-        straddles = self.window % block_size != 0
-        held = ceil_div(self.window - 1 + self.lag + chunk, block_size) + straddles
+        before = block_size - math.gcd(self.window, block_size)  # an attention chunk may begin inside a page
+        held = ceil_div(before + self.window - 1 + self.lag + chunk, block_size)
         return min(held, ceil_div(num_tokens, block_size))
+
+    def prefill_pages(self, hit: int, num_tokens: int, chunk: int, block_size: int) -> int:
+        cap = ceil_div(min(self.window + self.lag + chunk, num_tokens), block_size)  # vLLM's own bound
+        return max(0, cap - ceil_div(hit, block_size))
 
     def longest_hit(self, present: NDArray[np.bool_], block_size: int) -> int:
         """The last slot boundary with no gap since its attention chunk began.

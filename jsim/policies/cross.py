@@ -22,8 +22,10 @@ class CrossAttention(LayerPolicy):
     """Every text token reads every image token. The images are all encoded in a request's first step."""
 
     per_token = False
+    keeps_all = True
 
     def __init__(self, images: Sequence[Image] = ()) -> None:
+        self._images = images
         self._end = images[-1].end if images else 0
         self._tokens = sum(image.tokens for image in images)
 
@@ -44,6 +46,13 @@ class CrossAttention(LayerPolicy):
 
     def visible_pairs(self, start: int, end: int) -> int:
         return (end - max(start, self._end)) * self._tokens
+
+    def unfilled(self, slots: range, block_size: int) -> NDArray[np.int64] | None:
+        starts = np.arange(slots.start, slots.stop) * block_size
+        padding = np.zeros(len(slots), np.int64)
+        for start, end, tokens in self._images:
+            padding += np.clip(starts + block_size - start - tokens, 0, block_size) * (starts < end)
+        return padding
 
     def slots_for(self, upto: int, block_size: int) -> int:
         return self._end // block_size

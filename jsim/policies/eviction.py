@@ -1,30 +1,52 @@
 """The order in which cached pages are evicted."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from jsim.policies.pages import Keys, Pages, join, prefix_lengths
+from jsim.step import Request
 
 _MIN_SCAN = 256
+_FEW = 8
 
 
-def aligned(pages: Pages, keys: Keys) -> Pages:
-    """Pages released together, the longest prefix first, so that all layer groups lose the same tokens.
+def longest_first(keys: Keys) -> NDArray[np.intp]:
+    """An order for pages released together in which all layer groups lose the same tokens.
 
     This is Jenga's `set_prefix_length`.
     """
-    return pages[np.argsort(-prefix_lengths(keys), kind="stable")]
+    return np.argsort(-prefix_lengths(keys), kind="stable")
+
+
+@dataclass(frozen=True, kw_only=True)
+class EvictionSetup:
+    """What an eviction order is told at start-up."""
+
+    pool_bytes: int
+    prefix_bytes: Callable[[int], int]
+    """What it takes to resume after so many tokens: keys and values, windows and states."""
+    prefill_flops: Callable[[int], float]
+    """What a hit on so many tokens saves."""
+    alpha: float | None = None
+    """Marconi's, unless it is to be tuned."""
 
 
 class EvictionOrder(ABC):
-    """The pages that hold a prefix and that no running request uses."""
+    """The pages that hold a prefix and that no running request uses. An allocator may have several orders."""
 
-    size: int
+    def __init__(self, num_pages: int, setup: EvictionSetup) -> None:
+        """Page ids are below `num_pages`."""
+        self.size = 0
+        """The number of pages in the order, which a subclass keeps true."""
 
     @abstractmethod
-    def add(self, pages: Pages) -> None:
-        """Pages released together. Between equals, the first listed goes first."""
+    def add(self, pages: Pages, keys: Keys, request: Request) -> None:
+        """Pages, perhaps none, that the request let go of together. Between equals, the first goes first."""
 
     @abstractmethod
     def remove(self, pages: Pages) -> None:
@@ -32,7 +54,25 @@ class EvictionOrder(ABC):
 
     @abstractmethod
     def pop(self, count: int) -> Pages:
-        """The next `count` victims, at most `size`."""
+        """The next `count` victims, at most `size`. The array is good until the next call."""
+
+    def pop_bytes(self, amount: int, page_bytes: NDArray[np.int64]) -> Pages:
+        """Victims that come to at least `amount`, given each page's size."""
+        victims = []
+        while amount > 0:
+            victims.append(page := self.pop(1).item())
+            amount -= page_bytes.item(page)
+        return np.array(victims, np.int64)
+
+    def begin(self, request: Request) -> None:  # noqa: B027
+        """A request has been admitted, with a hit of its `num_computed` tokens."""
+
+    def end(self, request: Request, *, finished: bool) -> None:  # noqa: B027
+        """It has finished or been preempted, and let go of its pages."""
+
+    def report(self) -> dict[str, Any]:
+        """The order's own figures for the summary."""
+        return {}
 
 
 class Lru(EvictionOrder):
@@ -45,20 +85,27 @@ class Lru(EvictionOrder):
     Removal is lazy: an entry of the queue counts only while its page points back at it.
     """
 
-    def __init__(self, num_pages: int) -> None:
-        self.size = 0
+    def __init__(self, num_pages: int, setup: EvictionSetup) -> None:
+        super().__init__(num_pages, setup)
         self._place = np.zeros(num_pages, np.int64)
         self._place_of = self._place.data
         self._queue: Pages = np.empty(1, np.int64)
         self._head = self._tail = 1  # place 0 stands for "not queued"
 
-    def add(self, pages: Pages) -> None:
+    def add(self, pages: Pages, keys: Keys, request: Request) -> None:
+        self.push(pages)
+
+    def push(self, pages: Pages) -> None:
         count = len(pages)
         if self._tail + count > len(self._queue):
             self._make_room(count)
         tail = self._tail
-        self._queue[tail : tail + count] = pages
-        self._place[pages] = np.arange(tail, tail + count)
+        if count == 1:  # a decode; slices take three times as long
+            self._queue[tail] = page = pages.item()
+            self._place_of[page] = tail
+        else:
+            self._queue[tail : tail + count] = pages
+            self._place[pages] = np.arange(tail, tail + count)
         self._tail += count
         self.size += count
 
@@ -82,8 +129,27 @@ class Lru(EvictionOrder):
             self._head = stop if count else live.item(-1) + 1
         return join(found)
 
+    def pop_bytes(self, amount: int, page_bytes: NDArray[np.int64]) -> Pages:
+        found = []
+        while amount > 0:
+            first = self.pop(1)
+            amount -= (size := page_bytes.item(first.item()))
+            found.append(first)
+            if amount > _FEW * size:  # take those after it at once, as far as they are within the amount
+                live = self._live(self._head, min(self._tail, self._head + amount // size))
+                pages = self._queue[live]
+                freed = np.cumsum(page_bytes[pages])
+                if count := int(freed.searchsorted(amount, "right")):
+                    found.append(pages[:count])
+                    amount -= freed.item(count - 1)
+                    self._head = live.item(count - 1) + 1
+                    self.size -= count
+        return join(found)
+
     def _live(self, start: int, stop: int) -> Pages:
         places = np.arange(start, stop)
+        if self._tail - self._head == self.size:
+            return places
         return places[self._place[self._queue[start:stop]] == places]  # type: ignore[no-any-return]
 
     def _make_room(self, count: int) -> None:
@@ -91,4 +157,4 @@ class Lru(EvictionOrder):
         self._queue = np.empty(2 * (len(pages) + count) + _MIN_SCAN, np.int64)
         self._head = self._tail = 1
         self.size = 0
-        self.add(pages)
+        self.push(pages)

@@ -2,15 +2,13 @@
 
 from typing import ClassVar
 
-import numpy as np
-from numpy.typing import NDArray
-
-from jsim.policies.layer import LayerPolicy, causal_pairs, leading_run
+from jsim.policies.layer import LayerPolicy, causal_pairs
 from jsim.units import NEVER
 
 
 class FullAttention(LayerPolicy):
     reads_all: ClassVar[bool] = True
+    keeps_all = True
 
     def first_needed(self, num_computed: int) -> int:
         return 0
@@ -23,6 +21,3 @@ class FullAttention(LayerPolicy):
 
     def visible_pairs(self, start: int, end: int) -> int:
         return causal_pairs(start, end)
-
-    def longest_hit(self, present: NDArray[np.bool_], block_size: int) -> int:
-        return leading_run(present)

@@ -9,13 +9,15 @@ from jsim.policies.cross import CrossAttention, TextAttention
 from jsim.policies.embedding import VisionEmbedding
 from jsim.policies.full import FullAttention
 from jsim.policies.layer import LayerPolicy
+from jsim.policies.retention import KEEP_ALL, Retention
 from jsim.policies.sliding import SlidingWindow
-from jsim.policies.state import RecurrentState
-from jsim.units import NEVER
+from jsim.policies.state import CopiedState
 
 
-def policies_for(groups: Sequence[LayerGroup], lag: int = 0, checkpoint: int = NEVER) -> list[LayerPolicy]:
-    """A model's policies, group by group."""
+def policies_for(
+    groups: Sequence[LayerGroup], lag: int = 0, windows: Retention = KEEP_ALL
+) -> list[LayerPolicy]:
+    """A model's policies, group by group. States have no checkpoints."""
     beside_cross = any(group.kind is Kind.CROSS for group in groups)
 
     def policy(group: LayerGroup) -> LayerPolicy:
@@ -23,7 +25,7 @@ def policies_for(groups: Sequence[LayerGroup], lag: int = 0, checkpoint: int = N
             case Kind.FULL:
                 return TextAttention() if beside_cross else FullAttention()
             case Kind.SLIDING if group.window:
-                return SlidingWindow(group.window, lag)
+                return SlidingWindow(group.window, lag, windows)
             case Kind.CHUNKED if group.window:
                 return ChunkedAttention(group.window, lag)
             case Kind.BUDGET if group.budget:
@@ -31,7 +33,7 @@ def policies_for(groups: Sequence[LayerGroup], lag: int = 0, checkpoint: int = N
             case Kind.CROSS:
                 return CrossAttention()
             case Kind.STATE:
-                return RecurrentState(NEVER if group.inner_checkpoint else checkpoint)
+                return CopiedState()
             case Kind.EMBEDDING:
                 return VisionEmbedding()
         raise AssertionError(f"{group} lacks its window or budget")

@@ -10,6 +10,7 @@ from typing import ClassVar
 import numpy as np
 from numpy.typing import NDArray
 
+from jsim.policies.retention import KEEP_ALL
 from jsim.step import Request
 from jsim.units import ceil_div
 
@@ -17,15 +18,18 @@ from jsim.units import ceil_div
 class LayerPolicy(ABC):
     reads_all: ClassVar[bool] = False
     """Whether each step reads every position of the request."""
+    keeps_all: ClassVar[bool] = False
+    """Whether a request holds its pages until it ends."""
     per_token: ClassVar[bool] = True
     """Whether a decoded token adds an entry."""
     reusable: ClassVar[bool] = True
     """Whether its pages can serve a later request."""
     in_place: ClassVar[bool] = False
-    """Whether a request works in one page of its own, and its slots hold copies of that page."""
+    """Whether a request has one entry, which each step overwrites."""
 
     lag = 0
     """Tokens by which release trails need."""
+    retention = KEEP_ALL
 
     def of(self, request: Request) -> "LayerPolicy":
         """The policy for one stay of a request. Only these may be asked about positions."""
@@ -53,6 +57,10 @@ class LayerPolicy(ABC):
     def visible_pairs(self, start: int, end: int) -> int:
         """The query-key pairs of a chunk."""
 
+    def unfilled(self, slots: range, block_size: int) -> NDArray[np.int64] | None:
+        """For each of these slots, the positions that only pad an image; None if there are none."""
+        return None
+
     # What a table holds
 
     def first_kept(self, num_computed: int, block_size: int) -> int:
@@ -75,6 +83,10 @@ class LayerPolicy(ABC):
         """Where a chunk must end instead."""
         return end
 
+    def first_pages(self, hit: int, upto: int, block_size: int) -> int:
+        """The new pages for a first chunk from `hit` to `upto`."""
+        return self.slots_for(upto, block_size) - self.resume_slots(hit, block_size).stop
+
     def max_pages(self, num_tokens: int, chunk: int, block_size: int) -> int:
         """The most pages held on the way to `num_tokens`, computing at most `chunk` tokens a step."""
         return ceil_div(num_tokens, block_size)
@@ -85,16 +97,20 @@ class LayerPolicy(ABC):
 
     # Where a request can resume
 
-    @abstractmethod
+    def retained(self, request: Request, slots: range, block_size: int) -> NDArray[np.bool_] | None:
+        """Which of these slots are worth caching; None for all."""
+        return None
+
     def longest_hit(self, present: NDArray[np.bool_], block_size: int) -> int:
         """The longest prefix, in slots, that the layer can resume from, given which slots are cached.
 
         This is Jenga's `get_possible_prefix`, asked for its largest answer.
         """
+        return leading_run(present)
 
     def resume_slots(self, hit: int, block_size: int) -> range:
         """The cached slots that resuming after `hit` tokens takes. The table begins as just these."""
-        return range(self.first_needed(hit) // block_size, hit // block_size)
+        return range(self.first_needed(hit) // block_size, ceil_div(hit, block_size))
 
     def prefill_pages(self, hit: int, num_tokens: int, chunk: int, block_size: int) -> int:
         """The new pages that vLLM's whole-prompt check asks for. It counts a hit against a window's cap."""

@@ -1,7 +1,8 @@
 """Pages and their keys.
 
 A page is an integer id. Its *key* says what it holds: the high bits name the content and the low bits
-are the length of the prefix that ends with the page. A page with nothing to reuse has `NO_KEY`.
+are the length of the prefix that ends with the page; one bit between them marks a state. A page with nothing
+to reuse has `NO_KEY`.
 """
 
 import numpy as np
@@ -14,6 +15,11 @@ NO_PAGES: Pages = np.empty(0, np.int64)
 NO_KEY = 0
 
 _LENGTH_BITS = 32
+_STATE_BIT = 1 << (_LENGTH_BITS - 1)
+
+
+def make_key(content: int, length: int, state: bool) -> int:
+    return (content << _LENGTH_BITS) + state * _STATE_BIT + length
 
 
 def make_keys(content: int, first_length: int, block_size: int, count: int) -> Keys:
@@ -22,8 +28,25 @@ def make_keys(content: int, first_length: int, block_size: int, count: int) -> K
     return np.arange(first, first + count * block_size, block_size, dtype=np.int64)
 
 
+def prefix_length(key: int) -> int:
+    return key & (_STATE_BIT - 1)
+
+
 def prefix_lengths(keys: Keys) -> NDArray[np.int64]:
-    return keys & ((1 << _LENGTH_BITS) - 1)
+    """For each key, the tokens from the start of its request to the end of its page."""
+    return keys & (_STATE_BIT - 1)
+
+
+def is_state(keys: Keys) -> NDArray[np.bool_]:
+    return (keys & _STATE_BIT).astype(np.bool_)
+
+
+def content_of(keys: Keys) -> NDArray[np.int64]:
+    return keys >> _LENGTH_BITS
+
+
+def as_pages(*pages: int) -> Pages:
+    return np.array(pages, np.int64)
 
 
 def as_index(pages: Pages) -> int | Pages:

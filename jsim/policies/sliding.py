@@ -4,11 +4,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jsim.policies.layer import LayerPolicy, causal_pairs
+from jsim.policies.retention import KEEP_ALL, Retention
+from jsim.step import Request
 from jsim.units import NEVER, ceil_div
 
 
 class SlidingWindow(LayerPolicy):
-    def __init__(self, window: int, lag: int = 0) -> None:
+    def __init__(self, window: int, lag: int = 0, retention: Retention = KEEP_ALL) -> None:
+        self.retention = retention
         self.lag = lag
         self.window = window
 
@@ -30,6 +33,19 @@ class SlidingWindow(LayerPolicy):
         # One more, because a window need not begin where a page does.
         held = ceil_div(self.window - 1 + self.lag + chunk, block_size) + 1
         return min(held, ceil_div(num_tokens, block_size))
+
+    def retained(self, request: Request, slots: range, block_size: int) -> NDArray[np.bool_] | None:
+        """A window and its lag below each of the retention's positions."""
+        every, span = self.retention.every, ceil_div(self.window - 1 + self.lag, block_size)
+        if every <= max(1, span) * block_size:
+            return None
+        kept = np.zeros(len(slots), np.bool_)
+        if every < NEVER:
+            kept |= -np.arange(slots.start + 1, slots.stop + 1) % (every // block_size) < span
+        for mark in self.retention.marks(request):
+            if (stop := mark // block_size - slots.start) > 0:
+                kept[max(0, stop - span) : stop] = True
+        return kept
 
     def longest_hit(self, present: NDArray[np.bool_], block_size: int) -> int:
         """The end of the last run of cached pages that covers a window or begins the prompt.

@@ -1,26 +1,23 @@
 """Mamba and linear attention: one state for each request, overwritten in place.
 
-A state cannot be rolled back, so a request can resume only where a copy was saved. The table's block size
-is the interval between those checkpoints, and slot `i` is the state after `(i + 1) * block_size` tokens:
-
-    interval 4:   0 1 2 3 | 4 5 6 7 | 8 9 *
-                       slot 0    slot 1   the working state
+A state cannot be rolled back, so a request can resume only where a copy of it was saved: a *checkpoint*.
 """
 
-import numpy as np
-from numpy.typing import NDArray
+from collections.abc import Sequence
 
 from jsim.policies.layer import LayerPolicy
+from jsim.policies.retention import Retention
+from jsim.step import Request
 from jsim.units import NEVER, ceil_div
+
+NO_CHECKPOINTS = Retention(every=NEVER, prompt_end=False)
 
 
 class RecurrentState(LayerPolicy):
+    """What a state layer reads. Its subclasses say when it is saved."""
+
     per_token = False
     in_place = True
-
-    def __init__(self, cut_every: int = NEVER) -> None:
-        """`cut_every` is the interval, if the kernel can save a state only at a chunk's end."""
-        self._cut_every = cut_every
 
     def first_needed(self, num_computed: int) -> int:
         return max(0, num_computed - 1)
@@ -37,31 +34,47 @@ class RecurrentState(LayerPolicy):
     def visible_pairs(self, start: int, end: int) -> int:
         return 0
 
-    def first_kept(self, num_computed: int, block_size: int) -> int:
-        return num_computed // block_size
 
-    def release_of(self, slot: int, block_size: int) -> int:
-        return (slot + 1) * block_size
+class CopiedState(RecurrentState):
+    """A request works in one page, which is copied out at each checkpoint.
 
-    def slots_for(self, upto: int, block_size: int) -> int:
-        return upto // block_size
+    every 4:   0 1 2 3 | 4 5 6 7 | 8 9 *
+                      copy      copy   the working state
+    """
 
-    def room(self, slots: int, block_size: int) -> int:
-        return (slots + 1) * block_size - 1
+    def __init__(
+        self, retention: Retention = NO_CHECKPOINTS, inner_checkpoint: bool = False, marks: Sequence[int] = ()
+    ) -> None:
+        self.retention = retention
+        self._inner_checkpoint = inner_checkpoint
+        self._marks = marks
+
+    def of(self, request: Request) -> "CopiedState":
+        if self.retention is NO_CHECKPOINTS:
+            return self
+        return CopiedState(self.retention, self._inner_checkpoint, self.retention.marks(request))
+
+    def next_checkpoint(self, after: int) -> int:
+        every = self.retention.every
+        return min([(after // every + 1) * every, *(mark for mark in self._marks if mark > after)])
+
+    def num_checkpoints(self, start: int, end: int) -> int:
+        every = self.retention.every
+        return end // every - start // every + sum(start < mark <= end for mark in self._marks)
 
     def clip(self, start: int, end: int) -> int:
-        return min(end, (start // self._cut_every + 1) * self._cut_every)
+        """Unless the kernel can save a state from inside a chunk, the chunk ends where one is due."""
+        return end if self._inner_checkpoint else min(end, self.next_checkpoint(start))
+
+    def first_pages(self, hit: int, upto: int, block_size: int) -> int:
+        return 1 + self.num_checkpoints(hit, upto)
+
+    def prefill_pages(self, hit: int, num_tokens: int, chunk: int, block_size: int) -> int:
+        in_a_chunk = ceil_div(chunk, self.retention.every) + len(self._marks) if self._inner_checkpoint else 1
+        return 1 + min(in_a_chunk, self.num_checkpoints(hit, num_tokens))
 
     def max_pages(self, num_tokens: int, chunk: int, block_size: int) -> int:
         return self.prefill_pages(0, num_tokens, chunk, block_size)
 
     def decode_pages(self, num_tokens: int, block_size: int) -> int:
         return 1
-
-    def longest_hit(self, present: NDArray[np.bool_], block_size: int) -> int:
-        saved = np.flatnonzero(present)
-        return int(saved[-1]) + 1 if len(saved) else 0
-
-    def prefill_pages(self, hit: int, num_tokens: int, chunk: int, block_size: int) -> int:
-        in_a_chunk = ceil_div(min(chunk, self._cut_every), block_size)
-        return 1 + min(in_a_chunk, (num_tokens - hit) // block_size)

@@ -40,7 +40,9 @@ class Capacity:
         return plain_text(self.__rich__())
 
     def __repr__(self) -> str:
-        counts = ", ".join(f"{each['alloc']} {each['requests']:,}" for each in self.summaries)
+        counts = ", ".join(
+            f"{each['alloc']} {each['requests']:,}" for each in self.summaries if "requests" in each
+        )
         return f"<Capacity: {counts}>"
 
 

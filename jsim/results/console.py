@@ -8,6 +8,7 @@ from rich.console import Console, ConsoleOptions, RenderableType, RenderResult
 from rich.table import Table
 from rich.text import Text
 
+from jsim.results.phrases import figure, kernel_lines, limits, lost_hits, percent, printable, subject
 from jsim.units import format_bytes, format_seconds
 
 _WIDTH = 72
@@ -44,9 +45,9 @@ class SummaryView:
         yield from (_title(summary), "", _headlines(summary), "", _latencies(summary), "")
         pool = format_bytes(summary["kv_pool_bytes"])
         yield Text.assemble(("KV pool", "bold"), f" of {pool}, averaged over time")
-        yield _bar(summary["memory"], min(_WIDTH, options.max_width), options.ascii_only)
+        yield ledger_bar(summary["memory"], min(_WIDTH, options.max_width), options.ascii_only)
         yield _legend(summary, options.ascii_only)
-        yield from ("", _provenance(summary))
+        yield from ("", provenance(summary))
 
 
 def plain_text(view: RenderableType) -> str:
@@ -57,16 +58,13 @@ def plain_text(view: RenderableType) -> str:
 
 def _title(summary: dict[str, Any]) -> Text:
     # Names may be the user's. As `Text` they are never read as markup.
-    model, source = printable(summary["model"]["name"]), printable(summary["source"]["name"])
-    gpus, draft = summary["config"]["tensor_parallel_size"], summary["draft_model"]
-    extras = (f" and {printable(draft)}" if draft else "") + (f" on {gpus} GPUs" if gpus > 1 else "")
-    return Text(f"{summary['alloc']} serving {source} with {model}{extras}", "bold")
+    return Text(f"{printable(summary['alloc'])} serving {subject(summary)}", "bold")
 
 
 def _headlines(summary: dict[str, Any]) -> Table:
     completed = f"{summary['completed']:,} completed in {format_seconds(summary['makespan_s'])}, "
     rejected = Text(f"{summary['rejected']:,} rejected", "bold red" if summary["rejected"] else "")
-    requests, tokens = _figure(summary["requests_per_s"]), _figure(summary["output_tokens_per_s"])
+    requests, tokens = figure(summary["requests_per_s"]), figure(summary["output_tokens_per_s"])
     batch = f"{summary['mean_decode_batch']:,.1f} decoding on average"
     table = Table.grid(padding=(0, 2))
     table.add_column(style="bold")
@@ -74,7 +72,10 @@ def _headlines(summary: dict[str, Any]) -> Table:
     table.add_row("Throughput", f"{requests} requests/s, {tokens} output tokens/s")
     table.add_row("Batch", f"{batch}, {summary['preemptions']:,} preempted")
     table.add_row("Prefix hits", f"{percent(summary['prefix_hit_rate'])} of prompt tokens")
+    if lost := lost_hits(summary):
+        table.add_row("Hits lost", lost)
     table.add_row("Waste", f"{percent(summary['waste'])} of the memory that is neither cached nor free")
+    table.add_row("Limited by", limits(summary))
     return table
 
 
@@ -88,11 +89,11 @@ def _latencies(summary: dict[str, Any]) -> Table:
     return table
 
 
-def _bar(shares: dict[str, float], width: int, ascii_only: bool) -> Text:
+def ledger_bar(shares: dict[str, float], width: int, ascii_only: bool) -> Text:
     edges = [round(width * edge) for edge in accumulate(shares.values(), initial=0.0)]
     bar = Text()
     for state, (left, right) in zip(shares, pairwise(edges), strict=True):
-        bar.append_text(_glyphs(state, right - left, ascii_only))
+        bar.append_text(glyphs(state, right - left, ascii_only))
     return bar
 
 
@@ -103,20 +104,24 @@ def _legend(summary: dict[str, Any], ascii_only: bool) -> Table:
     table.add_column(justify="right")
     table.add_column(style="dim")
     for state, share in summary["memory"].items():
-        label = Text.assemble(_glyphs(state, 1, ascii_only), f" {state}")
+        label = Text.assemble(glyphs(state, 1, ascii_only), f" {state}")
         size = format_bytes(share * summary["kv_pool_bytes"])
         table.add_row(label, percent(share), size, _LOOKS[state].meaning)
     return table
 
 
-def _provenance(summary: dict[str, Any]) -> Text:
+def provenance(*summaries: dict[str, Any]) -> Text:
+    """Of one run, or of several on the same requests."""
+    summary = summaries[0]
     config = summary["config"]
     if config["step_time"]:
         text = f"Simulated. Every step takes {config['step_time']:g} s."
     else:
         text = f"Simulated. Step times: {config['gpu']}, {_BASES[summary['hardware']['step_times']]}."
-    if estimated := summary["hardware"].get("estimated_terms"):
+    terms = (term for each in summaries for term in each["hardware"].get("estimated_terms", ()))
+    if estimated := dict.fromkeys(terms):
         text += f"\nOnly estimated: {', '.join(estimated)}."
+    text += "".join(f"\n{line}" for line in kernel_lines(summaries))
     source = summary["source"]
     if source["stand_in"]:
         text += "\nThe requests are a generated stand-in, not recorded ones."
@@ -125,18 +130,6 @@ def _provenance(summary: dict[str, Any]) -> Text:
     return Text(text, "dim")
 
 
-def _glyphs(state: str, count: int, ascii_only: bool) -> Text:
+def glyphs(state: str, count: int, ascii_only: bool) -> Text:
     look = _LOOKS[state]
     return Text((look.ascii_glyph if ascii_only else look.glyph) * count, look.colour)
-
-
-def percent(share: float) -> str:
-    return "<0.1%" if 0 < share < 0.0005 else f"{share:.1%}"
-
-
-def _figure(value: float) -> str:
-    return f"{value:,.0f}" if value >= 99.95 else f"{value:#.3g}"
-
-
-def printable(text: str) -> str:
-    return text if text.isprintable() else repr(text)

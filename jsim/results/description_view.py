@@ -7,7 +7,7 @@ from rich.console import Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from jsim.results.console import printable
+from jsim.results.phrases import printable
 from jsim.units import format_bytes
 
 Description = dict[str, Any]

@@ -1,61 +1,76 @@
-"""The result folder."""
+"""Result folders."""
 
 import csv
 import json
 import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
-from typing import Any
 
 from jsim.errors import InputError
 from jsim.results.summary import Columns
 
-_NAMES = _REQUESTS, _TIMELINE, _SUMMARY = "requests.csv", "timeline.csv", "summary.json"
+_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
 def to_json(value: object) -> str:
     return json.dumps(value, indent=2, allow_nan=False)
 
 
-def check_folder(folder: Path, keep: Iterable[str | PathLike[str] | None] = ()) -> None:
-    """Fail before a run, not after it, if its result could not be saved. `keep` are the run's input files."""
-    with _staging(folder) as (target, _):
-        inputs = {Path(path).expanduser().resolve() for path in keep if path}
-        for name in _NAMES:
-            if (target / name).resolve() in inputs:
-                raise InputError(f"the result would replace {folder / name}, an input. Choose another --out.")
+@dataclass(frozen=True)
+class Folder:
+    """A kind of result, and its files. The last is the JSON by which an earlier one is known."""
+
+    what: str
+    names: tuple[str, ...]
+
+    def check(self, folder: Path, keep: Iterable[str | PathLike[str] | None] = ()) -> None:
+        """Fail before a run, not after it, if its result could not be saved. `keep` are its input files."""
+        with self._staging(folder) as (target, _):
+            inputs = {Path(path).expanduser().resolve() for path in keep if path}
+            for name in self.names:
+                if (target / name).resolve() in inputs:
+                    raise InputError(
+                        f"the result would replace {folder / name}, an input. Choose another --out."
+                    )
+
+    @contextmanager
+    def writing(self, folder: Path) -> Iterator[Path]:
+        """Yields a place aside for the files, and then moves them in: a failure leaves the old ones whole."""
+        with self._staging(folder) as (target, aside):
+            yield aside
+            for name in self.names:
+                (aside / name).replace(target / name)
+
+    @contextmanager
+    def _staging(self, folder: Path) -> Iterator[tuple[Path, Path]]:
+        """The folder, made and found safe to write to, and a temporary one inside it."""
+        target = folder.expanduser()
+        try:
+            if target.exists() and not target.is_dir():
+                raise InputError(f"{folder} is a file. --out takes a folder.")
+            target.mkdir(parents=True, exist_ok=True)
+            taken = [folder / name for name in self.names if (target / name).exists()]
+            if taken and not _is_ours(target / self.names[-1]):
+                raise InputError(
+                    f"{taken[0]} exists and is no part of a jsim {self.what}. Choose another --out."
+                )
+            with tempfile.TemporaryDirectory(dir=target, prefix=".jsim-") as aside:
+                yield target, Path(aside)
+        except OSError as error:
+            raise InputError(f"cannot write to {folder}: {error.strerror}.") from None
 
 
-def write_folder(folder: Path, summary: dict[str, Any], requests: Columns, timeline: Columns) -> None:
-    """The files are written aside and then moved in, so a failed write leaves an earlier result whole."""
-    with _staging(folder) as (target, aside):
-        _write_csv(aside / _REQUESTS, requests)
-        _write_csv(aside / _TIMELINE, timeline)
-        (aside / _SUMMARY).write_text(to_json(summary) + "\n", encoding="utf-8")
-        for name in _NAMES:
-            (aside / name).replace(target / name)
+RUN_FOLDER = Folder("run", ("requests.csv", "timeline.csv", "summary.json"))
+COMPARISON_FOLDER = Folder(
+    "comparison",
+    ("requests.csv", "timeline.csv", "results.csv", "comparison.png", "comparison.pdf", "comparison.json"),
+)
 
 
-@contextmanager
-def _staging(folder: Path) -> Iterator[tuple[Path, Path]]:
-    """The folder, made and found safe to write to, and a temporary one inside it."""
-    target = folder.expanduser()
-    try:
-        if target.exists() and not target.is_dir():
-            raise InputError(f"{folder} is a file. --out takes a folder.")
-        target.mkdir(parents=True, exist_ok=True)
-        taken = [folder / name for name in _NAMES if (target / name).exists()]
-        if taken and not _is_summary(target / _SUMMARY):
-            raise InputError(f"{taken[0]} exists and is no part of a jsim result. Choose another --out.")
-        with tempfile.TemporaryDirectory(dir=target, prefix=".jsim-") as aside:
-            yield target, Path(aside)
-    except OSError as error:
-        raise InputError(f"cannot write to {folder}: {error.strerror}.") from None
-
-
-def _is_summary(path: Path) -> bool:
+def _is_ours(path: Path) -> bool:
     try:
         summary = json.loads(path.read_bytes())
     except (OSError, ValueError):
@@ -63,9 +78,20 @@ def _is_summary(path: Path) -> bool:
     return isinstance(summary, dict) and "jsim_version" in summary
 
 
-def _write_csv(path: Path, columns: Columns) -> None:
-    with path.open("w", newline="", encoding="utf-8") as file:
+def write_json(path: Path, value: object) -> None:
+    path.write_text(to_json(value) + "\n", encoding="utf-8")
+
+
+def write_csv(path: Path, columns: Columns) -> None:
+    with path.open("w", newline="", encoding="utf-8", errors="backslashreplace") as file:
         writer = csv.writer(file, lineterminator="\n")
         writer.writerow(columns)
         for row in zip(*(column.tolist() for column in columns.values()), strict=True):
-            writer.writerow([value if value == value else "" for value in row])  # NaN is an empty cell
+            writer.writerow(map(_cell, row))
+
+
+def _cell(value: object) -> object:
+    """NaN is an empty cell. Text that a spreadsheet would run as a formula gets an apostrophe."""
+    if isinstance(value, str) and value.startswith(_FORMULA_STARTS):
+        return f"'{value}"
+    return value if value == value else ""

@@ -5,7 +5,7 @@ from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from jsim.results.files import write_folder
+from jsim.results.files import RUN_FOLDER, write_csv, write_json
 from jsim.results.summary import Columns
 
 if TYPE_CHECKING:
@@ -37,7 +37,10 @@ class Result:
 
     def save(self, folder: str | PathLike[str]) -> None:
         """Write summary.json, requests.csv and timeline.csv, replacing those of an earlier run."""
-        write_folder(Path(folder), self.summary, self._requests, self._timeline)
+        with RUN_FOLDER.writing(Path(folder)) as aside:
+            write_csv(aside / "requests.csv", self._requests)
+            write_csv(aside / "timeline.csv", self._timeline)
+            write_json(aside / "summary.json", self.summary)
 
     def __rich__(self) -> "RenderableType":
         from jsim.results.console import SummaryView
@@ -55,6 +58,10 @@ class Result:
             f"<Result of {summary['alloc']}: {summary['completed']:,} requests, "
             f"{summary['requests_per_s']:.3g} a second, waste {summary['waste']:.1%}>"
         )
+
+
+def same_completed(one: Result, other: Result) -> bool:
+    return bool((one._requests["status"] == other._requests["status"]).all())
 
 
 def _frame(columns: Columns) -> "pd.DataFrame":

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from jsim._version import __version__
 from jsim.sim.engine import Record
 from jsim.sim.ledger import waste
+from jsim.step import LostHits
 from jsim.traces.trace import Trace
 from jsim.units import NS_PER_S
 
@@ -41,6 +42,7 @@ def summarize(alloc: str, requests: Columns, record: Record, pool_bytes: int) ->
     assert record.accounts is not None
     completed = requests["status"] == "completed"
     done = {name: column[completed] for name, column in requests.items()}
+    lost = np.array(record.lost_hits)[completed].sum(axis=0)
     mean_bytes = record.accounts.mean_bytes
     return {
         "format_version": FORMAT_VERSION,
@@ -55,6 +57,8 @@ def summarize(alloc: str, requests: Columns, record: Record, pool_bytes: int) ->
         **{name: _distribution(done[name]) for name in ("ttft_s", "tpot_s", "e2e_s")},
         "mean_decode_batch": record.mean_decode_batch,
         "prefix_hit_rate": int(done["cached_tokens"].sum()) / int(done["input_len"].sum()),
+        "lost_hits": dict(zip(LostHits._fields, (lost / int(done["input_len"].sum())).tolist(), strict=True)),
+        "limited_by": {cause.value: share for cause, share in record.bottlenecks.items()},
         "preemptions": int(requests["preemptions"].sum()),
         "kv_pool_bytes": pool_bytes,
         "waste": waste(mean_bytes),

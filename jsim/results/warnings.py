@@ -5,18 +5,17 @@ from collections import Counter
 from jsim.cache.cache import Cache
 from jsim.sim.door import Refusal
 from jsim.sim.engine import Record
-from jsim.sim.scheduler import Limits
 from jsim.units import format_bytes
 
 
-def run_warnings(record: Record, cache: Cache, limits: Limits, num_requests: int) -> list[str]:
-    warnings = list(cache.allocator.notes)
-    if cache.longest_request < limits.max_model_len:
+def run_warnings(record: Record, cache: Cache, num_requests: int) -> list[str]:
+    setup, warnings = cache.allocator.setup, list(cache.allocator.notes)
+    if cache.longest_request < setup.max_model_len:
         warnings.append(
-            f"vLLM would refuse to start: the pool cannot hold one request of {limits.max_model_len:,} "
+            f"vLLM would refuse to start: the pool cannot hold one request of {setup.max_model_len:,} "
             f"tokens. With this allocator it has room for --max-model-len {cache.longest_request}."
         )
-    warnings += rejections(record, cache, limits, num_requests)
+    warnings += rejections(record, cache, num_requests)
     if record.num_cache_resets:
         warnings.append(
             "a request could not go on with the server to itself, so jsim emptied the prefix cache in case "
@@ -25,16 +24,17 @@ def run_warnings(record: Record, cache: Cache, limits: Limits, num_requests: int
     return warnings
 
 
-def rejections(record: Record, cache: Cache, limits: Limits, num_requests: int) -> list[str]:
-    pool = format_bytes(cache.allocator.setup.pool_bytes)
+def rejections(record: Record, cache: Cache, num_requests: int) -> list[str]:
+    setup = cache.allocator.setup
+    pool = format_bytes(setup.pool_bytes)
     causes = {
-        Refusal.TOO_LONG: f"longer than {limits.max_model_len:,} tokens. Raise --max-model-len.",
+        Refusal.TOO_LONG: f"longer than {setup.max_model_len:,} tokens. Raise --max-model-len.",
         Refusal.POOL: (
             f"too large for the KV pool of {pool}, which holds a prompt of {cache.longest_request:,} tokens. "
             "Raise --kv-cache-memory-bytes or --gpu-memory-utilization."
         ),
         Refusal.BUDGET: (
-            f"prompts over {limits.max_num_batched_tokens:,} tokens. "
+            f"prompts over {setup.max_num_batched_tokens:,} tokens. "
             "Raise --max-num-batched-tokens or pass --enable-chunked-prefill."
         ),
         Refusal.STUCK: (

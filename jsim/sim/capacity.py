@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import count
 from typing import NamedTuple
 
@@ -10,9 +10,10 @@ import numpy as np
 
 from jsim.allocators.base import USAGE, Allocator
 from jsim.cache.cache import Cache
+from jsim.policies.pages import NO_PAGES
 from jsim.sim.door import Door
 from jsim.sim.ledger import STATES
-from jsim.sim.requests import make_request
+from jsim.sim.requests import make_requests
 from jsim.step import Request
 from jsim.traces.trace import Trace
 
@@ -27,6 +28,7 @@ _MAX_LENGTHS = 1000
 class _Demand(NamedTuple):
     """A request in the step that yields its last token."""
 
+    request: Request
     pages: list[int]
     needed_bytes: int
     partial_bytes: int
@@ -44,16 +46,17 @@ class Fit:
     notes: list[str]
 
 
-def measure_fit(
-    new_allocator: Callable[[], Allocator], trace: Trace, max_model_len: int, max_chunk: int, chunked: bool
-) -> Fit:
+def measure_fit(new_allocator: Callable[[], Allocator], trace: Trace, chunked: bool) -> Fit:
     """Requests share nothing, and are drawn so that however few fit, they represent the trace's lengths."""
-    cache = Cache(new_allocator(), max_chunk=max_chunk)
+    cache = Cache(new_allocator())
     by_length = np.argsort(trace.input_len + trace.output_len, kind="stable")
     size = min(len(trace), _MAX_LENGTHS)
     sample = by_length[((np.arange(size) + 0.5) * len(trace) / size).astype(int)]
-    door = Door(cache, max_model_len, max_chunk, chunked)
-    served = (_demand(cache, door, trace, row) for row in sample.tolist())
+    door = Door(cache, chunked)
+    served = (
+        _demand(cache, door, request, trace.output_len.item(request.id))
+        for request in make_requests(trace, cache, sample.tolist())
+    )
     demands = [demand for demand in served if demand]
 
     totals: Counter[str] = Counter()
@@ -71,20 +74,18 @@ def measure_fit(
     )
 
 
-def _demand(cache: Cache, door: Door, trace: Trace, row: int) -> _Demand | None:
-    request = make_request(row, trace.input_len.item(row), (), trace.images[row], cache.image_alignment)
-    length = request.prompt_len + trace.output_len.item(row) - 1
+def _demand(cache: Cache, door: Door, request: Request, output_len: int) -> _Demand | None:
+    length = request.prompt_len + output_len - 1
     if door.refusal(request, length + 1):
         return None
-    pages, partial = [], 0
+    pages, partial, layer_groups = [], 0, cache.allocator.setup.groups
     for group in cache.allocator.layout:
         pages.append(group.policy.of(request).decode_pages(length, group.block_size))
         if group.policy.per_token:
-            partial += -length % group.block_size * sum(cache.entry_bytes[n] for n in group.layer_groups)
+            partial += -length % group.block_size * sum(size for _, size in group.entries(layer_groups))
     sized = zip(cache.entry_bytes, cache.policies, strict=True)
-    return _Demand(
-        pages, sum(size * policy.of(request).reads(length - 1, length) for size, policy in sized), partial
-    )
+    needed = sum(size * policy.of(request).reads(length - 1, length) for size, policy in sized)
+    return _Demand(request, pages, needed, partial)
 
 
 def _spread(demands: list[_Demand]) -> Iterator[_Demand]:
@@ -97,21 +98,26 @@ def _fill(
 ) -> int:
     """Fills the pool, adds its ledger to `totals`, and returns the number of requests in it."""
     placed = needed = partial = 0
+    nothing = [NO_PAGES] * len(allocator.layout)
 
     def place(demand: _Demand, copies: int = 1) -> bool:
         nonlocal placed, needed, partial
-        if allocator.take(Request(placed, 1), [pages * copies for pages in demand.pages]) is None:
+        counts, request = [pages * copies for pages in demand.pages], replace(demand.request, id=placed)
+        if not allocator.fits(request, counts, nothing, 0.0):
             return False
+        allocator.begin(request, nothing)
+        allocator.take(request, counts)
         placed += copies
         needed += demand.needed_bytes * copies
         partial += demand.partial_bytes * copies
         return True
 
     while place(next(draws)):
-        if placed == _ONE_BY_ONE:
+        if placed == _ONE_BY_ONE and allocator.additive:
             # Whole copies of the sample, as one request each, for as long as they fit; then one by one again.
-            pages, needs, partials = zip(*demands, strict=True)
-            everyone, copies = _Demand(np.sum(pages, axis=0).tolist(), sum(needs), sum(partials)), 1
+            requests, pages, needs, partials = zip(*demands, strict=True)
+            everyone = _Demand(requests[0], np.sum(pages, axis=0).tolist(), sum(needs), sum(partials))
+            copies = 1
             while copies:
                 if place(everyone, copies):
                     placed += copies * (len(demands) - 1)

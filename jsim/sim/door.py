@@ -19,10 +19,10 @@ class Refusal(StrEnum):
 class Door:
     """To be asked only while the cache's pool is unused."""
 
-    def __init__(self, cache: Cache, max_model_len: int, max_num_batched_tokens: int, chunked: bool) -> None:
+    def __init__(self, cache: Cache, chunked: bool) -> None:
         self._cache = cache
-        self._max_model_len = max_model_len
-        self._longest_prompt = NEVER if chunked else max_num_batched_tokens
+        self._max_model_len = cache.allocator.setup.max_model_len
+        self._longest_prompt = NEVER if chunked else cache.allocator.setup.max_num_batched_tokens
 
     @property
     def longest_request(self) -> int:
@@ -34,7 +34,7 @@ class Door:
         if final_len - request.text_start > self._max_model_len:
             return Refusal.TOO_LONG
         computed = final_len - 1  # the last token never is
-        doubtful = request.images or computed > self._cache.longest_request
+        doubtful = request.images or request.output_len or computed > self._cache.longest_request
         if doubtful and not self._cache.could_hold(request, computed):
             return Refusal.POOL
         if request.prompt_len - request.text_start > self._longest_prompt:

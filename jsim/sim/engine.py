@@ -11,10 +11,10 @@ from jsim.cache.cache import Cache
 from jsim.sim.door import Door, Refusal
 from jsim.sim.ledger import Accounts, Ledger
 from jsim.sim.lockstep import Seat
-from jsim.sim.requests import make_requests, tokens_before
-from jsim.sim.scheduler import Limits, Scheduler
+from jsim.sim.requests import make_requests
+from jsim.sim.scheduler import Bottleneck, Limits, Scheduler
 from jsim.sim.speculation import Acceptance
-from jsim.step import Executor, Predictor, Request, Step
+from jsim.step import Executor, LostHits, Predictor, Request, Step
 from jsim.traces.trace import Trace
 from jsim.units import NEVER, PS_PER_NS, PS_PER_S
 
@@ -28,11 +28,14 @@ class Record:
     ttft_s: list[float]
     e2e_s: list[float]
     cached_tokens: list[int]
+    lost_hits: list[LostHits]
     preemptions: list[int]
     refusals: dict[int, Refusal]
     makespan_s: float
     num_steps: int
     mean_decode_batch: float
+    bottlenecks: dict[Bottleneck, float]
+    """Shares of the time. That with no request in the server counts as `ARRIVALS`."""
     num_cache_resets: int
     accounts: Accounts | None
     """None if no step ran."""
@@ -69,17 +72,18 @@ class Engine:
         self._next_arrival_ps: int | None = min(self._arrival_ps)
         self._finishes: list[tuple[int, Seat]] = []  # a heap, by the first step that the request is not in
 
-        self._requests = make_requests(trace, cache.image_alignment)
+        self._requests = make_requests(trace, cache)
         self._final_len: list[int] = (
             trace.output_len + [each.prompt_len for each in self._requests]
         ).tolist()
-        door = Door(cache, limits.max_model_len, limits.max_num_batched_tokens, limits.enable_chunked_prefill)
+        door = Door(cache, limits.enable_chunked_prefill)
         self._at_door = list(map(door.refusal, self._requests, self._final_len))
 
         self._ttft_s = [math.nan] * len(trace)
         self._e2e_s = [math.nan] * len(trace)
         self._refusals: dict[int, Refusal] = {}
         self._last_step_ps = self._decode_steps = self._decodes = 0
+        self._limited_ps = dict.fromkeys(Bottleneck, 0)
 
     def run(self) -> Record:
         self._env.process(self._clients())
@@ -88,12 +92,14 @@ class Engine:
         return Record(
             ttft_s=self._ttft_s,
             e2e_s=self._e2e_s,
-            cached_tokens=[tokens_before(each, each.cached_tokens or 0) for each in self._requests],
+            cached_tokens=[each.tokens_before(each.cached_tokens or 0) for each in self._requests],
+            lost_hits=[each.lost_hits for each in self._requests],
             preemptions=[each.num_preemptions for each in self._requests],
             refusals=self._refusals,
             makespan_s=self._last_step_ps / PS_PER_S,
             num_steps=num_steps,
             mean_decode_batch=self._decodes / max(1, self._decode_steps),
+            bottlenecks={cause: ps / max(1, self._now_ps) for cause, ps in self._limited_ps.items()},
             num_cache_resets=self.scheduler.num_cache_resets,
             accounts=self._ledger.close() if num_steps else None,
         )
@@ -121,17 +127,18 @@ class Engine:
                 if self._next_arrival_ps is None:
                     return
                 self._ledger.idle(self._next_arrival_ps - self._now_ps)
-                yield self._wait(self._next_arrival_ps - self._now_ps)
+                yield self._wait(self._next_arrival_ps - self._now_ps, Bottleneck.ARRIVALS)
                 continue
             step = scheduler.schedule()
             if step.chunks or step.lockstep.size:
                 count, duration_ps = self._execute(step)
-                yield self._wait(duration_ps)
+                yield self._wait(duration_ps, scheduler.bottleneck)
                 self._complete(step, count)
             elif dropped := scheduler.rescue():
                 self._retire(dropped, Refusal.STUCK)
 
-    def _wait(self, duration_ps: int) -> simpy.Event:
+    def _wait(self, duration_ps: int, bottleneck: Bottleneck) -> simpy.Event:
+        self._limited_ps[bottleneck] += duration_ps
         self._now_ps += duration_ps
         return self._env.timeout(duration_ps)
 
@@ -140,7 +147,7 @@ class Engine:
         scheduler = self.scheduler
         self._ledger.note(0)
         first_ps, slowdown_ps, count = self._executor.execute(step), 0, 1
-        if self._predictor and not (scheduler.active or step.preempted):
+        if self._predictor and not (scheduler.active or step.preempted or step.mapping):
             slowdown_ps = self._predictor.slowdown_ps(step.lockstep)
             most = self._next_finish() - scheduler.lockstep.step
             if self._next_arrival_ps is not None:

@@ -1,19 +1,25 @@
 """A trace's rows as the requests that a server sees."""
 
-from collections.abc import Sequence
-from itertools import repeat
+from collections.abc import Iterable, Sequence
 
+from jsim.cache.cache import Cache
 from jsim.step import Image, Request
 from jsim.traces.trace import Segment, Trace
-from jsim.units import ceil_div
+from jsim.units import round_up
 
 
-def make_requests(trace: Trace, image_alignment: int) -> list[Request]:
-    rows = (range(len(trace)), trace.input_len.tolist(), trace.segments, trace.images)
-    return list(map(make_request, *rows, repeat(image_alignment)))
+def make_requests(trace: Trace, cache: Cache, rows: Iterable[int] | None = None) -> list[Request]:
+    """All of the trace's rows, or some."""
+    inputs, outputs, requests = trace.input_len.tolist(), trace.output_len.tolist(), []
+    for row in range(len(trace)) if rows is None else rows:
+        request = _request(row, inputs[row], trace.segments[row], trace.images[row], cache.image_alignment)
+        if cache.allocator.oracle:
+            request.output_len = outputs[row]
+        requests.append(request)
+    return requests
 
 
-def make_request(
+def _request(
     number: int, input_len: int, segments: Sequence[Segment], image_tokens: Sequence[int], alignment: int
 ) -> Request:
     """With an `alignment` the images are for cross-attention: each is padded to it, and the text follows."""
@@ -22,9 +28,7 @@ def make_request(
     images: list[Image] = []
     for tokens in image_tokens:
         start = images[-1].end if images else 0
-        images.append(
-            Image(start, start + (ceil_div(tokens, alignment) * alignment if alignment else tokens), tokens)
-        )
+        images.append(Image(start, start + round_up(tokens, alignment or 1), tokens))
     if not alignment:
         return Request(number, input_len, segments, images)
     moved = [(segment, _position(images, end)) for segment, end in segments]
@@ -38,8 +42,3 @@ def _position(images: Sequence[Image], tokens: int) -> int:
             return image.start
         tokens -= image.tokens
     return images[-1].end + tokens
-
-
-def tokens_before(request: Request, position: int) -> int:
-    """The prompt's tokens up to a position, without the images' padding."""
-    return position - sum(end - start - tokens for start, end, tokens in request.images if end <= position)

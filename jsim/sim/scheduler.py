@@ -3,8 +3,10 @@
 from collections import deque
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from enum import StrEnum
 
-from jsim.cache.cache import Cache, Hit
+from jsim.cache.cache import Cache
+from jsim.cache.lookup import Hit
 from jsim.sim.lockstep import Lockstep, Seat
 from jsim.step import Chunk, Request, Step
 from jsim.units import NEVER
@@ -12,16 +14,21 @@ from jsim.units import NEVER
 
 @dataclass(frozen=True)
 class Limits:
-    """The scheduler's settings, under vLLM's names."""
+    """The scheduler's own settings, under vLLM's names. Those that allocators know too are in `Setup`."""
 
-    max_model_len: int
-    max_num_seqs: int
-    max_num_batched_tokens: int
-    enable_chunked_prefill: bool
-    long_prefill_token_threshold: int
-    watermark: float
-    reserve_full_isl: bool
-    num_speculative_tokens: int = 0
+    enable_chunked_prefill: bool = True
+    watermark: float = 0.0
+    reserve_full_isl: bool = True
+
+
+class Bottleneck(StrEnum):
+    """Why a step took no further request. The values are stored in results."""
+
+    MEMORY = "memory"
+    TOKEN_BUDGET = "token_budget"
+    SEQUENCE_CAP = "sequence_cap"
+    CHECKPOINT = "checkpoint"
+    ARRIVALS = "arrivals"
 
 
 class Scheduler:
@@ -32,9 +39,12 @@ class Scheduler:
         self.lockstep = Lockstep(cache)
         self.active: dict[Request, Chunk] = {}
         """Running requests that are visited every step, each with its latest chunk."""
+        self.bottleneck = Bottleneck.ARRIVALS
+        """Of the step last scheduled."""
         self.num_cache_resets = 0
         self._cache = cache
         self._limits = limits
+        self._setup = cache.allocator.setup
         self._last_rescue: tuple[Request, int] | None = None
 
     @property
@@ -48,13 +58,15 @@ class Scheduler:
         longest = self._longest_chunk()
         while not self.lockstep.grow():
             preempted.append(self._preempt_last())
-        budget = self._limits.max_num_batched_tokens - len(self.lockstep.seats)
+        budget = self._setup.max_num_batched_tokens - len(self.lockstep.seats)
 
         for request in list(self.active):
             if budget <= 0:
                 break
             start = request.num_computed
             end = self._chunk_end(request, start, min(longest, budget))
+            if end == start:
+                continue
             while request in self.active and not self._cache.grow(request, end):
                 preempted.append(self._preempt_last())
             if request not in self.active:
@@ -63,45 +75,52 @@ class Scheduler:
             chunks.append(chunk)
             budget -= end - start
 
-        while self.waiting and not preempted and (admission := self._next_admission(budget, longest)):
+        admission = Bottleneck.MEMORY if preempted else self._next_admission(budget, longest)
+        while not isinstance(admission, Bottleneck):
             request, (hit, end) = self.waiting.popleft(), admission
             self._cache.admit(request, hit, end)
-            if request.cached_tokens is None:
-                request.cached_tokens = hit.tokens
             self.active[request] = chunk = Chunk(request, hit.tokens, end)
             chunks.append(chunk)
             budget -= end - hit.tokens
+            admission = self._next_admission(budget, longest)
+        self.bottleneck = admission
         images = [image for chunk in chunks if chunk.request.images for image in self._cache.to_encode(chunk)]
-        return Step(self.lockstep.totals(), chunks, preempted, images)
+        return Step(self.lockstep.totals(), chunks, preempted, images, self._cache.allocator.drain())
 
     def _chunk_end(self, request: Request, start: int, most: int) -> int:
         """Images for cross-attention are not split, so they alone may overdraw the step's budget."""
-        limits, wanted = self._limits, request.num_tokens
-        if limits.num_speculative_tokens and start >= request.prefill_len:
-            longest = min(limits.max_model_len, self._cache.longest_request) + request.text_start
-            wanted = max(wanted, min(wanted + limits.num_speculative_tokens, longest))
+        setup, wanted = self._setup, request.num_tokens
+        if setup.num_speculative_tokens and start >= request.prefill_len:
+            longest = min(setup.max_model_len, self._cache.longest_request) + request.text_start
+            wanted = max(wanted, min(wanted + setup.num_speculative_tokens, longest))
         return self._cache.clip(request, start, min(wanted, start + most))
 
     def _longest_chunk(self) -> int:
-        threshold = self._limits.long_prefill_token_threshold
+        threshold = self._setup.long_prefill_token_threshold
         applies = (
             threshold and self._limits.enable_chunked_prefill and self.num_running + len(self.waiting) > 1
         )
         return threshold if applies else NEVER
 
-    def _next_admission(self, budget: int, longest: int) -> tuple[Hit, int] | None:
-        """The hit and first chunk's end of the queue's head, if it can start. Nobody overtakes it."""
-        limits, request, num_running = self._limits, self.waiting[0], self.num_running
-        if budget <= 0 or num_running >= limits.max_num_seqs:
-            return None
-        hit = self._cache.lookup(request)
-        if self._needs_splitting(request, hit, budget):
-            return None
+    def _next_admission(self, budget: int, longest: int) -> tuple[Hit, int] | Bottleneck:
+        """The hit and first chunk's end of the queue's head, or why it cannot start. Nobody overtakes it."""
+        if budget <= 0:
+            return Bottleneck.TOKEN_BUDGET
+        if not self.waiting:
+            return Bottleneck.ARRIVALS
+        limits, cache, request, num_running = self._limits, self._cache, self.waiting[0], self.num_running
+        if num_running >= self._setup.max_num_seqs:
+            return Bottleneck.SEQUENCE_CAP
+        hit = cache.lookup(request)
         watermark = limits.watermark if num_running else 0.0
-        if limits.reserve_full_isl and not self._cache.can_prefill(request, hit, watermark):
-            return None
+        if limits.reserve_full_isl and not cache.can_prefill(request, hit, watermark):
+            return Bottleneck.MEMORY
         end = self._chunk_end(request, hit.tokens, min(longest, budget))
-        return (hit, end) if self._cache.can_admit(request, hit, end, watermark) else None
+        if end == hit.tokens or self._needs_splitting(request, hit, budget):
+            return Bottleneck.TOKEN_BUDGET
+        if not cache.can_admit(request, hit, end, watermark):
+            return Bottleneck.MEMORY
+        return Bottleneck.CHECKPOINT if cache.must_wait(hit) else (hit, end)
 
     def _needs_splitting(self, request: Request, hit: Hit, budget: int) -> bool:
         """Whether, without chunked prefill, what the decoder must compute is over the budget."""
@@ -134,7 +153,7 @@ class Scheduler:
         """
         request = self.waiting[0]
         hopeless = self._needs_splitting(
-            request, self._cache.lookup(request), self._limits.max_num_batched_tokens
+            request, self._cache.lookup(request), self._setup.max_num_batched_tokens
         )
         if hopeless or self._last_rescue == (request, request.num_tokens):
             return self.waiting.popleft()
@@ -145,7 +164,7 @@ class Scheduler:
 
     def enter_lockstep(self) -> Iterator[Seat]:
         """Move the decoding requests at the front of `active` into the lockstep."""
-        while self.active and len(self.lockstep.seats) < self._limits.max_num_batched_tokens:
+        while self.active and len(self.lockstep.seats) < self._setup.max_num_batched_tokens:
             request = next(iter(self.active))
             if not request.prompt_len <= request.num_computed == request.num_tokens - 1:
                 return
@@ -156,21 +175,22 @@ class Scheduler:
         """Repeat the step just scheduled, which was all lockstep. Returns the steps in all, at most `most`.
 
         Every page event still happens, and `on_change` is told the offset of each step that had any. The
-        stretch stops before a step in which a request cannot grow or a waiting one can start; what that
-        step has done already, `schedule` would have done first.
+        stretch stops before a step in which a request cannot grow, the driver is called, or a waiting
+        request can start or is held up by something else. What that step has done already, `schedule` would
+        have done first.
         """
         lockstep, cache = self.lockstep, self._cache
         first, openings = lockstep.step, cache.openings
         stop = min(first + most, lockstep.next_bend())
-        budget = self._limits.max_num_batched_tokens - len(lockstep.seats)
+        budget = self._setup.max_num_batched_tokens - len(lockstep.seats)
         while (step := lockstep.next_change()) < stop:
             lockstep.step = step
-            if not lockstep.grow():
+            if not lockstep.grow() or cache.allocator.pending:
                 stop = step
                 break
             if self.waiting and (cache.openings != openings or not self._limits.reserve_full_isl):
                 openings = cache.openings
-                if self._next_admission(budget, self._longest_chunk()):
+                if self._next_admission(budget, self._longest_chunk()) is not self.bottleneck:
                     stop = step
                     break
             on_change(step - first)

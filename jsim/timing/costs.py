@@ -7,7 +7,7 @@ from jsim.models.model import BF16_BYTES, Kind, LayerGroup, Model
 from jsim.models.weights import Weights, layer_weights, quantization_of, shape_of
 from jsim.policies.layer import LayerPolicy
 from jsim.step import Chunk
-from jsim.timing.profile import Profile
+from jsim.timing.profile import KernelFactors, Profile
 from jsim.units import ceil_div
 
 
@@ -23,8 +23,11 @@ class GroupCost:
 
 
 class _AttentionCost(GroupCost):
-    def __init__(self, group: LayerGroup, mixer: TokenMixer, profile: Profile) -> None:
-        self._layers = layers = group.layers + group.borrowers
+    def __init__(
+        self, group: LayerGroup, mixer: TokenMixer, profile: Profile, factors: KernelFactors
+    ) -> None:
+        self._prefill_layers = (group.layers + group.borrowers) * factors.prefill
+        layers = (group.layers + group.borrowers) * factors.decode
         self._heads = mixer.kernel_heads
         self._prefill = profile.prefill
         decode, sizes = profile.decode, (group.bytes_per_token, mixer.token_elements)
@@ -39,7 +42,7 @@ class _AttentionCost(GroupCost):
             if pairs := own.visible_pairs(start, end):
                 sizes.append((end - start, pairs))
                 most_keys = max(most_keys, own.reads(end - 1, end))
-        return self._layers * self._prefill.time_us(self._heads, sizes, most_keys) if sizes else 0.0
+        return self._prefill_layers * self._prefill.time_us(self._heads, sizes, most_keys) if sizes else 0.0
 
 
 class _StateCost(GroupCost):
@@ -57,10 +60,12 @@ class _StateCost(GroupCost):
         return self._floor_us + sum(self.read_us + (end - start) * self._token_us for _, start, end in chunks)
 
 
-def group_cost(group: LayerGroup, profile: Profile) -> GroupCost:
+def group_cost(group: LayerGroup, profile: Profile, factors: KernelFactors) -> GroupCost:
     if group.kind is Kind.STATE:
         return _StateCost(group, profile)
-    return _AttentionCost(group, group.mixer, profile) if isinstance(group.mixer, TokenMixer) else GroupCost()
+    if isinstance(group.mixer, TokenMixer):
+        return _AttentionCost(group, group.mixer, profile, factors)
+    return GroupCost()
 
 
 class DenseCost:

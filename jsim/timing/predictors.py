@@ -8,10 +8,12 @@ from jsim.models.deployment import Deployment
 from jsim.models.model import BF16_BYTES, Kind, LayerGroup, Model
 from jsim.models.weights import shape_of
 from jsim.policies.kinds import policies_for
-from jsim.step import Chunk, Decodes, Executor, Step
+from jsim.step import Chunk, Decodes, Executor, Kernel, Mapping, Step
 from jsim.timing.costs import DenseCost, group_cost
-from jsim.timing.profile import Profile
+from jsim.timing.profile import MappingTimes, Profile
 from jsim.units import PS_PER_S, PS_PER_US
+
+_PAGED = Kernel()
 
 
 class FixedTime:
@@ -34,10 +36,11 @@ class OperatorTime:
     to whole picoseconds by itself, so a decode step's time is exactly linear in the tokens that it reads.
     """
 
-    def __init__(self, model: Model, profile: Profile, gpus: int = 1) -> None:
+    def __init__(self, model: Model, profile: Profile, gpus: int = 1, kernel: Kernel = _PAGED) -> None:
+        self._mapping = profile.mapping
         self._scale = profile.engine.scale
         self._policies = policies_for(model.groups)
-        self._costs = [group_cost(group, profile) for group in model.groups]
+        self._costs = [group_cost(group, profile, profile.factors(kernel)) for group in model.groups]
         self._dense = dense = DenseCost(model, profile, gpus)
         self._decode_floor_ps = self._ps(sum(cost.decode_floor_us for cost in self._costs))
         self._sequence_ps = self._ps(sum(cost.sequence_us for cost in self._costs))
@@ -68,7 +71,7 @@ class OperatorTime:
             total += self._ps(self._dense.encoder_us([image.tokens for image in step.images]))
         if tokens:
             total += self._offset_ps + self._dense_ps(tokens) + self._head_ps(logits)
-        return total
+        return _stalled(total, step.mapping, self._mapping) if step.mapping else total
 
     def slowdown_ps(self, decodes: Decodes) -> int:
         return self._reads_ps(decodes.growth)
@@ -83,11 +86,13 @@ class OperatorTime:
 class DraftAndVerify:
     """The draft model takes a forward pass for each token that it proposes; the target checks them in one."""
 
-    def __init__(self, target: Executor, draft: Executor) -> None:
+    def __init__(self, target: Executor, draft: Executor, mapping: MappingTimes) -> None:
+        self._mapping = mapping
         self._target = target
         self._draft = draft
 
     def execute(self, step: Step) -> int:
+        mapping, step = step.mapping, replace(step, mapping=None)
         guesses = [chunk._replace(end=chunk.start + 1) for chunk in step.chunks if chunk.is_decode]
         prefills = [chunk for chunk in step.chunks if not chunk.is_decode]
         total = self._target.execute(step) + self._draft.execute(
@@ -96,14 +101,24 @@ class DraftAndVerify:
         passes = max((end - request.num_tokens for request, _, end in step.chunks), default=0)
         if passes > 1:
             total += (passes - 1) * self._draft.execute(replace(step, chunks=guesses, images=[]))
-        return total
+        return _stalled(total, mapping, self._mapping) if mapping else total
 
 
-def predictor_for(deployment: Deployment, profile: Profile) -> OperatorTime | DraftAndVerify:
-    target = OperatorTime(deployment.target, profile, deployment.gpus)
+def _stalled(compute_ps: int, mapping: Mapping, times: MappingTimes) -> int:
+    """Background calls really overlap the step before. This one stands in for it."""
+    blocking, background = (round(times.time_us(calls) * PS_PER_US) for calls in mapping)
+    return blocking + max(compute_ps, background)
+
+
+def predictor_for(
+    deployment: Deployment, profile: Profile, kernel: Kernel = _PAGED
+) -> OperatorTime | DraftAndVerify:
+    target = OperatorTime(deployment.target, profile, deployment.gpus, kernel)
     if not deployment.draft:
         return target
-    return DraftAndVerify(target, OperatorTime(deployment.draft, profile, deployment.gpus))
+    return DraftAndVerify(
+        target, OperatorTime(deployment.draft, profile, deployment.gpus, kernel), profile.mapping
+    )
 
 
 def estimated_terms(deployment: Deployment) -> list[str]:

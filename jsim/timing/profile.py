@@ -2,12 +2,14 @@
 
 import math
 import tomllib
+from bisect import bisect_left
 from dataclasses import dataclass
 from pathlib import Path
 
 from jsim.errors import unknown
 from jsim.models.blocks import Heads
 from jsim.models.model import BF16_BYTES
+from jsim.step import Kernel, MappingCalls
 from jsim.units import ceil_div
 
 _PROFILES = Path(__file__).with_name("profiles")
@@ -149,6 +151,28 @@ class EngineOverhead:
 
 
 @dataclass(frozen=True)
+class KernelFactors:
+    """An attention kernel's time over the paged kernel's."""
+
+    prefill: float = 1.0
+    decode: float = 1.0
+    basis: str = "paged"
+
+
+@dataclass(frozen=True)
+class MappingTimes:
+    """The driver's calls, for each size of page in rising order."""
+
+    page_bytes: list[int]
+    map_us: list[float]
+    unmap_us: list[float]
+
+    def time_us(self, calls: MappingCalls) -> float:
+        size = min(bisect_left(self.page_bytes, calls.page_bytes), len(self.page_bytes) - 1)
+        return calls.maps * self.map_us[size] + calls.unmaps * self.unmap_us[size]
+
+
+@dataclass(frozen=True)
 class Profile:
     name: str
     memory_gib: float
@@ -161,6 +185,16 @@ class Profile:
     state: State
     all_reduce: AllReduce
     engine: EngineOverhead
+    kernels: dict[str, KernelFactors]
+    mapping: MappingTimes
+
+    def factors(self, kernel: Kernel) -> KernelFactors:
+        own = self.kernels.get(kernel.layout, KernelFactors())
+        if kernel.prefill_factor is None and kernel.decode_factor is None:
+            return own
+        return KernelFactors(
+            kernel.prefill_factor or own.prefill, kernel.decode_factor or own.decode, "given"
+        )
 
     @property
     def memory_bytes(self) -> int:
@@ -183,4 +217,6 @@ def load_profile(name: str) -> Profile:
         state=State(**values["state"]),
         all_reduce=AllReduce(**values["all_reduce"]),
         engine=EngineOverhead(**values["engine"]),
+        kernels={layout: KernelFactors(**each) for layout, each in values["kernels"].items()},
+        mapping=MappingTimes(**values["mapping"]),
     )

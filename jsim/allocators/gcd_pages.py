@@ -1,0 +1,32 @@
+"""GCD pages: an alternative that the Jenga paper weighs (arXiv 2503.18292v1, section 4.4)."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from jsim.allocators.base import Setup
+from jsim.allocators.layouts import page_groups
+from jsim.allocators.options import Factor
+from jsim.allocators.scattered import ScatteredPages
+from jsim.step import Kernel
+
+
+class GcdPages(ScatteredPages):
+    """A page is the greatest common divisor of the groups' entries, so an entry spans several.
+
+    Args:
+        prefill_factor, decode_factor: The time of a kernel that gathers such entries, over a paged one's.
+    """
+
+    def __init__(
+        self, setup: Setup, *, prefill_factor: Factor | None = None, decode_factor: Factor | None = None
+    ) -> None:
+        layout = page_groups(setup)
+        self._unit_bytes = math.gcd(*(group.page_bytes for group in layout))
+        super().__init__(setup, layout, self._unit_bytes)
+        if max(self._sizes) > self._unit_bytes:
+            self.kernel = Kernel("split", prefill_factor, decode_factor)
+
+    def report(self, mean_usage: Sequence[float]) -> dict[str, Any]:
+        spans = [size // self._unit_bytes for size in self._sizes]
+        return {"page_bytes": self._unit_bytes, "pages_per_entry": spans}

@@ -1,0 +1,104 @@
+"""From a model's layer groups and the `Rules` to page groups."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from jsim.allocators.base import PageGroup, Setup
+from jsim.models.model import Kind, LayerGroup
+from jsim.policies.full import FullAttention
+from jsim.policies.kinds import policies_for
+from jsim.policies.layer import LayerPolicy
+from jsim.policies.retention import Retention
+from jsim.policies.rolling_state import RollingState
+from jsim.policies.state import CopiedState
+from jsim.units import NEVER, round_up
+
+
+def page_groups(setup: Setup, block_size: Callable[[LayerGroup], int] | None = None) -> list[PageGroup]:
+    """A page group for each layer group, with pages of its own size and the policies of `setup.rules`.
+
+    Args:
+        block_size: The tokens in a page of a layer group, if not `setup.block_size` for all.
+    """
+    tokens = {
+        index: block_size(group) if block_size else setup.block_size
+        for index, group in enumerate(setup.groups)
+        if group.kind is not Kind.STATE
+    }
+    reusable = [size for index, size in tokens.items() if setup.groups[index].kind is not Kind.EMBEDDING]
+    policies = ruled_policies(setup, math.lcm(*reusable) if reusable else setup.block_size)
+    layout = []
+    for index, (group, policy) in enumerate(zip(setup.groups, policies, strict=True)):
+        size = tokens.get(index, policy.retention.alignment)
+        if group.kind is not Kind.EMBEDDING or (setup.rules.keep_embeddings and block_size):
+            layout.append(PageGroup((index,), policy, size, group.page_bytes(size)))
+        elif setup.rules.keep_embeddings:
+            # A size of their own would spoil an LCM or a GCD, so embeddings fill some other group's page.
+            sizes = [other.page_bytes(size) for other in setup.groups if other is not group]
+            page_bytes = min((each for each in sizes if each >= group.entry_bytes), default=group.entry_bytes)
+            size, padding = divmod(page_bytes, group.entry_bytes)
+            layout.append(PageGroup((index,), policy, size, page_bytes, padding))
+    return layout
+
+
+def padded(group: PageGroup, page_bytes: int) -> PageGroup:
+    padding_bytes = group.padding_bytes + page_bytes - group.page_bytes
+    return replace(group, page_bytes=page_bytes, padding_bytes=padding_bytes)
+
+
+def one_table(setup: Setup) -> list[PageGroup]:
+    """Every attention layer keeps every token in one table, and the states are in another."""
+    attention, state = (
+        _indices(setup, set(Kind) - {Kind.STATE, Kind.EMBEDDING}),
+        _indices(setup, {Kind.STATE}),
+    )
+    token_bytes, state_bytes = (sum(setup.groups[n].entry_bytes for n in each) for each in (attention, state))
+    groups = (
+        PageGroup(attention, FullAttention(), setup.block_size, setup.block_size * token_bytes),
+        PageGroup(state, CopiedState(), 1, state_bytes),
+    )
+    return [group for group in groups if group.layer_groups]
+
+
+def _indices(setup: Setup, kinds: set[Kind]) -> tuple[int, ...]:
+    return tuple(index for index, group in enumerate(setup.groups) if group.kind in kinds)
+
+
+def ruled_policies(
+    setup: Setup, alignment: int, hit_alignment: int = 1, state_block: int = 0
+) -> Sequence[LayerPolicy]:
+    """The policy of each layer group, given the tokens at which all their pages end together.
+
+    `state_block` is the block size of vLLM's states, if less than that.
+    """
+    rules, at_ends = setup.rules, setup.rules.checkpoint == "marconi"
+    saves = setup.prefix_caching and rules.checkpoint != 0
+    if (
+        saves
+        and isinstance(rules.checkpoint, int)
+        and any(group.kind is Kind.STATE for group in setup.groups)
+    ):
+        alignment = round_up(rules.checkpoint, alignment)
+    dense = rules.retention == "all"
+    every = NEVER if rules.retention in ("all", 0) else round_up(int(rules.retention), alignment)
+
+    def state_policy(group: LayerGroup) -> LayerPolicy:
+        if at_ends:
+            return CopiedState(Retention(alignment, every, False, request_end=True), group.inner_checkpoint)
+        retention = Retention(alignment, alignment if dense else every)
+        if rules.checkpoint == "vllm":
+            longest = min(setup.max_num_batched_tokens, setup.long_prefill_token_threshold or NEVER)
+            return RollingState(state_block or alignment, retention, dense, group.inner_checkpoint, longest)
+        return CopiedState(retention, group.inner_checkpoint)
+
+    windows = Retention(alignment, hit_alignment if dense else every, request_end=at_ends)
+    return [
+        state_policy(group) if saves and group.kind is Kind.STATE else policy
+        for group, policy in zip(setup.groups, policies_for(setup.groups, rules.lag, windows), strict=True)
+    ]
+
+
+def block_sizes(layout: Sequence[PageGroup]) -> list[int | None]:
+    """For a report: the tokens in each group's page, or None for a state."""
+    return [None if group.policy.in_place else group.block_size for group in layout]

@@ -1,0 +1,89 @@
+"""Reading an allocator's options from text, by the annotations of its keyword-only arguments."""
+
+import inspect
+import math
+import re
+from collections.abc import Callable
+from types import NoneType, UnionType
+from typing import Annotated, Any, Literal, NamedTuple, Union, get_args, get_origin
+
+from jsim.errors import InputError
+from jsim.units import MAX_TOKENS
+
+_MAX_RATIO = 1000.0
+_MAX_PAGE_BYTES = 1 << 30
+
+
+class Reader(NamedTuple):
+    read: Callable[[str], Any]
+    """Raises `ValueError` or `LookupError` for text that is not such a value."""
+    expects: str
+
+
+def _within(value: float, least: float, most: float) -> Any:
+    if not least <= value <= most:
+        raise ValueError
+    return value
+
+
+def _page_bytes(text: str) -> int:
+    """KB and MB are binary here, as they are for any page."""
+    match = re.fullmatch(r"(\d+) *(?:([km])i?)?b?", text.lower())
+    size = int(match[1]) << {None: 0, "k": 10, "m": 20}[match[2]] if match else 0
+    return int(_within(size if size.bit_count() == 1 else 0, 1, _MAX_PAGE_BYTES))
+
+
+def _shares(text: str) -> list[float]:
+    return [_within(float(share), math.ulp(0), MAX_TOKENS) for share in text.split(":")]
+
+
+Factor = Annotated[
+    float,
+    Reader(lambda text: _within(float(text), 1 / _MAX_RATIO, _MAX_RATIO), "a number from 0.001 to 1000"),
+]
+PageBytes = Annotated[int, Reader(_page_bytes, "a power of two such as 64KB or 2MB")]
+Shares = Annotated[list[float], Reader(_shares, "shares above 0 such as 3:1")]
+
+_PLAIN: dict[Any, Reader] = {
+    bool: Reader(lambda text: {"true": True, "false": False}[text.lower()], "true or false"),
+    int: Reader(lambda text: _within(int(text), 0, MAX_TOKENS), f"a whole number from 0 to {MAX_TOKENS:,}"),
+    float: Reader(lambda text: _within(float(text), 0, MAX_TOKENS), f"a number from 0 to {MAX_TOKENS:,}"),
+    str: Reader(str, "text"),
+}
+
+
+def keywords(function: Callable[..., Any]) -> dict[str, inspect.Parameter]:
+    parameters = inspect.signature(function, eval_str=True).parameters
+    return {name: each for name, each in parameters.items() if each.kind is each.KEYWORD_ONLY}
+
+
+def read_value(parameter: inspect.Parameter, text: str, what: str) -> Any:
+    hint = type(parameter.default) if parameter.annotation is parameter.empty else parameter.annotation
+    readers = _readers(hint)
+    for reader in readers:
+        try:
+            return reader.read(text)
+        except (ValueError, LookupError):
+            continue
+    if not readers:
+        raise InputError(
+            f"{what} cannot be given as text. Annotate it as bool, int, float, str or a Literal."
+        )
+    raise InputError(f"{what} must be {' or '.join(reader.expects for reader in readers)}, not {text!r}.")
+
+
+def write_value(value: Any) -> str:
+    if isinstance(value, list):
+        return ":".join(map(str, value))
+    return str(value).lower() if isinstance(value, bool) else str(value)
+
+
+def _readers(hint: Any) -> list[Reader]:
+    origin, arguments = get_origin(hint), get_args(hint)
+    if origin in (Union, UnionType):
+        return [reader for member in arguments if member is not NoneType for reader in _readers(member)]
+    if origin is Literal:
+        return [Reader({str(word): word}.__getitem__, str(word)) for word in arguments]
+    if origin is Annotated:
+        return [each for each in arguments if isinstance(each, Reader)] or _readers(arguments[0])
+    return [_PLAIN[hint]] if hint in _PLAIN else []

@@ -1,0 +1,98 @@
+"""Finding a class by name: built in, registered, in a user's file, or from an installed package."""
+
+import hashlib
+import inspect
+import sys
+import traceback
+from pathlib import Path
+from types import ModuleType
+from typing import Any, Generic, TypeVar
+
+from jsim.errors import InputError, unknown
+
+_Base = TypeVar("_Base")
+
+SUFFIX = ".py"
+
+
+class Catalog(Generic[_Base]):
+    def __init__(self, what: str, base: type, entry_points: str, built_in: dict[str, type[_Base]]) -> None:
+        self.built_in = tuple(built_in)
+        self.base = base
+        self._what = what
+        self._entry_points = entry_points
+        self._classes = dict(built_in)
+
+    def register(self, name: str, plugin: type[_Base]) -> None:
+        if name in self.built_in or not name.replace("-", "_").isidentifier():
+            raise InputError(
+                f"{name!r} cannot name an {self._what}: it is built in, or is not one plain word."
+            )
+        self._classes[name] = self._checked(plugin, name)
+
+    def find(self, name: str) -> type[_Base]:
+        if name in self._classes:
+            return self._classes[name]
+        if name.endswith(SUFFIX):
+            return self._from_file(Path(name).expanduser())
+        from importlib.metadata import entry_points  # searching the installed packages takes a while
+
+        installed = entry_points(group=self._entry_points)
+        if name not in installed.names:
+            raise unknown(self._what, name, {*self._classes, *installed.names})
+        try:
+            plugin = installed[name].load()
+        except Exception as error:
+            raise InputError(f"the installed {self._what} {name!r} cannot be loaded: {error!r}.") from error
+        return self._checked(plugin, name)
+
+    def _from_file(self, path: Path) -> type[_Base]:
+        module = _run_file(path)
+        own: list[Any] = [
+            each
+            for each in dict.fromkeys(each for each in vars(module).values() if inspect.isclass(each))
+            if issubclass(each, self.base) and each.__module__ == module.__name__
+        ]
+        last = [
+            each for each in own if not any(other is not each and issubclass(other, each) for other in own)
+        ]
+        if len(last) != 1:
+            found = ", ".join(each.__name__ for each in last) or "none"
+            raise InputError(f"{path} must define one {self.base.__name__}; it has {found}.")
+        return self._checked(last[0], str(path))
+
+    def _checked(self, plugin: type[_Base], name: str) -> type[_Base]:
+        if not (inspect.isclass(plugin) and issubclass(plugin, self.base)):
+            raise InputError(f"{name} is not a subclass of jsim.plugin.{self.base.__name__}.")
+        if missing := sorted(getattr(plugin, "__abstractmethods__", ())):
+            raise InputError(f"{name} lacks the methods {', '.join(missing)}.")
+        return plugin
+
+
+def digest(name: str) -> str | None:
+    """Of a plug-in's file, so that a result says which version of it ran."""
+    return hashlib.sha256(_read(Path(name).expanduser())).hexdigest() if name.endswith(SUFFIX) else None
+
+
+def _read(path: Path) -> bytes:
+    try:
+        return path.read_bytes()
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}.") from None
+
+
+def _run_file(path: Path) -> ModuleType:
+    """Afresh each time, so that an edit shows without a restart."""
+    source = _read(path)
+    module = ModuleType(f"jsim_plugin_{hashlib.sha256(bytes(path.resolve())).hexdigest()[:12]}")
+    module.__file__ = str(path)
+    sys.modules[module.__name__] = module
+    try:
+        exec(compile(source, path, "exec"), vars(module))
+    except Exception as error:
+        lines = [
+            frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(path)
+        ]
+        where = f"{path}, line {lines[-1]}" if lines else path
+        raise InputError(f"{where}: {type(error).__name__}: {error}") from error
+    return module

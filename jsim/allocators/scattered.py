@@ -1,0 +1,138 @@
+"""One budget of bytes, for pages of several sizes that need not each be in one piece."""
+
+from collections.abc import Sequence
+from itertools import accumulate, pairwise
+from operator import mul
+
+import numpy as np
+
+from jsim.allocators.base import Allocator, PageGroup, Setup
+from jsim.allocators.pool import Pool
+from jsim.policies.eviction import longest_first
+from jsim.policies.pages import NO_KEY, Pages, as_index, join
+from jsim.step import Request
+
+Extent = tuple[int, int]
+
+_FEW = 32  # NumPy takes as long to start a sum as Python takes to add so many
+
+
+class Pieces:
+    """The free bytes of a pool, handed out in as many pieces as it takes."""
+
+    def __init__(self, size: int) -> None:
+        self._free: list[Extent] = [(0, size)]
+
+    def take(self, size: int) -> list[Extent]:
+        taken = []
+        while size:
+            offset, length = self._free.pop()
+            if length > size:
+                self._free.append((offset + size, length - size))
+            taken.append((offset, min(size, length)))
+            size -= taken[-1][1]
+        return taken
+
+    def put(self, extents: list[Extent]) -> None:
+        self._free += extents
+
+
+class ScatteredPages(Allocator):
+    """The pool is cut into units that divide every page, and a page is any set of enough of them.
+
+    So nothing fragments, and which units a page has changes nothing else. They are therefore chosen when
+    `extents` is first asked, and the page keeps them until it is empty again.
+    """
+
+    def __init__(self, setup: Setup, layout: Sequence[PageGroup], unit_bytes: int) -> None:
+        self._sizes = [group.page_bytes for group in layout]
+        self._capacity = self._free_bytes = setup.pool_bytes - setup.pool_bytes % unit_bytes
+        num_pages = self._capacity // min(self._sizes)
+        super().__init__(setup, layout, num_pages)
+        self._padded = [(n, group.padding_bytes) for n, group in enumerate(layout) if group.padding_bytes]
+        self._padding_bytes = self._cached_bytes = 0
+        self._ids = Pool(range(num_pages), self.keys, self.new_order(num_pages))
+        self._bytes_of = np.zeros(num_pages, np.int64)  # of cached pages
+        self._pieces = Pieces(self._capacity)
+        self._placed: dict[int, list[Extent]] = {}
+
+    @property
+    def _available_bytes(self) -> int:
+        return self._free_bytes + self._cached_bytes
+
+    def _bytes(self, counts: Sequence[int]) -> int:
+        return sum(map(mul, counts, self._sizes))
+
+    def fits(self, request: Request, counts: Sequence[int], pins: Sequence[Pages], watermark: float) -> bool:
+        need = self._bytes(counts) + self._bytes([len(pages) for pages in pins])
+        return need + int(watermark * self._capacity) <= self._available_bytes
+
+    def take(self, request: Request, counts: Sequence[int]) -> Sequence[Pages] | None:
+        need = self._bytes(counts)
+        if need > self._free_bytes:
+            if need > self._free_bytes + self._cached_bytes:
+                return None
+            self._evict(need - self._free_bytes)
+        self._free_bytes -= need
+        self._count_padding(counts, 1)
+        pages = self._ids.take(sum(counts))
+        return [pages[start:stop] for start, stop in pairwise(accumulate(counts, initial=0))]
+
+    def _evict(self, amount: int) -> None:
+        victims = self._ids.cached.pop_bytes(amount, self._bytes_of)
+        self.keys[victims] = NO_KEY
+        sizes = self._bytes_of[victims]
+        freed = sum(sizes.tolist()) if len(sizes) < _FEW else int(sizes.sum())
+        self._cached_bytes -= freed
+        self._empty(victims, freed)
+
+    def _empty(self, pages: Pages, size: int) -> None:
+        self._free_bytes += size
+        self._ids.put_empty(pages)
+        if self._placed:
+            for page in pages.tolist():
+                self._pieces.put(self._placed.pop(page, []))
+
+    def _count_padding(self, counts: Sequence[int], sign: int) -> None:
+        for number, padding in self._padded:
+            self._padding_bytes += sign * counts[number] * padding
+
+    def pin(self, pages: Sequence[Pages]) -> None:
+        counts = [len(some) for some in pages]
+        self._count_padding(counts, 1)
+        self._cached_bytes -= self._bytes(counts)
+        self._ids.cached.remove(join(list(pages)))
+
+    def give_back(self, request: Request, pages: Sequence[Pages]) -> None:
+        if self._padded:
+            self._count_padding([len(some) for some in pages], -1)
+        cached, keys = [], []
+        for size, some in zip(self._sizes, pages, strict=True):
+            if len(some):
+                own = self.keys[some]
+                if np.count_nonzero(own) < len(own):
+                    blank = own == NO_KEY
+                    self._empty(some[blank], int(blank.sum()) * size)
+                    some, own = some[~blank], own[~blank]
+                self._bytes_of[as_index(some)] = size
+                self._cached_bytes += len(some) * size
+                cached.append(some)
+                keys.append(own)
+        order = longest_first(join(keys)) if len(keys) > 1 else slice(None)
+        self._ids.cached.add(join(cached)[order], join(keys)[order], request)
+
+    def evict_all(self) -> None:
+        self._evict(self._cached_bytes)
+
+    def usage(self) -> tuple[int, ...]:
+        cached, free, padding = self._cached_bytes, self._free_bytes, self._padding_bytes
+        held = self._capacity - cached - free
+        return held - padding, padding, 0, self.setup.pool_bytes - self._capacity, cached, free
+
+    def address(self, group: int, page: int) -> int:
+        return self.extents(group, page)[0][0]
+
+    def extents(self, group: int, page: int) -> Sequence[Extent]:
+        if page not in self._placed:
+            self._placed[page] = self._pieces.take(self._sizes[group])
+        return self._placed[page]

@@ -1,0 +1,122 @@
+"""A split of the pool between layer groups that is fixed at start-up."""
+
+from collections.abc import Mapping, Sequence
+from fractions import Fraction
+from itertools import accumulate, pairwise
+from typing import Any, ClassVar, Literal
+
+from jsim.allocators.base import Allocator, PageGroup, Setup
+from jsim.allocators.layouts import page_groups
+from jsim.allocators.options import Factor, Shares
+from jsim.allocators.pool import Pool
+from jsim.errors import InputError
+from jsim.models.model import WINDOWED, Kind
+from jsim.policies.pages import Pages
+from jsim.step import Request
+
+_PAPER_WEIGHT = Fraction(1, 2)
+_SGLANG_WINDOW_RATIO = 0.8
+_SGLANG_STATE_RATIO = 0.9
+
+
+class Static(Allocator):
+    """Each layer group has a partition of pages of its own size, and cannot borrow from another.
+
+    Args:
+        split: `paper`, the Jenga paper's baseline: by page size, with windows and states at half weight.
+            `sglang`: by the next two ratios. Or shares of the pool in the order of the model's groups: `3:1`.
+        swa_full_tokens_ratio: SGLang's tokens of window over tokens of full attention.
+        mamba_full_memory_ratio: SGLang's bytes of state over bytes of keys and values.
+    """
+
+    default_rules: ClassVar[Mapping[str, Any]] = {"keep_embeddings": False}
+    fixed_rules = ("keep_embeddings",)  # a partition for them would lie empty under text
+
+    def __init__(
+        self,
+        setup: Setup,
+        *,
+        split: Literal["paper", "sglang"] | Shares = "paper",
+        swa_full_tokens_ratio: Factor = _SGLANG_WINDOW_RATIO,
+        mamba_full_memory_ratio: Factor = _SGLANG_STATE_RATIO,
+    ) -> None:
+        layout, ratios = page_groups(setup), (swa_full_tokens_ratio, mamba_full_memory_ratio)
+        kinds = [setup.groups[group.layer_groups[0]].kind for group in layout]
+        if split == "sglang":
+            weights = _sglang_weights(layout, kinds, *(Fraction(str(ratio)) for ratio in ratios))
+        elif ratios != (_SGLANG_WINDOW_RATIO, _SGLANG_STATE_RATIO):
+            raise InputError("static's two ratios go with split=sglang.")
+        elif split == "paper":
+            halved = [_PAPER_WEIGHT if kind in (*WINDOWED, Kind.STATE) else 1 for kind in kinds]
+            weights = [Fraction(group.page_bytes) * each for group, each in zip(layout, halved, strict=True)]
+        elif len(split) == len(layout):
+            weights = [Fraction(str(share)) for share in split]
+        else:
+            raise InputError(f"static:split needs {len(layout)} shares, one each for: {', '.join(kinds)}.")
+
+        self._sizes = [group.page_bytes for group in layout]
+        total = sum(weights)
+        counts = [
+            setup.pool_bytes * w // (total * size) for w, size in zip(weights, self._sizes, strict=True)
+        ]
+        super().__init__(setup, layout, sum(counts))
+        self._ids = [range(*bounds) for bounds in pairwise(accumulate(counts, initial=0))]
+        self._pools = [Pool(ids, self.keys, self.new_order(ids.stop)) for ids in self._ids]
+        self._partition_bytes = [count * size for count, size in zip(counts, self._sizes, strict=True)]
+        self._offsets = list(accumulate(self._partition_bytes, initial=0))
+
+    def fits(self, request: Request, counts: Sequence[int], pins: Sequence[Pages], watermark: float) -> bool:
+        return all(
+            count + len(cached) + int(watermark * pool.size) <= pool.available
+            for pool, count, cached in zip(self._pools, counts, pins, strict=True)
+        )
+
+    def take(self, request: Request, counts: Sequence[int]) -> Sequence[Pages] | None:
+        for pool, count in zip(self._pools, counts, strict=True):
+            if count > pool.available:
+                return None
+        return list(map(Pool.take, self._pools, counts))
+
+    def pin(self, pages: Sequence[Pages]) -> None:
+        for pool, cached in zip(self._pools, pages, strict=True):
+            pool.cached.remove(cached)
+
+    def give_back(self, request: Request, pages: Sequence[Pages]) -> None:
+        for pool, released in zip(self._pools, pages, strict=True):
+            if len(released):
+                pool.give_back(request, released)
+
+    def evict_all(self) -> None:
+        for pool in self._pools:
+            pool.evict_all()
+
+    def usage(self) -> tuple[int, ...]:
+        """A partition's empty pages are free as far as every other partition has room in proportion."""
+        level = min([pool.available / pool.size for pool in self._pools if pool.size], default=0)
+        held = padding = cached = free = 0
+        for pool, group in zip(self._pools, self.layout, strict=True):
+            num_held = pool.size - pool.available
+            held += num_held * group.page_bytes
+            padding += num_held * group.padding_bytes
+            cached += pool.cached.size * group.page_bytes
+            free += min(pool.num_empty, round(level * pool.size)) * group.page_bytes
+        return held - padding, padding, 0, self.setup.pool_bytes - held - cached - free, cached, free
+
+    def address(self, group: int, page: int) -> int:
+        return self._offsets[group] + (page - self._ids[group].start) * self._sizes[group]
+
+    def report(self, mean_usage: Sequence[float]) -> dict[str, Any]:
+        return {"partition_bytes": self._partition_bytes}
+
+
+def _sglang_weights(
+    layout: Sequence[PageGroup], kinds: Sequence[Kind], window_ratio: Fraction, state_ratio: Fraction
+) -> list[Fraction]:
+    per_token = [
+        Fraction(0 if kind is Kind.STATE else group.page_bytes, group.block_size)
+        * (window_ratio if kind in WINDOWED else 1)
+        for group, kind in zip(layout, kinds, strict=True)
+    ]
+    states = [group.page_bytes * (kind is Kind.STATE) for group, kind in zip(layout, kinds, strict=True)]
+    per_state_byte = state_ratio * (sum(per_token) or 1) / (sum(states) or 1)
+    return [weight or state * per_state_byte for weight, state in zip(per_token, states, strict=True)]

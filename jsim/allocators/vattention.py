@@ -1,0 +1,211 @@
+"""vAttention (Prabhu et al., ASPLOS 2025; arXiv 2405.04437v3). Where its code differs, the code wins."""
+
+from bisect import insort
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar
+
+import numpy as np
+
+from jsim import step
+from jsim.allocators.base import Setup
+from jsim.allocators.layouts import block_sizes
+from jsim.allocators.options import Factor, PageBytes
+from jsim.allocators.scattered import ScatteredPages
+from jsim.allocators.vattention_layout import row_layout
+from jsim.policies.pages import NO_PAGES, Pages, join
+from jsim.policies.state import NO_CHECKPOINTS
+from jsim.step import Kernel, MappingCalls, Request
+from jsim.units import ceil_div, format_bytes
+
+_DRIVER_PAGES = [64 << 10, 128 << 10, 256 << 10, 2 << 20]
+
+
+@dataclass(slots=True)
+class _Slot:
+    number: int
+    spare: list[Pages]
+    """For each group, the rows that are mapped beyond what the slot's request has, in order."""
+    spare_bytes: int = 0
+    mapped_bytes: int = 0
+    """Of the rows that its request has."""
+
+
+class VAttention(ScatteredPages):
+    """A request has a *slot*: a contiguous virtual range in each buffer. Physical pages are mapped in rows.
+
+    Args:
+        page: The physical page. A stock driver has only 2 MB; the authors' has 64, 128 and 256 KB.
+        overlap: Map what a decode needs, and unmap, while the GPU computes.
+        defer: Leave a finished request's rows mapped, for the slot's next request or until memory is short.
+        eager: Tokens to map ahead in the slot that will be handed out next.
+        sliced: Put all layers of a group in the same buffers, so that a row is two pages.
+        unmap: Unmap the rows that have left a window. Not in the paper.
+        alias: Cache prefixes, by mapping the same rows into several slots. Not in the paper.
+        prefill_factor, decode_factor: The contiguous kernel's time over the paged one's.
+    """
+
+    default_rules: ClassVar[Mapping[str, Any]] = {"keep_embeddings": False}
+    matched_options: ClassVar[Mapping[str, Any]] = {"unmap": True, "alias": True}
+
+    def __init__(
+        self,
+        setup: Setup,
+        *,
+        page: PageBytes = _DRIVER_PAGES[-1],
+        overlap: bool = True,
+        defer: bool = True,
+        eager: int = 0,
+        sliced: bool = False,
+        unmap: bool = False,
+        alias: bool = False,
+        prefill_factor: Factor | None = None,
+        decode_factor: Factor | None = None,
+    ) -> None:
+        setup = replace(setup, prefix_caching=setup.prefix_caching and alias)
+        super().__init__(setup, row_layout(setup, page, sliced=sliced, unmap=unmap), page)
+        self.kernel = Kernel("contiguous", prefill_factor, decode_factor, maps_pages=True)
+        self._page_bytes, self._overlap, self._defer, self._eager = page, overlap, defer, eager
+        # Rows can stay for the next request only if they begin the slot, and will not be cached.
+        self._inheritable = [
+            group.policy.retention is NO_CHECKPOINTS or (group.policy.keeps_all and not setup.prefix_caching)
+            for group in self.layout
+        ]
+        self._slots: list[_Slot] = []
+        self._idle: list[int] = []
+        self._slot_of: dict[Request, _Slot] = {}
+        self._spare_bytes = 0
+        self._admitted = False
+        self._num_maps = self._num_unmaps = 0
+        if page not in _DRIVER_PAGES:
+            self.notes.append(
+                f"no driver is known to have pages of {format_bytes(page)}. vattention's calls are priced as "
+                "those of the next size up, or else of 2 MiB."
+            )
+
+    @property
+    def _available_bytes(self) -> int:
+        return self._free_bytes + self._cached_bytes + self._spare_bytes
+
+    def begin(self, request: Request, hit: Sequence[Pages]) -> None:
+        super().begin(request, hit)
+        self._slot_of[request] = slot = self._choose_slot(request.num_tokens)
+        self._idle.remove(slot.number)
+        self._admitted = True
+        slot.mapped_bytes = self._bytes([len(rows) for rows in hit])
+        self._call(maps=slot.mapped_bytes, background=False)
+
+    def _choose_slot(self, tokens: int) -> _Slot:
+        """The lowest idle slot. If that has enough rows, then the idle one with the fewest that has."""
+        if not self._idle:
+            self._idle.append(len(self._slots))
+            self._slots.append(_Slot(len(self._slots), [NO_PAGES] * len(self.layout)))
+        need, lowest = self._bytes(self._rows_for(tokens)), self._slots[self._idle[0]]
+        if lowest.spare_bytes <= need:
+            return lowest
+        enough = (slot for slot in map(self._slots.__getitem__, self._idle) if slot.spare_bytes >= need)
+        return min(enough, key=lambda slot: slot.spare_bytes)
+
+    def _rows_for(self, tokens: int) -> list[int]:
+        return [
+            inheritable
+            * (ceil_div(tokens, group.block_size) if group.policy.per_token else group.policy.in_place)
+            for group, inheritable in zip(self.layout, self._inheritable, strict=True)
+        ]
+
+    def take(self, request: Request, counts: Sequence[int]) -> Sequence[Pages] | None:
+        if self._bytes(counts) > self._available_bytes:
+            return None
+        slot, background = self._slot_of[request], request.num_computed >= request.prefill_len
+        inherited = [rows[:count] for rows, count in zip(slot.spare, counts, strict=True)]
+        self._set_spare(slot, [rows[count:] for rows, count in zip(slot.spare, counts, strict=True)])
+        self._count_padding([len(rows) for rows in inherited], 1)
+        slot.mapped_bytes += self._bytes(counts)
+        missing = [count - len(rows) for count, rows in zip(counts, inherited, strict=True)]
+        self._reclaim(self._bytes(missing), background)
+        return list(map(np.concatenate, zip(inherited, self._map(request, missing, background), strict=True)))
+
+    def _map(self, request: Request, counts: list[int], background: bool) -> Sequence[Pages]:
+        self._call(maps=self._bytes(counts), background=background)
+        rows = super().take(request, counts)
+        assert rows is not None
+        return rows
+
+    def _reclaim(self, need: int, background: bool) -> None:
+        """From the highest slot down, cut each to what its request has, until so many bytes are free."""
+        for slot in reversed(self._slots):
+            if need <= self._free_bytes or not self._spare_bytes:
+                return
+            if slot.spare_bytes:
+                self._call(unmaps=slot.spare_bytes, background=background)
+                self._empty(join(slot.spare), slot.spare_bytes)
+                self._set_spare(slot, [NO_PAGES] * len(self.layout))
+
+    def _set_spare(self, slot: _Slot, spare: list[Pages]) -> None:
+        size = self._bytes([len(rows) for rows in spare])
+        self._spare_bytes += size - slot.spare_bytes
+        slot.spare, slot.spare_bytes = spare, size
+
+    def _keep_mapped(self, slot: _Slot, spare: list[Pages], counts: list[int]) -> None:
+        """So many held rows have become spare."""
+        self._count_padding(counts, -1)
+        self._set_spare(slot, spare)
+
+    def give_back(self, request: Request, pages: Sequence[Pages]) -> None:
+        slot, keeps = self._slot_of[request], [self._defer and each for each in self._inheritable]
+        kept = [rows[::-1] if keep else NO_PAGES for rows, keep in zip(pages, keeps, strict=True)]
+        gone = [NO_PAGES if keep else rows for rows, keep in zip(pages, keeps, strict=True)]
+        spare = list(map(np.concatenate, zip(kept, slot.spare, strict=True)))
+        self._keep_mapped(slot, spare, [len(rows) for rows in kept])
+        slot.mapped_bytes -= self._bytes([len(rows) for rows in pages])
+        self._call(unmaps=self._bytes([len(rows) for rows in gone]), background=True)
+        super().give_back(request, gone)
+
+    def end(self, request: Request, *, finished: bool) -> None:
+        super().end(request, finished=finished)
+        slot = self._slot_of.pop(request)
+        self._call(unmaps=slot.mapped_bytes, background=True)  # aliases of rows that others still hold
+        insort(self._idle, slot.number)
+
+    def drain(self) -> step.Mapping | None:
+        if self._eager and self._admitted and len(self._slot_of) < self.setup.max_num_seqs:
+            self._map_ahead(self._choose_slot(self._eager))
+        self._admitted = False
+        return super().drain()
+
+    def _map_ahead(self, slot: _Slot) -> None:
+        wanted = self._rows_for(self._eager)
+        missing = [max(0, count - len(rows)) for count, rows in zip(wanted, slot.spare, strict=True)]
+        if self._bytes(missing) <= self._free_bytes:
+            rows = self._map(Request(0, self._eager), missing, background=True)
+            self._keep_mapped(slot, list(map(np.concatenate, zip(slot.spare, rows, strict=True))), missing)
+
+    def _call(self, *, maps: int = 0, unmaps: int = 0, background: bool) -> None:
+        """Ask the driver to map or unmap so many bytes, a page at a time."""
+        if not (maps or unmaps):
+            return
+        size = self._page_bytes
+        self.pending = self.pending or step.Mapping(MappingCalls(size), MappingCalls(size))
+        calls = self.pending.background if background and self._overlap else self.pending.blocking
+        calls.maps += maps // size
+        calls.unmaps += unmaps // size
+        self._num_maps += maps // size
+        self._num_unmaps += unmaps // size
+
+    def usage(self) -> tuple[int, ...]:
+        held, padding, _, *rest = super().usage()
+        return held - self._spare_bytes, padding, self._spare_bytes, *rest
+
+    def virtual_address(self, request: Request, group: int, row: int) -> int:
+        """Where a running request's row begins in each of the group's buffers, counted in rows."""
+        layout = self.layout[group]
+        rows_in_slot = 1 if layout.policy.in_place else ceil_div(self.setup.max_model_len, layout.block_size)
+        return self._slot_of[request].number * rows_in_slot + row
+
+    def report(self, mean_usage: Sequence[float]) -> dict[str, Any]:
+        return {
+            "tokens_per_page": block_sizes(self.layout),
+            "row_bytes": self._sizes,
+            "map_calls": self._num_maps,
+            "unmap_calls": self._num_unmaps,
+        }

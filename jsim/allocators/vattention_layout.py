@@ -1,0 +1,31 @@
+"""How vAttention's virtual buffers grow: by a *row*, one physical page in each."""
+
+from dataclasses import replace
+
+from jsim.allocators.base import PageGroup, Setup
+from jsim.allocators.layouts import padded, page_groups
+from jsim.models.blocks import LatentAttention
+from jsim.models.model import Kind, LayerGroup
+from jsim.policies.full import FullAttention
+from jsim.units import ceil_div, round_up
+
+
+def row_layout(setup: Setup, page_bytes: int, *, sliced: bool, unmap: bool) -> list[PageGroup]:
+    """A page group for each layer group, whose page is a row."""
+
+    def buffers(group: LayerGroup) -> int:
+        """A layer has one for keys and one for values. Slicing puts all layers in the same ones."""
+        whole = group.kind in (Kind.STATE, Kind.EMBEDDING) or isinstance(group.mixer, LatentAttention)
+        return (1 if whole else 2) * (1 if sliced or group.kind is Kind.STATE else group.layers)
+
+    def row_bytes(group: LayerGroup) -> int:
+        return buffers(group) * round_up(ceil_div(group.entry_bytes, buffers(group)), page_bytes)
+
+    layout = []
+    for rows in page_groups(setup, lambda group: row_bytes(group) // group.entry_bytes):
+        group = setup.groups[rows.layer_groups[0]]
+        keeps_windows = group.kind in (Kind.SLIDING, Kind.CHUNKED, Kind.BUDGET) and not unmap
+        layout.append(
+            padded(replace(rows, policy=FullAttention()) if keeps_windows else rows, row_bytes(group))
+        )
+    return layout

@@ -1,0 +1,129 @@
+"""Finding the longest prefix that every page group can resume from."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from jsim.cache.group import Group
+from jsim.cache.history import History
+from jsim.cache.index import ABSENT
+from jsim.policies.pages import NO_PAGES, Pages, as_pages
+from jsim.step import NONE_LOST, LostHits, Request
+
+
+class Hit(NamedTuple):
+    """A prefix that every layer group can resume from. Good until the cache next changes."""
+
+    tokens: int
+    pages: Sequence[Pages]
+    """For each page group, the pages needed to resume."""
+    idle: Sequence[Pages]
+    """Those among them that no running request holds."""
+
+
+class _States:
+    """A state group's answers for one request."""
+
+    def __init__(self, group: Group, request: Request) -> None:
+        self._points, self._request = group.points, request
+        self._page = 0
+
+    def longest(self, most: int) -> int:
+        length, self._page = self._points.longest(self._request, most)
+        return length
+
+    def pages(self, hit: int) -> Pages:
+        """For the last answer of `longest`."""
+        return as_pages(self._page)
+
+
+class _Tokens:
+    """Any other group's. It is asked about ever shorter prefixes."""
+
+    def __init__(self, group: Group, request: Request) -> None:
+        self._group, self._request, self._policy = group, request, group.policy.of(request)
+        self._found: Pages | None = None
+        self._tail = 0
+
+    def longest(self, most: int) -> int:
+        group, size = self._group, self._group.block_size
+        if self._found is None:
+            self._found = group.index.find(self._request, most // size)
+        whole = self._policy.longest_hit(self._found[: most // size] != ABSENT, size) * size
+        if not group.keeps_tails:
+            return whole
+        length, self._tail = group.points.longest(self._request, min(most, whole + size - 1), whole + 1)
+        return length or whole
+
+    def pages(self, hit: int) -> Pages:
+        assert self._found is not None
+        slots = self._policy.resume_slots(hit, self._group.block_size)
+        pages = self._found[slots.start : slots.stop]
+        if hit % self._group.block_size:
+            return as_pages(*pages[: len(slots) - 1].tolist(), self._tail)
+        return pages
+
+
+class Lookup:
+    def __init__(self, groups: Sequence[Group], alignment: int) -> None:
+        self.miss = Hit(0, [NO_PAGES] * len(groups), [NO_PAGES] * len(groups))
+        self.history = History()
+        self._groups = groups
+        self._alignment = alignment
+        # Those that keep everything are asked first: their answer is how much is known to be shared.
+        self._reusable = sorted((g for g in groups if g.prefix_caching), key=lambda g: not g.policy.keeps_all)
+        self._num_leading = sum(group.policy is self._reusable[0].policy for group in self._reusable)
+        self._leaders_tell = any(group.policy.keeps_all for group in self._reusable)
+        self._saves_at_branches = any(group.policy.retention.request_end for group in self._reusable)
+
+    def find(self, request: Request) -> Hit:
+        """The longest hit, which leaves at least one token to compute. Sets the request's `junction`."""
+        if not (self._reusable and (request.segments or request.num_preemptions)):
+            return self.miss
+        askers = {g: (_States if g.policy.in_place else _Tokens)(g, request) for g in self._reusable}
+        everyone = list(askers.values())
+        tokens = shared = self._agree(request, everyone[: self._num_leading], request.num_tokens - 1)
+        if self._num_leading < len(everyone):
+            tokens = self._agree(request, everyone, shared, agreed=self._num_leading)
+        if self._saves_at_branches and not self._leaders_tell:
+            shared = self.history.longest(request)
+        request.junction = shared if shared > tokens else 0
+        if not tokens:
+            return self.miss
+        pages = [askers[group].pages(tokens) if group in askers else NO_PAGES for group in self._groups]
+        idle = [g.holders.unreferenced(some) for g, some in zip(self._groups, pages, strict=True)]
+        return Hit(tokens, pages, idle)
+
+    def _agree(self, request: Request, askers: list[_States | _Tokens], tokens: int, agreed: int = 0) -> int:
+        """A group that can resume from a prefix may not be able to from a shorter one, so this goes round
+        until every group in turn has accepted the same length. The first `agreed` have already."""
+        turn = agreed
+        tokens -= tokens % self._alignment
+        while tokens and agreed < len(askers):
+            answer = askers[turn].longest(tokens)
+            longest = _outside_images(request, answer - answer % self._alignment)
+            agreed = agreed + 1 if longest == tokens else int(longest == answer)
+            tokens, turn = longest, (turn + 1) % len(askers)
+        return tokens
+
+    def losses(self, request: Request, hit: Hit) -> LostHits:
+        """Why the hit that `find` has just given is shorter than what was once computed."""
+        ever = max(hit.tokens, self.history.longest(request))
+        if ever == hit.tokens:
+            return NONE_LOST
+        if not self._reusable:
+            return LostHits(no_prefix_cache=request.tokens_before(ever))
+        leader = self._reusable[0]
+        step = max(self._alignment, 1 if leader.policy.in_place else leader.block_size)
+        aligned = max(hit.tokens, _outside_images(request, ever - ever % step))
+        cached = min(aligned, max(hit.tokens, request.junction)) if self._leaders_tell else aligned
+        if all(group.policy.keeps_all for group in self._reusable):
+            cached = hit.tokens
+        ever, aligned, cached, used = map(request.tokens_before, (ever, aligned, cached, hit.tokens))
+        return LostHits(evicted=aligned - cached, alignment=ever - aligned, no_window_or_state=cached - used)
+
+
+def _outside_images(request: Request, position: int) -> int:
+    """The encoder cannot resume inside an image that cross-attention reads."""
+    if position >= request.text_start:
+        return position
+    return max(image.start for image in request.images if image.start <= position)

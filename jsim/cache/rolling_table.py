@@ -1,0 +1,72 @@
+"""One request's state in one page group, as vLLM keeps it. See `policies.rolling_state`."""
+
+from jsim.cache.group import Group
+from jsim.cache.state_table import NO_PAGE, StateTable
+from jsim.policies.pages import NO_KEY, NO_PAGES, Pages, as_pages, prefix_length
+from jsim.policies.rolling_state import RollingState
+from jsim.step import Request
+from jsim.units import NEVER, round_up
+
+
+class RollingStateTable(StateTable):
+    """At a block boundary the working page becomes a checkpoint, and a new page takes over."""
+
+    def __init__(self, group: Group, request: Request, hit_tokens: int, hit_pages: Pages) -> None:
+        super().__init__(group, request, hit_tokens, hit_pages)
+        policy = group.policy.of(request)
+        assert isinstance(policy, RollingState)
+        self._policy = policy
+        self._size = policy.block_size
+        self._room = self._considered = hit_tokens
+        self._tip = 0
+
+    def shortfall(self, upto: int) -> int:
+        if upto <= self._room:
+            return 0
+        return self._policy.first_pages(self._request.num_computed, upto, self._size)
+
+    def extend(self, pages: Pages, upto: int) -> int:
+        if len(pages):
+            self._mark_saved()
+            self._group.holders.start(pages)
+            if self.working != NO_PAGE:
+                self.checkpoints[self._room] = self.working
+            self._room = round_up(upto, self._size)
+            *inside, self.working = pages.tolist()
+            if inside:
+                self.checkpoints[self._policy.aligned(upto - 1)] = inside[0]
+        return self._room
+
+    def publish(self, upto: int) -> int:
+        reached = self._policy.aligned(upto)
+        for length, page in (*self.checkpoints.items(), (self._room, self.working)):
+            inside_chunk = self._request.num_computed < length < self._room
+            if self._considered < length <= reached and self._policy.is_kept(length, inside_chunk):
+                self._save(length, page)
+                self._tip = length
+        self._considered = max(self._considered, reached)
+        return self._considered + self._policy.retention.alignment
+
+    def shed(self) -> Pages:
+        return self._let_go(self._policy.first_kept(self._request.num_computed, self._size) * self._size)
+
+    def next_shed(self) -> int:
+        oldest = next(iter(self.checkpoints), NEVER)
+        return oldest + (self._size if self._policy.decode_checkpoint(oldest) else 1)
+
+    def _before_release(self, *, finished: bool) -> None:
+        length = self._policy.decode_checkpoint(self._request.num_computed)
+        page = self.working if length == self._room else self.checkpoints.get(length, NO_PAGE)
+        if page != NO_PAGE and self._group.keys[page] == NO_KEY:
+            self._group.points.publish(self._request, length, page)
+            self._tip = length
+
+    def outgrown(self) -> Pages:
+        group, request = self._group, self._request
+        lengths = (self._hit_tokens, request.junction, self._tip)
+        key = group.chains.finish(*(group.points.key(request, length) for length in lengths))
+        if key == NO_KEY:
+            return NO_PAGES
+        length = prefix_length(key)
+        found, page = group.points.longest(request, length, length)
+        return group.holders.unreferenced(as_pages(page)) if found else NO_PAGES

@@ -1,0 +1,70 @@
+"""One scenario under several allocators."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from jsim.allocators.registry import ALLOCATORS, DEFAULT_RULES, AllocatorSpec
+from jsim.errors import InputError
+from jsim.models.model import Kind
+from jsim.options import CompareOptions
+from jsim.results.comparison import Comparison
+from jsim.results.result import Result
+from jsim.scenario import Scenario
+from jsim.simulation import simulate
+
+
+def contenders(options: CompareOptions) -> tuple[dict[str, AllocatorSpec], str]:
+    """The allocators by the text that names each, and which of them is the baseline."""
+    specs = {text: AllocatorSpec.parse(text) for text in options.alloc or ALLOCATORS.built_in}
+    baseline = options.baseline or next(iter(specs))
+    if baseline not in specs:
+        namesakes = [text for text, spec in specs.items() if spec.name == baseline]
+        if len(namesakes) == 1:
+            baseline = namesakes[0]
+        else:
+            specs = {baseline: AllocatorSpec.parse(baseline)} | specs
+    if options.matched:
+        rules = _shared_rules(specs)
+        specs = {text: spec.matched(rules) for text, spec in specs.items()}
+    return specs, baseline
+
+
+def _shared_rules(specs: Mapping[str, AllocatorSpec]) -> dict[str, Any]:
+    """A policy that is set for one allocator is set for all."""
+    given: dict[str, Any] = {}
+    for spec in specs.values():
+        for key in spec.given.keys() & DEFAULT_RULES.keys():
+            if given.setdefault(key, spec.given[key]) != spec.given[key]:
+                raise InputError(
+                    f"--matched gives all the same policies, and {key} is set to both {given[key]} and "
+                    f"{spec.given[key]}. Set it once, or leave out --matched."
+                )
+    return {**DEFAULT_RULES, **given}
+
+
+def compare_all(
+    scenario: Scenario, specs: Mapping[str, AllocatorSpec], baseline: str, *, matched: bool, progress: bool
+) -> Comparison:
+    outcomes: dict[str, Result | str] = {}
+    for text, spec in specs.items():
+        try:
+            outcomes[text] = result = simulate(scenario, text, spec, progress)
+        except InputError as error:
+            outcomes[text] = str(error)
+        else:
+            result.summary["unmatched"] = _unmatched(scenario, result.summary) if matched else None
+    if all(isinstance(outcome, str) for outcome in outcomes.values()):
+        raise InputError(f"{baseline}: {outcomes[baseline]}")
+    return Comparison(outcomes, baseline)
+
+
+def _unmatched(scenario: Scenario, summary: Mapping[str, Any]) -> list[str]:
+    """What the allocator lacks of the policies that this scenario calls on."""
+    setup, allocator = scenario.server.setup, summary["allocator"]
+    embeddings = any(scenario.source.trace.images) and scenario.server.deployment.target.has(Kind.EMBEDDING)
+    lacks = {
+        "has no prefix cache": setup.prefix_caching and not allocator["prefix_caching"],
+        "frees no window": allocator["keeps_windows"],
+        "keeps no embeddings": embeddings and "keep_embeddings" not in allocator["options"],
+    }
+    return [what for what, lacking in lacks.items() if lacking]

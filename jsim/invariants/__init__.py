@@ -1,0 +1,1 @@
+"""The invariants that every allocator must keep, checked from outside on small random runs."""

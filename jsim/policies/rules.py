@@ -1,0 +1,26 @@
+"""The settings that choose policies. They mean the same under every allocator that takes them."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from jsim.policies.eviction import EvictionOrder, Lru
+
+
+@dataclass(frozen=True, kw_only=True)
+class Rules:
+    """The defaults are Jenga's."""
+
+    lag: int = 192
+    """Tokens by which a window's release trails it. A later request on the same document resumes before
+    the last question, so it needs the pages that question and answer pushed out first."""
+    retention: int | Literal["all"] = "all"
+    """Which window pages and checkpoints stay cached: all; or those at the prompt's end, at a branch point,
+    and every so many tokens (0 for no others)."""
+    checkpoint: int | Literal["marconi", "vllm"] = 512
+    """Where a state can be saved: every so many tokens (0 for nowhere); at a branch point and at the last
+    token; or where a chunk ends on a block boundary."""
+    evict: type[EvictionOrder] = Lru
+    alpha: float | Literal["tuned"] = "tuned"
+    """The weight of FLOPs against recency in Marconi's eviction."""
+    keep_embeddings: bool = True
+    """Hold an image's embeddings until prefill has consumed them, or run the encoder for each chunk."""

@@ -1,0 +1,97 @@
+"""A comparison's figure."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import matplotlib as mpl
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import PercentFormatter
+
+from jsim.results.console import provenance
+from jsim.results.phrases import LOSSES, percent, printable, subject
+
+_Style = tuple[str, str]
+"""A colour of Okabe and Ito's, and a hatch that tells it from its neighbours in grey."""
+
+_STATES: Mapping[str, _Style] = {
+    "needed": ("#009e73", ""),
+    "dead": ("#d55e00", "////"),
+    "padding": ("#cc79a7", "\\\\\\\\"),
+    "partial": ("#f0e442", ""),
+    "reserved": ("#0072b2", "...."),
+    "stranded": ("#e69f00", "xxxx"),
+    "cached": ("#a6d5f2", ""),
+    "free": ("#f2f2f2", ""),
+}
+_HITS: Mapping[str, _Style] = {
+    "hit": ("#404040", ""),
+    **dict(zip(LOSSES.values(), [("#c8c8c8", hatch) for hatch in ("", "xxxx", "////", "....")], strict=True)),
+}
+_SETTINGS: Any = {"font.size": 8, "hatch.linewidth": 0.5, "text.parse_math": False, "pdf.fonttype": 42}
+
+
+def draw_comparison(summaries: Sequence[Mapping[str, Any]]) -> Figure:
+    served = {row: dict(each) for row, each in enumerate(summaries) if "error" not in each}
+    first = next(iter(served.values()))
+    with mpl.rc_context(_SETTINGS):
+        names = [printable(each["alloc"]) for each in summaries]
+        size = (8.8 + 0.07 * max(map(len, names)), 2.0 + 0.27 * len(summaries))
+        figure = Figure(figsize=size, layout="constrained")
+        speed, hits, ledger = figure.subplots(1, 3, sharey=True, width_ratios=(1.1, 1.1, 1.4))
+        speed.set_yticks(range(len(names)), names)
+        speed.set_ylim(len(names) - 0.5, -0.5)
+        _throughput(speed, served, first["baseline"])
+        for row in set(range(len(names))) - set(served):
+            speed.annotate("cannot serve it", (0, row), (3, 0), textcoords="offset points", va="center")
+
+        lost = {
+            row: {LOSSES[key]: share for key, share in each["lost_hits"].items()}
+            for row, each in served.items()
+        }
+        _stack(hits, {row: {"hit": served[row]["prefix_hit_rate"]} | lost[row] for row in served}, _HITS)
+        hits.set(title="Prefix hits, and why others were lost", xlabel="share of prompt tokens")
+        hits.set_xlim(0, max(hits.get_xlim()[1], 0.1))
+
+        _stack(ledger, {row: each["memory"] for row, each in served.items()}, _STATES)
+        ledger.set(
+            title="Memory, and its waste", xlabel="share of the KV pool, averaged over time", xlim=(0, 1)
+        )
+        wastes = [percent(each["waste"]) for each in served.values()]
+        ledger.secondary_yaxis("right").set_yticks(list(served), wastes)
+
+        matched = "" if first["unmatched"] is None else ", with matched policies"
+        figure.suptitle(f"{subject(first)}{matched}", fontweight="bold")
+        figure.supxlabel(" ".join(provenance(*served.values()).plain.splitlines()), size=6.5, wrap=True)
+    return figure
+
+
+def save_figure(figure: Figure, *paths: Path) -> None:
+    """Without a date, so that the same result gives the same bytes."""
+    with mpl.rc_context(_SETTINGS):
+        for path in paths:
+            figure.savefig(path, dpi=150, metadata={"CreationDate": None} if path.suffix == ".pdf" else None)
+
+
+def _throughput(axes: Axes, served: Mapping[int, Mapping[str, Any]], baseline: str) -> None:
+    colours = ["#a0a0a0" if each["alloc"] == baseline else "#404040" for each in served.values()]
+    bars = axes.barh(list(served), [each["requests_per_s"] for each in served.values()], 0.7, color=colours)
+    labels = [f"{each['speedup']:.2f}x" if each["speedup"] else "not comparable" for each in served.values()]
+    axes.bar_label(bars, labels, padding=2)
+    axes.margins(x=0.3 if all(each["speedup"] for each in served.values()) else 0.7)
+    axes.set(title="Throughput, and speed-up", xlabel="requests/s")
+
+
+def _stack(axes: Axes, shares: Mapping[int, Mapping[str, float]], styles: Mapping[str, _Style]) -> None:
+    left = np.zeros(len(shares))
+    for name, (colour, hatch) in styles.items():
+        widths = np.array([each[name] for each in shares.values()])
+        axes.barh(
+            list(shares), widths, 0.7, left, color=colour, hatch=hatch, label=name, edgecolor="k", lw=0.3
+        )
+        left += widths
+    axes.xaxis.set_major_formatter(PercentFormatter(1, decimals=0))
+    below: dict[str, Any] = {"loc": "upper center", "bbox_to_anchor": (0.5, 0), "borderaxespad": 3.8}
+    axes.legend(ncols=len(styles) // 2, frameon=False, columnspacing=1, handletextpad=0.4, **below)

@@ -1,0 +1,87 @@
+"""A comparison as a person reads it."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from rich.console import Console, ConsoleOptions, RenderResult
+from rich.table import Table
+from rich.text import Text
+
+from jsim.results.console import glyphs, ledger_bar, provenance
+from jsim.results.phrases import figure, limits, lost_hits, percent, printable, subject
+from jsim.units import format_bytes
+
+_FIGURES_WIDTH = 43
+_BAR_WIDTHS = (16, 40)
+_ARRIVALS_BOUND = 0.9
+
+
+class ComparisonView:
+    def __init__(self, summaries: list[dict[str, Any]]) -> None:
+        self._summaries = summaries
+        self._served = [each for each in summaries if "error" not in each]
+
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
+        first = self._served[0]
+        count, pool = first["completed"] + first["rejected"], format_bytes(first["kv_pool_bytes"])
+        yield Text(f"{subject(first)}: {count:,} requests, a KV pool of {pool}", "bold")
+        if first["unmatched"] is not None:
+            yield "All have the same policies, as far as they can."
+        yield from ("", self._table(options), self._legend(options.ascii_only))
+        yield from self._section("Limited by, as shares of the time", limits)
+        yield from self._section("Hits lost, as shares of the prompt tokens", lost_hits)
+        yield from self._section("Not matched", lambda each: ", ".join(each["unmatched"] or ()))
+        yield ""
+        yield from map(Text, self._cautions())
+        yield provenance(*self._served)
+
+    def _table(self, options: ConsoleOptions) -> Table:
+        longest = max(len(each["alloc"]) for each in self._summaries)
+        width = min(max(_BAR_WIDTHS[0], options.max_width - _FIGURES_WIDTH - longest), _BAR_WIDTHS[1])
+        table = Table(box=None, pad_edge=False, header_style="bold")
+        table.add_column(overflow="fold")
+        for heading in ("req/s", "speed-up", "hits", "waste", "batch"):
+            table.add_column(heading, justify="right", no_wrap=True)
+        table.add_column("KV pool", no_wrap=True)
+        for each in self._summaries:
+            name = Text(printable(each["alloc"]))
+            if "error" in each:
+                table.add_row(name, *"-----", "cannot serve it")
+                continue
+            speedup = "-" if each["speedup"] is None else f"{each['speedup']:.2f}x"
+            table.add_row(
+                name,
+                figure(each["requests_per_s"]),
+                "baseline" if each["alloc"] == each["baseline"] else speedup,
+                percent(each["prefix_hit_rate"]),
+                percent(each["waste"]),
+                f"{each['mean_decode_batch']:,.1f}",
+                ledger_bar(each["memory"], width, options.ascii_only),
+            )
+        return table
+
+    def _legend(self, ascii_only: bool) -> Text:
+        states = self._served[0]["memory"]
+        return Text(" ").join(Text.assemble(glyphs(state, 1, ascii_only), f" {state}") for state in states)
+
+    def _section(self, heading: str, describe: Callable[[dict[str, Any]], str]) -> RenderResult:
+        table = Table.grid(padding=(0, 2))
+        table.add_column(overflow="fold")
+        for each in self._served:
+            if line := describe(each):
+                table.add_row(Text(printable(each["alloc"])), line)
+        if table.row_count:
+            yield from ("", Text(heading, "bold"), table)
+
+    def _cautions(self) -> Iterator[str]:
+        has_baseline = any(each["alloc"] == each["baseline"] for each in self._served)
+        for each in self._summaries:
+            name = printable(each["alloc"])
+            if "error" in each:
+                yield f"{name}: {each['error']}"
+            elif each["speedup"] is None and has_baseline:
+                yield f"{name} has no speed-up: it did not complete the same requests as the baseline."
+            elif each["rejected"] and each["alloc"] == each["baseline"]:
+                yield f"{name} rejected {each['rejected']:,} requests."
+        if all(each["limited_by"]["arrivals"] > _ARRIVALS_BOUND for each in self._served):
+            yield "Few requests ever had to wait, so throughput shows the load and not the allocator."

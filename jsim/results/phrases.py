@@ -1,0 +1,68 @@
+"""Parts of a summary in words, for the terminal and for figures."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+LOSSES = {
+    "evicted": "evicted",
+    "alignment": "block alignment",
+    "no_window_or_state": "no window or state",
+    "no_prefix_cache": "no prefix cache",
+}
+_LIMITS = {
+    "memory": "memory",
+    "token_budget": "token budget",
+    "sequence_cap": "sequence cap",
+    "checkpoint": "waits for a checkpoint",
+    "arrivals": "arrivals",
+}
+_LEAST_TIME = 0.05
+_LEAST_TOKENS = 0.0005
+
+
+def subject(summary: Mapping[str, Any]) -> str:
+    model, source = printable(summary["model"]["name"]), printable(summary["source"]["name"])
+    gpus, draft = summary["config"]["tensor_parallel_size"], summary["draft_model"]
+    extras = (f" and {printable(draft)}" if draft else "") + (f" on {gpus} GPUs" if gpus > 1 else "")
+    return f"{source} with {model}{extras}"
+
+
+def limits(summary: Mapping[str, Any]) -> str:
+    """The causes that had a part of the time worth telling, the largest first."""
+    shares = _largest(summary["limited_by"], _LEAST_TIME)
+    return ", ".join(f"{_LIMITS[cause]} {share:.0%}" for cause, share in shares)
+
+
+def lost_hits(summary: Mapping[str, Any]) -> str:
+    shares = _largest(summary["lost_hits"], _LEAST_TOKENS)
+    return ", ".join(f"{LOSSES[cause]} {share:.1%}" for cause, share in shares)
+
+
+def _largest(shares: Mapping[str, float], least: float) -> list[tuple[str, float]]:
+    return sorted((each for each in shares.items() if each[1] >= least), key=lambda each: -each[1])
+
+
+def kernel_lines(summaries: Iterable[Mapping[str, Any]]) -> Iterator[str]:
+    """What was assumed of kernels other than the paged one."""
+    unpriced = []
+    for summary in summaries:
+        kernel, alloc = summary["hardware"].get("kernel"), printable(summary["alloc"])
+        if kernel and kernel["basis"] == "unpriced":
+            unpriced.append(alloc)
+        elif kernel:
+            factors = f"{kernel['prefill']:g}x in prefill, {kernel['decode']:g}x in decode"
+            yield f"Kernel of {alloc}, as {kernel['basis']}: {factors}."
+    if unpriced:
+        yield f"Kernel unpriced, so timed as the paged one: {', '.join(unpriced)}."
+
+
+def percent(share: float) -> str:
+    return "<0.1%" if 0 < share < 0.0005 else f"{share:.1%}"
+
+
+def figure(value: float) -> str:
+    return f"{value:,.0f}" if value >= 99.95 else f"{value:#.3g}"
+
+
+def printable(text: str) -> str:
+    return text if text.isprintable() else repr(text)

@@ -1,0 +1,70 @@
+"""One scenario under one allocator, from wiring it up to its result."""
+
+from dataclasses import asdict
+from typing import Any
+
+from jsim.allocators.base import Allocator
+from jsim.allocators.registry import AllocatorSpec
+from jsim.cache.cache import Cache
+from jsim.errors import InputError
+from jsim.models.toml_file import as_fields
+from jsim.results.progress import progress_bar
+from jsim.results.result import Result
+from jsim.results.summary import request_columns, summarize
+from jsim.results.warnings import rejections, run_warnings
+from jsim.scenario import Scenario
+from jsim.sim.engine import Engine
+from jsim.sim.speculation import Acceptance
+from jsim.step import Executor
+from jsim.timing.predictors import FixedTime, estimated_terms, predictor_for
+
+
+def simulate(scenario: Scenario, alloc: str, spec: AllocatorSpec, progress: bool) -> Result:
+    """`alloc` is what the user called it."""
+    server, source, config = scenario.server, scenario.source, scenario.config
+    allocator, draft, count = spec.build(server.setup), server.deployment.draft, len(source.trace)
+    cache = Cache(allocator)
+    executor, timing = _executor(scenario, allocator)
+    acceptance = Acceptance(config["acceptance_rate"], config["seed"]) if draft else None
+    with progress_bar(count, f"requests under {alloc}", enabled=progress) as advance:
+        record = Engine(source.trace, cache, scenario.limits, executor, acceptance, advance).run()
+    if record.accounts is None or len(record.refusals) == count:
+        raise InputError(
+            f"no request can be served. {' '.join(allocator.notes + rejections(record, cache, count))}"
+        )
+
+    requests = request_columns(source.trace, record)
+    eviction = allocator.orders[0].report() if allocator.orders else {}
+    context: dict[str, Any] = {
+        "allocator": spec.describe()
+        | {"prefix_caching": allocator.setup.prefix_caching, "keeps_windows": cache.keeps_windows}
+        | ({"eviction": eviction} if eviction else {})
+        | allocator.report(record.accounts.mean_usage),
+        "model": as_fields(server.deployment.whole),
+        "draft_model": draft and draft.name,
+        "source": {
+            "name": source.name,
+            "stand_in": source.stand_in,
+            "span_s": source.trace.span_s,
+            **source.details,
+        },
+        "hardware": timing | server.pool_basis,
+        "config": {"alloc": spec.text} | config,
+        "warnings": server.warnings + source.notes + run_warnings(record, cache, count),
+    }
+    summary = summarize(alloc, requests, record, server.setup.pool_bytes) | context
+    return Result(summary, requests, record.accounts.timeline)
+
+
+def _executor(scenario: Scenario, allocator: Allocator) -> tuple[Executor, dict[str, Any]]:
+    """With what a result must say of its step times."""
+    if step_time := scenario.config["step_time"]:
+        return FixedTime(step_time), {"step_times": "fixed"}
+    deployment, profile, kernel = scenario.server.deployment, scenario.server.profile, allocator.kernel
+    basis: dict[str, Any] = {
+        "step_times": profile.basis,
+        "estimated_terms": estimated_terms(deployment) + ["mapping calls"] * kernel.maps_pages,
+    }
+    if kernel.layout in profile.kernels:
+        basis["kernel"] = {"layout": kernel.layout, **asdict(profile.factors(kernel))}
+    return predictor_for(deployment, profile, kernel), basis
