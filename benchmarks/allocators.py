@@ -19,7 +19,10 @@ def main() -> None:
 
     # Round by round, so that a busy spell of the machine falls on all alike.
     names = ALLOCATORS.built_in
-    rounds = [[measure([*further, "--alloc", name]) for name in names] for _ in range(options.runs)]
+    rounds = [
+        [measure(["run", "--no-progress", *further, "--alloc", name]) for name in names]
+        for _ in range(options.runs)
+    ]
     least = {name: min(runs) for name, runs in zip(names, zip(*rounds, strict=True), strict=True)}
     print(f"| allocator | CPU | of paged's (target {TARGET:g}) | peak memory |\n|---|--:|--:|--:|")
     for name, (seconds, megabytes) in least.items():

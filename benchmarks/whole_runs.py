@@ -36,8 +36,8 @@ def cases(mooncake: Path | None) -> list[Case]:
 
 
 def measure(args: list[str]) -> tuple[float, float]:
-    """CPU seconds and peak megabytes."""
-    command = [sys.executable, "-m", "jsim", "run", "--no-progress", *args]
+    """The CPU seconds and peak megabytes of `jsim ARGS`."""
+    command = [sys.executable, "-m", "jsim", *args]
     with subprocess.Popen(command, stdout=subprocess.DEVNULL) as process:
         _, status, usage = os.wait4(process.pid, 0)
     if status:
@@ -53,7 +53,9 @@ def main() -> None:
 
     print("| run | CPU | peak memory | target |\n|---|--:|--:|---|")
     for name, args, target_s in cases(options.mooncake):
-        times, sizes = zip(*(measure(args) for _ in range(options.runs)), strict=True)
+        times, sizes = zip(
+            *(measure(["run", "--no-progress", *args]) for _ in range(options.runs)), strict=True
+        )
         verdict = ""
         if target_s:
             met = min(times) <= target_s and max(sizes) < MEMORY_TARGET_MB

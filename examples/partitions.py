@@ -7,7 +7,7 @@ jsim check --alloc examples/partitions.py
 from collections.abc import Sequence
 
 from jsim import InputError
-from jsim.plugin import Allocator, Pages, Pool, Request, Setup, page_groups
+from jsim.plugin import Allocator, Pages, Pool, Request, Setup, Usage, page_groups
 
 
 class Partitions(Allocator):
@@ -50,14 +50,15 @@ class Partitions(Allocator):
         for pool in self.pools:
             pool.evict_all()
 
-    def usage(self) -> tuple[int, ...]:
-        held = padding = cached = 0
+    def usage(self) -> Usage:
+        held = padding = cached = free = 0
         for pool, group in zip(self.pools, self.layout, strict=True):
-            held += (pool.size - pool.available) * (group.page_bytes - group.padding_bytes)
+            held += (pool.size - pool.available) * group.page_bytes
             padding += (pool.size - pool.available) * group.padding_bytes
             cached += pool.cached.size * group.page_bytes
-        # No empty page is in reach of another group, so all are stranded and none is free.
-        return held, padding, 0, self.setup.pool_bytes - held - padding - cached, cached, 0
+            free += pool.num_empty * group.page_bytes  # `static` counts a lopsided share of these as stranded
+        left_over = self.setup.pool_bytes - held - cached - free
+        return Usage(held=held - padding, padding=padding, stranded=left_over, cached=cached, free=free)
 
     def address(self, group: int, page: int) -> int:
         return self.origins[group] + page * self.layout[group].page_bytes

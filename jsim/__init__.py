@@ -26,21 +26,32 @@ __all__ = [
     "describe_model",
     "list_models",
     "run",
+    "trace_stats",
+    "write_trace",
 ]
 
 if TYPE_CHECKING:
-    from jsim.api import capacity, check_allocator, compare, describe_model, list_models, run
+    from jsim.api.capacity import capacity
+    from jsim.api.models import describe_model, list_models
+    from jsim.api.runs import check_allocator, compare, run
+    from jsim.api.traces import trace_stats, write_trace
     from jsim.results.capacity import Capacity
     from jsim.results.comparison import Comparison
     from jsim.results.result import Result
 else:
     # Loaded on first use, so that `jsim --help` does not wait for NumPy.
-    _HOMES = {name: f"jsim.results.{name.lower()}" for name in ("Capacity", "Comparison", "Result")}
+    _HOMES = {
+        **{name: f"results.{name.lower()}" for name in ("Capacity", "Comparison", "Result")},
+        **dict.fromkeys(("check_allocator", "compare", "run"), "api.runs"),
+        **dict.fromkeys(("describe_model", "list_models"), "api.models"),
+        **dict.fromkeys(("trace_stats", "write_trace"), "api.traces"),
+        "capacity": "api.capacity",
+    }
 
     def __getattr__(name: str) -> object:
         if name not in __all__:
             raise AttributeError(f"module 'jsim' has no attribute {name!r}")
-        return getattr(import_module(_HOMES.get(name, "jsim.api")), name)
+        return getattr(import_module(f"jsim.{_HOMES[name]}"), name)
 
     def __dir__() -> list[str]:
         return __all__

@@ -12,16 +12,16 @@ from typing import Annotated, Any
 import typer
 
 import jsim
-from jsim.options import (
+from jsim.options.commands import (
     CapacityOptions,
-    Checked,
     CheckOptions,
     CompareOptions,
-    ModelOptions,
-    Option,
     RunOptions,
-    describe,
+    TraceOptions,
+    WriteOptions,
 )
+from jsim.options.schema import Checked, Option, describe
+from jsim.options.server import ModelOptions
 
 Command = Callable[..., None]
 
@@ -112,7 +112,7 @@ def _model(
     **options: Any,
 ) -> None:
     """Show a model's layer groups, bytes and page sizes. Without one, list the presets."""
-    from jsim.api import describe_presets
+    from jsim.api.models import describe_presets
     from jsim.models.catalog import load_model
     from jsim.models.toml_file import to_toml
     from jsim.results.description_view import model_view, presets_view
@@ -145,6 +145,50 @@ def _check(*, json: _Json = False, **options: Any) -> None:
     raise typer.Exit(0 if report["passed"] else 1)
 
 
+_trace = typer.Typer(rich_markup_mode=None, no_args_is_help=True, help="Describe, convert and make traces.")
+app.add_typer(_trace, name="trace")
+
+_File = Annotated[str | None, typer.Argument(help="A trace or a data set.", metavar="[FILE]")]
+
+
+@_trace.command("stats")
+@_with_options(TraceOptions)
+def _stats(*, file: _File = None, json: _Json = False, **options: Any) -> None:
+    """Show lengths, rate, burstiness and the ceiling on prefix hits."""
+    _print_stats(jsim.trace_stats(**_with_file(file, options)), json)
+
+
+@_trace.command("convert")
+@_with_options(WriteOptions)
+def _convert(*, file: _File = None, json: _Json = False, **options: Any) -> None:
+    """Rewrite a trace or a data set in jsim's format, which holds no text."""
+    _print_stats(jsim.write_trace(**_with_file(file, options)), json)
+
+
+@_trace.command("make")
+@_with_options(WriteOptions)
+def _make(*, json: _Json = False, **options: Any) -> None:
+    """Save a workload as a trace."""
+    _print_stats(jsim.write_trace(**options), json)
+
+
+def _with_file(file: str | None, options: dict[str, Any]) -> dict[str, Any]:
+    others = options["trace"] or options["dataset"]
+    if file is not None and others:
+        raise jsim.InputError("give the file once.")
+    if file is None and not (others or options["workload"]):
+        raise jsim.InputError("give a FILE, or --workload.")
+    # Only a data set takes these. Without them the file's content tells.
+    role = "dataset" if options["tokenizer"] or options["workload"] or options["output_len"] else "trace"
+    return options if file is None else options | {role: file}
+
+
+def _print_stats(stats: dict[str, Any], json: bool) -> None:
+    from jsim.results.trace_view import trace_view
+
+    _print_json(stats) if json else _print(trace_view(stats))
+
+
 def _print_json(value: object) -> None:
     from jsim.results.files import to_json
 
@@ -163,7 +207,10 @@ def main() -> None:
     gc.set_threshold(100_000)  # a run makes few cycles, and a trace is many objects to search for them
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a name need not be in the terminal's encoding
-    logging.basicConfig(format="Warning: %(message)s")
+    logging.addLevelName(logging.INFO, "Note")
+    logging.addLevelName(logging.WARNING, "Warning")
+    logging.basicConfig(format="%(levelname)s: %(message)s")
+    logging.getLogger("jsim").setLevel(logging.INFO)
     try:
         app(prog_name="jsim")
     except jsim.InputError as error:

@@ -6,7 +6,7 @@ from typing import Any
 from jsim.allocators.registry import ALLOCATORS, DEFAULT_RULES, AllocatorSpec
 from jsim.errors import InputError
 from jsim.models.model import Kind
-from jsim.options import CompareOptions
+from jsim.options.commands import CompareOptions
 from jsim.results.comparison import Comparison
 from jsim.results.result import Result
 from jsim.scenario import Scenario
@@ -62,7 +62,10 @@ def _unmatched(scenario: Scenario, summary: Mapping[str, Any]) -> list[str]:
     """What the allocator lacks of the policies that this scenario calls on."""
     setup, allocator = scenario.server.setup, summary["allocator"]
     embeddings = any(scenario.source.trace.images) and scenario.server.deployment.target.has(Kind.EMBEDDING)
+    interval = allocator["checkpoint_interval"]
     lacks = {
+        f"saves states every {interval} tokens": interval
+        and allocator["options"]["checkpoint"] not in (interval, "vllm"),
         "has no prefix cache": setup.prefix_caching and not allocator["prefix_caching"],
         "frees no window": allocator["keeps_windows"],
         "keeps no embeddings": embeddings and "keep_embeddings" not in allocator["options"],

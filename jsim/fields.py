@@ -15,6 +15,9 @@ class Fields:
     def __contains__(self, key: str) -> bool:
         return self._values.get(key) is not None
 
+    def is_text(self, key: str) -> bool:
+        return isinstance(self._values.get(key), str)
+
     def error(self, message: str) -> InputError:
         return InputError(f"{self._where}: {message}")
 

@@ -1,12 +1,12 @@
 """What a plug-in is written against: an allocator, or an eviction order. docs/plugins.md is the guide.
 
-Like the names in `jsim` itself, those in `__all__` are public, and later releases keep them.
+Later releases keep the names in `__all__`, and those of their members that the guide names.
 """
 
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from jsim.allocators.base import Allocator, PageGroup, Setup
+from jsim.allocators.base import Allocator, PageGroup, Setup, Usage
 from jsim.allocators.layouts import page_groups
 from jsim.allocators.pool import Pool
 from jsim.allocators.registry import ALLOCATORS, EVICTION_ORDERS
@@ -24,6 +24,7 @@ __all__ = [
     "Pool",
     "Request",
     "Setup",
+    "Usage",
     "page_groups",
     "prefix_lengths",
     "register",

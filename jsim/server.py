@@ -8,7 +8,8 @@ from jsim.errors import InputError
 from jsim.models.catalog import load_model
 from jsim.models.deployment import Deployment, on_one_gpu, overridden
 from jsim.models.weights import shape_of
-from jsim.options import File, ModelOptions, ServerOptions
+from jsim.options.schema import File
+from jsim.options.server import ModelOptions, ServerOptions
 from jsim.timing.flops import prefill_flops
 from jsim.timing.memory import footprint
 from jsim.timing.profile import Profile, load_profile

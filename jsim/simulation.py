@@ -1,5 +1,6 @@
 """One scenario under one allocator, from wiring it up to its result."""
 
+import math
 from dataclasses import asdict
 from typing import Any
 
@@ -14,6 +15,7 @@ from jsim.results.summary import request_columns, summarize
 from jsim.results.warnings import rejections, run_warnings
 from jsim.scenario import Scenario
 from jsim.sim.engine import Engine
+from jsim.sim.ledger import Accounts
 from jsim.sim.speculation import Acceptance
 from jsim.step import Executor
 from jsim.timing.predictors import FixedTime, estimated_terms, predictor_for
@@ -34,12 +36,8 @@ def simulate(scenario: Scenario, alloc: str, spec: AllocatorSpec, progress: bool
         )
 
     requests = request_columns(source.trace, record)
-    eviction = allocator.orders[0].report() if allocator.orders else {}
     context: dict[str, Any] = {
-        "allocator": spec.describe()
-        | {"prefix_caching": allocator.setup.prefix_caching, "keeps_windows": cache.keeps_windows}
-        | ({"eviction": eviction} if eviction else {})
-        | allocator.report(record.accounts.mean_usage),
+        "allocator": spec.describe() | _report(cache, record.accounts, alloc),
         "model": as_fields(server.deployment.whole),
         "draft_model": draft and draft.name,
         "source": {
@@ -68,3 +66,21 @@ def _executor(scenario: Scenario, allocator: Allocator) -> tuple[Executor, dict[
     if kernel.layout in profile.kernels:
         basis["kernel"] = {"layout": kernel.layout, **asdict(profile.factors(kernel))}
     return predictor_for(deployment, profile, kernel), basis
+
+
+def _report(cache: Cache, accounts: Accounts, alloc: str) -> dict[str, Any]:
+    allocator, total = cache.allocator, sum(accounts.mean_bytes.values())
+    if not math.isclose(total, allocator.setup.pool_bytes, rel_tol=1e-6):
+        share = total / allocator.setup.pool_bytes
+        raise InputError(f"{alloc}'s usage comes to {share:.1%} of the pool. Run jsim check on it.")
+    eviction = allocator.orders[0].report() if allocator.orders else {}
+    intervals = (group.policy.retention.alignment for group in allocator.layout if group.policy.in_place)
+    periodic = allocator.setup.prefix_caching and allocator.setup.rules.checkpoint not in (0, "marconi")
+    return {
+        "prefix_caching": allocator.setup.prefix_caching,
+        "keeps_windows": cache.keeps_windows,
+        "checkpoint_interval": next(intervals, None) if periodic else None,
+        "caveats": allocator.caveats(accounts.mean_usage),
+        **({"eviction": eviction} if eviction else {}),
+        **allocator.report(accounts.mean_usage),
+    }

@@ -18,6 +18,8 @@ NEVER = 1 << 62
 MAX_TOKENS = 1 << 27
 """The longest prompt, output or context that jsim accepts."""
 
+MAX_REQUESTS = 10**8
+
 MAX_SPAN_S = 10 * 366 * 86400
 """The longest time from a trace's first arrival to its last."""
 

@@ -10,12 +10,12 @@ from jsim.traces.prefixes import PrefixTree
 
 def sequences(record):
     """Each request's segments, prompt length and whole length."""
-    tree = PrefixTree(1)
+    tree = PrefixTree()
     for request in record["requests"]:
         tokens = [
             piece << 20 | n for piece, length in request["input"] + request["output"] for n in range(length)
         ]
-        yield tree.add(tokens, len(tokens)), sum(length for _, length in request["input"]), len(tokens)
+        yield tree.add(tokens, 1, len(tokens)), sum(length for _, length in request["input"]), len(tokens)
 
 
 def setup_for(model, capacity_bytes):

@@ -29,6 +29,8 @@ def test_the_public_names():
         "describe_model",
         "list_models",
         "run",
+        "trace_stats",
+        "write_trace",
     }
     assert {name for name in jsim.__all__ if hasattr(jsim, name)} == public
 

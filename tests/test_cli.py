@@ -8,7 +8,8 @@ import sys
 import pytest
 
 from jsim import cli
-from jsim.options import RunOptions, describe
+from jsim.options.commands import RunOptions
+from jsim.options.schema import describe
 from jsim.results import progress
 from jsim.sim.ledger import STATES
 from tests.test_models import TOY
@@ -107,7 +108,7 @@ def test_help_lists_every_option(jsim, monkeypatch):
         ("--tp 3", "32 attention heads cannot be split evenly over 3 GPUs"),
         ("--quantization fp4", "unknown quantization"),
         ("--workload fixed --window 100", "--window has nothing to change"),
-        ("--workload fixed --image-tokens 100", "needs a model with a vision tower"),
+        ("--workload fixed --image-tokens 100", "without a vision tower"),
         ("--acceptance-rate 0.5", "goes with --speculative-model"),
         ("--model hymba-1.5b --speculative-model llama-3.2-1b", "no speculative decoding for state layers"),
         ("--model nemotron-h-56b --quantization fp8", "the LCM of its small pages, is 17.1 GiB"),

@@ -119,6 +119,22 @@ def test_waiting_for_a_checkpoint_is_a_limit_of_its_own():
     assert record.bottlenecks["checkpoint"] == 0.5
 
 
+def test_so_is_a_chunk_that_is_cut_at_one():
+    assert run([Row(0, 16, 1)], (state(1),), "jenga:checkpoint=4").bottlenecks["checkpoint"] == 0.75
+
+
+def test_matched_eviction_takes_the_same_pages_whatever_the_placement():
+    options = TIGHT | {"model": "llama-3.1-8b", "window": None, "num_requests": 24}
+    runs = jsim.compare(**options, alloc=["jenga:evict=marconi", "gcd", "max"], matched=True).summaries
+    assert len({run["prefix_hit_rate"] for run in runs}) == 1
+
+
+def test_matched_tells_of_an_interval_that_was_rounded():
+    options = {"model": "qwen3.5-27b", "workload": "fixed", "num_requests": 1, "matched": True}
+    runs = jsim.compare(**options, alloc=["gcd", "vllm"]).summaries
+    assert [run["unmatched"] for run in runs] == [[], ["saves states every 784 tokens"]]
+
+
 @pytest.mark.parametrize(
     ("settings", "lost"),
     [

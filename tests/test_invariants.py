@@ -25,6 +25,7 @@ VARIANTS = [
     "max:lag=1,fill=true,checkpoint=6",
     "vattention:unmap=true,alias=true,lag=2,checkpoint=4,keep_embeddings=true",
     "vattention:unmap=true,lag=0,eager=9,sliced=true,overlap=false",
+    "vattention:unmap=true,alias=true,lag=0,eager=5,checkpoint=0",
     "vattention:defer=false,page=64KB",
     "marconi:lag=1,alpha=0.5",
     "vllm:retention=all,lag=3",

@@ -5,6 +5,7 @@ import pytest
 import jsim
 from jsim.allocators.base import USAGE
 from jsim.invariants.case import Case, Row, budget, chunked, cross, embedding, full, state
+from jsim.invariants.content_audit import ContentAudit
 from jsim.invariants.stepper import Stepper
 from jsim.step import Request
 
@@ -156,3 +157,10 @@ def test_accepted_tokens_are_a_truncated_geometric_and_the_same_under_every_allo
     run = speculate(0.7, 5000)
     assert 5000 / len(run.chunks) == pytest.approx((1 - 0.7**4) / (1 - 0.7), rel=0.03)
     assert speculate(0.7, 5000, "paged").chunks == run.chunks
+
+
+def test_a_drafts_guesses_are_not_offered_as_a_prefix():
+    """The second request's prompt has the first one's reply, which is still being guessed at."""
+    rows = [Row(0, 4, 9, "abcdefghijklm", (), 9), Row(1, 9, 1, "abcdefghi")]
+    case = Case(rows, (full(),), 100, limits={"num_speculative_tokens": 3}, acceptance_rate=0)
+    assert ContentAudit(case).run().cached_tokens == [0, 5]

@@ -60,14 +60,21 @@ def test_max_pads_a_page_or_fills_it():
     ],
 )
 def test_statics_splits(settings, groups, partitions):
-    assert build(f"static:{settings}", groups, 5700).report([])["partition_bytes"] == partitions
+    assert build(f"static:{settings}", groups, 5700).report([0])["partition_bytes"] == partitions
+
+
+def test_static_tells_of_cached_bytes_that_requests_could_not_use():
+    options = {"num_requests": 16, "input_len": 9000, "window": 512, "kv_cache_memory_bytes": "2GiB"}
+    result = jsim.run(**options, alloc="static:split=1:4")
+    assert result.summary["allocator"]["cached_out_of_reach"] > 0.2
+    assert "its waste leaves out" in " ".join(str(result).split())
 
 
 def test_a_full_partition_strands_the_others():
     static = build("static:split=1:1", (full(), full()), 20)
     static.take(Request(0, 1), [10, 2])
     assert static.take(Request(1, 1), [1, 0]) is None
-    assert dict(zip(USAGE, static.usage(), strict=True))["stranded"] == 8
+    assert dict(zip(USAGE, static.usage(), strict=False))["stranded"] == 8
 
 
 @pytest.mark.parametrize("buddy", ["false", "true"])
@@ -121,7 +128,9 @@ def test_free_ranges_merge_and_buddies_split_the_smallest_block():
     assert [Buddies(14).find(size) for size in (1, 4, 8, 16)] == [12, 8, 0, None]
 
 
-@pytest.mark.parametrize("model", ["gemma-2-9b", "llama-3.2-11b-vision", "gemma-3-12b", "pyramidkv-8b"])
+@pytest.mark.parametrize(
+    "model", ["gemma-2-9b", "llama-3.2-11b-vision", "gemma-3-12b", "pyramidkv-8b", "qwen3.5-27b"]
+)
 def test_ideal_wastes_nothing(model):
     images = {"image_tokens": 999} if "vision" in model or "gemma-3" in model else {}
     options = {"workload": "fixed", "num_requests": 3, "input_len": 5003, "output_len": 9, **images}

@@ -17,7 +17,7 @@ SMALL = {"num_requests": 12, "input_len": 3000, "window": 512, "kv_cache_memory_
 
 
 def test_the_public_names():
-    public = "Allocator EvictionOrder EvictionSetup Keys PageGroup Pages Pool Request Setup"
+    public = "Allocator EvictionOrder EvictionSetup Keys PageGroup Pages Pool Request Setup Usage"
     assert set(jsim.plugin.__all__) == {*public.split(), "page_groups", "prefix_lengths", "register"}
 
 
@@ -47,7 +47,7 @@ def faulty(tmp_path, old, new):
     ("old", "new", "broken"),
     [
         ("page * self.layout", "page // 2 * 2 * self.layout", {"no_overlap", "nothing_lost"}),
-        ("- padding - cached, cached, 0", "- padding, 0, 0", {"conservation"}),
+        ("cached=cached, free=free", "free=free + cached", {"conservation"}),
         ("count + len(hit) +", "0 * count +", {"progress"}),
     ],
 )
@@ -101,3 +101,12 @@ def test_an_installed_package_names_plug_ins_by_entry_points(tmp_path, monkeypat
     monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.syspath_prepend(EXAMPLES)
     assert jsim.run(**SMALL, alloc="parts:evict=keep").summary["completed"] == 12
+
+
+def test_a_ledger_that_does_not_sum_gives_no_result(tmp_path):
+    with pytest.raises(jsim.InputError, match="Run jsim check"):
+        jsim.run(**SMALL, alloc=faulty(tmp_path, ", free=free", ""))
+
+
+def test_an_allocator_may_refuse_some_of_the_suites_models():
+    assert jsim.check_allocator(alloc="static:split=3:1", cases=6)["passed"]

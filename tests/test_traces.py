@@ -1,11 +1,17 @@
+import contextlib
 import gzip
+import io
 import json
 
+import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+import jsim
 from jsim import InputError
+from jsim.traces import json_rows, tables
+from jsim.traces.columns import Hints
 from jsim.traces.prefixes import PrefixTree
 from jsim.traces.reader import read_trace
 
@@ -24,7 +30,7 @@ MOONCAKE = (
 def read(tmp_path):
     def read(content, name="trace.txt", **options):
         (tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
-        return read_trace(tmp_path / name, **options)
+        return read_trace(tmp_path / name, Hints(**options))
 
     return read
 
@@ -51,6 +57,24 @@ SAME_REQUESTS = {
     "time zones": AZURE.replace(" 23:59:59.9000000", "T23:59:59.9Z").replace(
         "00:00:00.1500000", "01:00:00.15+01:00"
     ),
+    "a JSON array": "[" + MOONCAKE.strip().replace("\n", ",\n") + "]",
+    "rows under a key": json.dumps({"data": list(map(json.loads, MOONCAKE.splitlines()))}, indent=2),
+    "bailian": MOONCAKE.replace('"hash_ids"', '"parent_chat_id": -1, "x"')
+    .replace("1500", "1.5")
+    .replace("1750", "1.75"),
+    "burstgpt": "Timestamp,Model,Request tokens,Response tokens,Total tokens\n5,a,600,7,607\n5.25,b,30,2,32",
+    "llmservingsim": "input_toks\toutput_toks\tarrival_time_ns\n600\t7\t5\n30\t2\t250000005\n",
+    "a table of one's own": "Prompt,Prompt Tokens,Completion Tokens,Arrival (ms)\nhi,600,7,0\nho,30,2,250",
+    "Unix seconds": "timestamp,input_tokens,output_tokens\n1700000000.5,600,7\n1700000000.75,30,2",
+    "Unix nanoseconds": MOONCAKE.replace("1500", '"1700000000000000000"').replace(
+        "1750", '"1700000000250000000"'
+    ),
+    "American dates": AZURE.replace("2023-11-16 23", "11/16/2023 11")
+    .replace("59.9000000", "59.9 PM")
+    .replace("2023-11-17", "11/17/23"),
+    "German dates": AZURE.replace("2023-11-16", "01.02.2023").replace("2023-11-17", "02.02.2023"),
+    "dates of one day": "time,isl,osl\n01/02/2024 10:00:00,600,7\n01/02/2024 10:00:00.25,30,2",
+    "a month's name": AZURE.replace("2023-11-16", "16 Nov 2023").replace("2023-11-17", "2023/11/17"),
     "mooncake as CSV": 'timestamp,input_length,output_length,hash_ids\n0,600,7,"[4, 5]"\n250,30,2,[4]\n',
 }
 
@@ -60,6 +84,99 @@ def test_files_as_people_save_them(read, content):
     source = read(content)
     assert columns(source) == [[0, 250_000_000], [600, 30], [7, 2]]
     assert not source.notes
+
+
+def test_parquet(read, tmp_path):
+    times = pd.to_datetime(["2023-11-16 23:59:59.90", "2023-11-17 00:00:00.15"])
+    pd.DataFrame({"TIMESTAMP": times, "ContextTokens": [600, 30], "GeneratedTokens": [7, 2]}).to_parquet(
+        tmp_path / "t"
+    )
+    content = (tmp_path / "t").read_bytes()
+    assert columns(read(content)) == columns(read(gzip.compress(content))) == columns(read(AZURE))
+
+
+def test_columns_and_the_unit_can_be_named_and_are_told(read):
+    source = read("a,b,c\n600,7,0\n30,2,250", columns="input=a,output=B,time=c", time_unit="ms")
+    assert columns(source) == columns(read(VIDUR))
+    assert source.reading.endswith("as table: prompts from a, outputs from B, c in milliseconds.")
+
+
+def test_a_line_over_the_limit_is_refused(read, monkeypatch):
+    for module in (tables, json_rows):
+        monkeypatch.setattr(module, "MAX_LINE_CHARS", 1000)
+    with pytest.raises(InputError, match="line 4: over 1,000 characters"):
+        read(VIDUR + "1" * 2000)
+    with pytest.raises(InputError, match="line 3: a record of over 1,000"):
+        read(MOONCAKE + '{"a": "' + "x" * 10**6)
+
+
+def session(*requests):
+    return json.dumps({"block_size": 2, "requests": requests})
+
+
+def test_wekas_sessions_and_models_share_nothing_and_a_sub_agents_times_are_its_own(tmp_path):
+    request = {"t": 1, "model": "a", "in": 5, "out": 1, "hash_ids": [1, 2]}
+    agent = {"t": 10, "type": "subagent", "requests": [request, request | {"model": "b"}]}
+    (tmp_path / "1.json").write_text(session(request, agent))
+    (tmp_path / "2.json").write_text(session(request))
+    trace = read_trace(tmp_path, Hints()).trace
+    assert trace.segments == [[(0, 4)], [(0, 4)], [(1, 4)], [(2, 4)]]
+    assert (trace.arrival_ns // 10**9).tolist() == [0, 10, 10, 0]
+
+
+def test_azures_images_have_no_size_until_one_is_given(read):
+    text = AZURE.replace("TIMESTAMP", "NumImages,TIMESTAMP").replace("\n2023", "\n2,2023")
+    assert "4 images and gives no sizes" in read(text).notes[0]
+    trace = read(text, image_tokens=100).trace
+    assert (trace.input_len.tolist(), trace.images) == ([800, 230], [(100, 100)] * 2)
+
+
+requests = st.lists(st.tuples(st.integers(0, 10**7), st.integers(1, 10**6), st.integers(1, 999)), min_size=1)
+
+
+@given(requests, st.sampled_from(",;\t|"), st.sampled_from(["\n", "\r\n"]), st.booleans(), st.booleans())
+def test_a_table_reads_the_same_however_it_is_saved(
+    tmp_path_factory, rows, delimiter, newline, decorated, zipped
+):
+    lines = [["arrived_at", "num_prefill_tokens", "num_decode_tokens"]]
+    for ms, prompt, output in rows:
+        time = f"{ms // 1000}.{ms % 1000:03}"
+        lines += [[time.replace(".", ",") if delimiter == ";" else time, f" {prompt} ", f"{output}"]]
+        lines += [["", "", ""]] * decorated
+    text = ("\ufeffA title" + newline) * decorated + newline.join(map(delimiter.join, lines))
+    path = tmp_path_factory.getbasetemp() / "saved"
+    path.write_bytes(gzip.compress(text.encode()) if zipped else text.encode())
+    times, prompts, outputs = map(list, zip(*rows, strict=True))
+    assert columns(read_trace(path, Hints())) == [
+        [(ms - min(times)) * 10**6 for ms in times],
+        prompts,
+        outputs,
+    ]
+
+
+json_values = st.recursive(st.none() | st.booleans() | st.integers() | st.text(), st.lists, max_leaves=8)
+
+
+@given(st.lists(st.dictionaries(st.just("k"), json_values), min_size=2), st.booleans(), st.integers(1, 9))
+def test_json_streams_alike_in_pieces_of_any_size(values, as_array, piece):
+    text = json.dumps(values, indent=1) if as_array else "\n".join(map(json.dumps, values))
+    rest = io.StringIO(text[1:])
+    got = list(json_rows.json_records("file", text[0], lambda size: rest.read(piece), 1))
+    assert [value for _, value in got] == values
+    assert all(text.splitlines()[line - 1].lstrip().startswith("{") for line, _ in got)
+
+
+@given(
+    st.sampled_from([VIDUR, AZURE, MOONCAKE]),
+    st.integers(0, 200),
+    st.text('019-.,;:e"[]{}\n\x00/', max_size=4),
+)
+def test_a_damaged_file_is_read_or_refused_and_never_a_crash(tmp_path_factory, text, at, junk):
+    path = tmp_path_factory.getbasetemp() / "damaged"
+    path.write_text(text[: at % len(text)] + junk + text[at % len(text) + 1 :])
+    with contextlib.suppress(InputError):
+        trace = read_trace(path, Hints()).trace
+        assert min(trace.input_len.min(), trace.output_len.min(), trace.arrival_ns.min() + 1) > 0
 
 
 def test_gzip(read):
@@ -78,14 +195,14 @@ def test_ids_may_cover_part_of_a_prompt_once_their_size_is_given(read):
 
 def test_a_log_that_only_has_mooncakes_names_is_told_its_unit(read):
     log = "timestamp,input_length,output_length\n0,5,6\n2000,7,8\n"
-    assert "milliseconds, so the arrivals span 2.0 s" in read(log).notes[0]
+    assert "its arrivals span 2.0 s" in read(log).notes[0]
     assert not read(log, format_name="mooncake").notes
 
 
 def test_lengths_alone_start_at_once_and_say_so(read):
     source = read("num_prefill_tokens,num_decode_tokens,num_total_tokens\n5,6,11\n7,8,15\n")
     assert columns(source) == [[0, 0], [5, 7], [6, 8]]
-    assert "start at once" in source.notes[0]
+    assert (source.timed, source.reading.endswith("no times.")) == (False, True)
 
 
 def test_failed_requests_are_skipped_aloud(read):
@@ -104,27 +221,42 @@ def test_a_limit_stops_before_the_rest_is_read(read):
         (VIDUR + "\n2,many,3\n", "line 5: num_prefill_tokens must be a whole number.*'many'"),
         (VIDUR + "2,-4,3\n", "line 4: num_prefill_tokens"),
         (VIDUR + "2,4.5,3\n", "line 4: num_prefill_tokens"),
-        (VIDUR + "2,2.000,3\n", "line 4: num_prefill_tokens"),
+        (VIDUR + "2,2.000,3\n", "line 4: the mark in 2.000"),
         (VIDUR + "2,1,293,3\n", "line 4: 4 values stand under 3"),
         (VIDUR + "2,4\n", "line 4: num_decode_tokens is missing"),
         (VIDUR + "nan,4,3\n", "line 4: arrived_at must be a number of seconds"),
         (VIDUR + "#N/A,4,3\n", "line 4: arrived_at must be a number of seconds"),
-        (VIDUR + "1e12,4,3\n", "over ten years"),
-        (AZURE + "\r\n11/12/2023 10:00,4,3", "line 4: TIMESTAMP must be a time"),
-        (MOONCAKE + '{"timestamp": 1', "line 3: expected one JSON object"),
-        (MOONCAKE.replace('"timestamp"', '"time"'), "line 1: timestamp is missing"),
+        (VIDUR + "1e9,4,3\n", "over ten years"),
+        (AZURE + "\r\n15:46.7,4,3", "line 4: TIMESTAMP must be a date"),
+        (AZURE + "\r\n2023-11-17 00:00 CST,4,3", "line 4: TIMESTAMP must be a date"),
+        (AZURE + "\r\n11/12/2023 10:00,4,3", "line 4: .*the day or the month"),
+        ("time,isl,osl\n5,600,7", "line 2: time is '5' in no stated unit"),
+        ("input_len,prompt_len,output_len\n1,2,3", "may each be the input column"),
+        (VIDUR + '"1,500",4,3\n', "line 4: the mark in 1,500"),
+        (gzip.compress((VIDUR * 9).encode())[:-9], "gzip file is cut off"),
+        (gzip.compress((VIDUR + "2,4,3\n" * 9999).encode())[:-9], r"near line \d+: the gzip"),
+        (b"PAR1 and no more", "Parquet file that is cut off"),
+        (b"PK\x03\x04", "workbook"),
+        ("[" + MOONCAKE.splitlines()[0], "line 1: the JSON array is cut off"),
+        ("[[1, 2]]", "expected a JSON object"),
+        ("[" * 200 + "]" * 200, "nested over 100 deep"),
+        ("[" * 10**6, "nested over 100 deep"),
+        (VIDUR + "2,1e9,3\n", "line 4: .* from 0 to 134,217,728"),
+        ('{"conversations": []}', "Pass it as --dataset"),
+        (MOONCAKE + '{"timestamp": 1', "line 3: this record is cut off"),
+        (MOONCAKE.replace('"timestamp": 1750', '"time": 1'), "line 2: timestamp is missing"),
         (MOONCAKE.replace("7,", "true,"), "line 1: output_length"),
         (MOONCAKE.replace("[4]", "[4, 6]"), "line 2: 2 hash_ids.*--trace-block-size"),
         (MOONCAKE.replace("600", "6000"), "line 1: 2 hash_ids.*--trace-block-size"),
         (MOONCAKE.replace("[4]", '{"system": [4]}'), "line 2: hash_ids must be a list"),
-        (MOONCAKE.replace("{", '{"parent_chat_id": -1, '), "Bailian"),
         ("version https://git-lfs.github.com/spec/v1\n", "git lfs pull"),
         ("a,b\n1,2\n", "no header"),
-        ('{"a": 1}', "no format that jsim knows"),
+        ('{"a": 1}', "has no input column. It has: a"),
         ("", "no requests"),
         (VIDUR.splitlines()[0], "no requests"),
         (VIDUR.encode("utf-16"), "not UTF-8"),
     ],
+    ids=lambda value: ascii(value[-40:]),
 )
 def test_a_bad_file_is_named_with_its_line(read, content, message):
     with pytest.raises(InputError, match=message):
@@ -133,8 +265,8 @@ def test_a_bad_file_is_named_with_its_line(read, content, message):
 
 @given(st.lists(st.lists(st.integers(0, 2), max_size=6), max_size=8))
 def test_prompts_are_in_one_segment_exactly_as_far_as_they_agree(prompts):
-    tree = PrefixTree(1)
-    paths = [tree.add(prompt, len(prompt)) for prompt in prompts]
+    tree = PrefixTree()
+    paths = [tree.add(prompt, 1, len(prompt)) for prompt in prompts]
     names = {
         (tuple(prompt[: at + 1]), (next(segment for segment, end in path if end > at), at))
         for prompt, path in zip(prompts, paths, strict=True)
@@ -143,22 +275,21 @@ def test_prompts_are_in_one_segment_exactly_as_far_as_they_agree(prompts):
     assert len(names) == len({prefix for prefix, _ in names}) == len({name for _, name in names})
 
 
-@pytest.mark.parametrize(
-    "name", ["azure2023_code_first500.csv.gz", "azure2024_code_10rows.csv", "arxiv_float_tokens.csv"]
-)
-def test_published_files(reference_data, name):
+def test_published_files(reference_data):
     folder = reference_data / "traces/awkward"
-    expected = json.loads((folder / "expected.json").read_text())[name]
-    arrivals, inputs, outputs = columns(read_trace(folder / name))
-    assert (len(inputs), sum(inputs), sum(outputs)) == tuple(
-        expected[key] for key in ("requests", "input_tokens", "output_tokens")
-    )
-    assert max(arrivals) / 1e9 == pytest.approx(expected["span_s"] or 0, abs=1e-3)
+    for name, expected in json.loads((folder / "expected.json").read_text()).items():
+        if "messages" not in expected:
+            stats = jsim.trace_stats(trace=folder / name)
+            got = (stats["requests"] + stats["skipped"], stats["input_tokens"], stats["output_tokens"])
+            assert got == tuple(expected[key] for key in ("requests", "input_tokens", "output_tokens")), name
+            assert stats["span_s"] == pytest.approx(expected["span_s"], abs=1e-3), name
+            assert stats["images"] == expected.get("images", 0)
+            assert stats["ideal_hit_tokens"] == expected.get(
+                "ideal_prefix_hit_tokens", stats["ideal_hit_tokens"]
+            )
 
 
-@pytest.mark.parametrize(
-    "name", ["bailian_traceA_24rows.jsonl", "ragpulse_first200.jsonl", "azure_lmm2025_10rows.csv"]
-)
-def test_lookalikes_are_refused_and_not_misread(reference_data, name):
-    with pytest.raises(InputError, match=name):
-        read_trace(reference_data / "traces/awkward" / name)
+@pytest.mark.parametrize(("name", "rate"), [("conversation", 0.3736), ("synthetic", 0.6512)])
+def test_mooncakes_ceilings(reference_data, name, rate):
+    stats = jsim.trace_stats(trace=reference_data / f"traces/mooncake/{name}_trace.jsonl")
+    assert stats["ideal_hit_rate"] == pytest.approx(rate, abs=5e-5)

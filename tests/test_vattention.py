@@ -66,7 +66,7 @@ def test_rows_are_reclaimed_only_on_shortage_and_a_slot_is_cut_whole():
 def test_a_slot_is_chosen_by_best_fit_only_if_the_lowest_is_large_enough():
     def slot(first, second, then):
         run = Calls([Row(0, first, 1), Row(0, second, 1), Row(5, then, 1)], limits={"max_model_len": 40})
-        return run.origins[2] // 10
+        return run.origins[2] // (10 * 4)
 
     assert (slot(20, 8, 8), slot(4, 8, 8)) == (1, 0)
 
@@ -85,6 +85,17 @@ def test_as_published_it_has_no_hits_and_frees_no_window():
     assert (published.record.cached_tokens, best.record.cached_tokens) == ([0, 0], [0, 20])
     assert published.record.accounts.mean_bytes["dead"] > 2.5 * best.record.accounts.mean_bytes["dead"]
     assert best.calls[-1][0] == 2 * (5 + 1 + 2)  # an alias is a mapping too
+
+
+def test_rows_that_nobody_can_hit_stay_mapped_under_alias_too():
+    rows, groups = [Row(0, 12, 1), Row(5, 12, 1)], (full(2), sliding(99, 2))
+    assert (
+        Calls(rows, "unmap=true,alias=true", groups).calls == Calls(rows, "", groups).calls == [(12, 0, 0, 0)]
+    )
+
+
+def test_a_policy_that_would_do_nothing_is_told_of():
+    assert "ignores lag" in Calls([Row(0, 1, 1)], "lag=0").allocator.notes[-1]
 
 
 def test_a_row_of_32_layers_stalls_a_step_for_2_56_ms():

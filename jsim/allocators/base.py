@@ -8,7 +8,7 @@ Arguments with an entry per page group follow the order of `layout`.
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -24,8 +24,19 @@ from jsim.units import MAX_TOKENS, format_bytes
 
 MAX_PAGES = 1 << 26
 
-USAGE = ("held", "padding", "reserved", "stranded", "cached", "free")
-"""The order of `Allocator.usage`. The ledger itself splits `held` into needed, dead and partial."""
+
+class Usage(NamedTuple):
+    """Bytes, summing to the pool. The ledger itself splits `held` into needed, dead and partial."""
+
+    held: int = 0
+    padding: int = 0
+    reserved: int = 0
+    stranded: int = 0
+    cached: int = 0
+    free: int = 0
+
+
+USAGE = Usage._fields
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -153,7 +164,7 @@ class Allocator(ABC):
 
     @abstractmethod
     def usage(self) -> tuple[int, ...]:
-        """Bytes in the order of `USAGE`, summing to the pool; then any gauges that `report` wants."""
+        """A `Usage`, or as it is quicker a plain tuple; then any gauges that `report` wants."""
 
     @abstractmethod
     def address(self, group: int, page: int) -> int:
@@ -180,6 +191,10 @@ class Allocator(ABC):
         """Hand over what is `pending`, once a step is scheduled."""
         calls, self.pending = self.pending, None
         return calls
+
+    def caveats(self, mean_usage: Sequence[float]) -> list[str]:
+        """What the ledger does not show, to be told beside it."""
+        return []
 
     def report(self, mean_usage: Sequence[float]) -> dict[str, Any]:
         """The allocator's own figures for the summary, given the time average of `usage`."""

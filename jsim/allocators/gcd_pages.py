@@ -6,8 +6,8 @@ from typing import Any
 
 from jsim.allocators.base import Setup
 from jsim.allocators.layouts import page_groups
-from jsim.allocators.options import Factor
 from jsim.allocators.scattered import ScatteredPages
+from jsim.settings import Factor
 from jsim.step import Kernel
 
 

@@ -12,17 +12,17 @@ from jsim.allocators.ideal import Ideal
 from jsim.allocators.jenga import Jenga
 from jsim.allocators.marconi import Marconi
 from jsim.allocators.max_pages import MaxPages
-from jsim.allocators.options import keywords, read_value, write_value
 from jsim.allocators.paged import Paged
 from jsim.allocators.plugins import SUFFIX, Catalog, digest
 from jsim.allocators.reserve import Reserve
 from jsim.allocators.static import Static
 from jsim.allocators.vattention import VAttention
 from jsim.allocators.vllm import Vllm
-from jsim.errors import InputError, unknown
+from jsim.errors import InputError
 from jsim.policies.eviction import EvictionOrder, Lru
 from jsim.policies.marconi import FlopAware
 from jsim.policies.rules import Rules
+from jsim.settings import keywords, read_settings, write_value
 
 ALLOCATORS = Catalog[Allocator](
     "allocator",
@@ -60,14 +60,9 @@ class AllocatorSpec:
     def parse(cls, text: str) -> Self:
         name, settings = _split(text.strip())
         spec = cls(name, ALLOCATORS.find(name), {})
-        parameters, given = keywords(Rules) | keywords(spec.allocator), {}
-        for setting in filter(str.strip, settings.split(",")):
-            key, _, value = (part.strip() for part in setting.partition("="))
-            if key not in spec.options:
-                raise unknown(f"{name} option", key, spec.options)
-            if key in given:
-                raise InputError(f"{name}:{key} is given twice.")
-            given[key] = value if key == "evict" else read_value(parameters[key], value, f"{name}:{key}")
+        parameters = keywords(Rules) | keywords(spec.allocator)
+        parameters["evict"] = parameters["evict"].replace(annotation=str)
+        given = read_settings(settings, {key: parameters[key] for key in spec.options}, name)
         if "evict" in given:
             EVICTION_ORDERS.find(given["evict"])
         return replace(spec, given=given)

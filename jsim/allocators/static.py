@@ -7,16 +7,17 @@ from typing import Any, ClassVar, Literal
 
 from jsim.allocators.base import Allocator, PageGroup, Setup
 from jsim.allocators.layouts import page_groups
-from jsim.allocators.options import Factor, Shares
 from jsim.allocators.pool import Pool
 from jsim.errors import InputError
 from jsim.models.model import WINDOWED, Kind
 from jsim.policies.pages import Pages
+from jsim.settings import Factor, Shares
 from jsim.step import Request
 
 _PAPER_WEIGHT = Fraction(1, 2)
 _SGLANG_WINDOW_RATIO = 0.8
 _SGLANG_STATE_RATIO = 0.9
+_WORTH_TELLING = 0.01
 
 
 class Static(Allocator):
@@ -91,22 +92,33 @@ class Static(Allocator):
             pool.evict_all()
 
     def usage(self) -> tuple[int, ...]:
-        """A partition's empty pages are free as far as every other partition has room in proportion."""
+        """A partition's room is free as far as every other has room in proportion. The rest is stranded if
+        empty, and if cached is counted in a gauge."""
         level = min([pool.available / pool.size for pool in self._pools if pool.size], default=0)
-        held = padding = cached = free = 0
-        for pool, group in zip(self._pools, self.layout, strict=True):
-            num_held = pool.size - pool.available
-            held += num_held * group.page_bytes
-            padding += num_held * group.padding_bytes
-            cached += pool.cached.size * group.page_bytes
-            free += min(pool.num_empty, round(level * pool.size)) * group.page_bytes
-        return held - padding, padding, 0, self.setup.pool_bytes - held - cached - free, cached, free
+        held = cached = free = room = 0
+        for pool, size in zip(self._pools, self._sizes, strict=True):
+            usable = round(level * pool.size)
+            held += (pool.size - pool.available) * size
+            cached += pool.cached.size * size
+            free += min(pool.num_empty, usable) * size
+            room += usable * size
+        return held, 0, 0, self.setup.pool_bytes - held - cached - free, cached, free, cached + free - room
+
+    def caveats(self, mean_usage: Sequence[float]) -> list[str]:
+        share = mean_usage[-1] / self.setup.pool_bytes
+        told = (
+            f"its waste leaves out {share:.0%} of the pool, which is cached where requests could not use it"
+        )
+        return [told] if share >= _WORTH_TELLING else []
 
     def address(self, group: int, page: int) -> int:
         return self._offsets[group] + (page - self._ids[group].start) * self._sizes[group]
 
     def report(self, mean_usage: Sequence[float]) -> dict[str, Any]:
-        return {"partition_bytes": self._partition_bytes}
+        return {
+            "partition_bytes": self._partition_bytes,
+            "cached_out_of_reach": mean_usage[-1] / self.setup.pool_bytes,
+        }
 
 
 def _sglang_weights(

@@ -8,13 +8,14 @@ from typing import Any, ClassVar
 import numpy as np
 
 from jsim import step
-from jsim.allocators.base import Setup
+from jsim.allocators.base import PageGroup, Setup
 from jsim.allocators.layouts import block_sizes
-from jsim.allocators.options import Factor, PageBytes
 from jsim.allocators.scattered import ScatteredPages
-from jsim.allocators.vattention_layout import row_layout
-from jsim.policies.pages import NO_PAGES, Pages, join
+from jsim.allocators.vattention_layout import buffers, row_layout
+from jsim.policies.pages import NO_KEY, NO_PAGES, Pages, join
+from jsim.policies.rules import Rules
 from jsim.policies.state import NO_CHECKPOINTS
+from jsim.settings import Factor, PageBytes
 from jsim.step import Kernel, MappingCalls, Request
 from jsim.units import ceil_div, format_bytes
 
@@ -26,6 +27,8 @@ class _Slot:
     number: int
     spare: list[Pages]
     """For each group, the rows that are mapped beyond what the slot's request has, in order."""
+    returned: list[Pages]
+    """Those that its request has just given back from the slot's start."""
     spare_bytes: int = 0
     mapped_bytes: int = 0
     """Of the rows that its request has."""
@@ -66,11 +69,8 @@ class VAttention(ScatteredPages):
         super().__init__(setup, row_layout(setup, page, sliced=sliced, unmap=unmap), page)
         self.kernel = Kernel("contiguous", prefill_factor, decode_factor, maps_pages=True)
         self._page_bytes, self._overlap, self._defer, self._eager = page, overlap, defer, eager
-        # Rows can stay for the next request only if they begin the slot, and will not be cached.
-        self._inheritable = [
-            group.policy.retention is NO_CHECKPOINTS or (group.policy.keeps_all and not setup.prefix_caching)
-            for group in self.layout
-        ]
+        self._sliced = sliced
+        self._none = [NO_PAGES] * len(self.layout)
         self._slots: list[_Slot] = []
         self._idle: list[int] = []
         self._slot_of: dict[Request, _Slot] = {}
@@ -82,6 +82,11 @@ class VAttention(ScatteredPages):
                 f"no driver is known to have pages of {format_bytes(page)}. vattention's calls are priced as "
                 "those of the next size up, or else of 2 MiB."
             )
+        idle = [key for key in ("retention", "checkpoint", "evict") if not alias] + ["lag"] * (not unmap)
+        if ignored := [key for key in idle if getattr(setup.rules, key) != getattr(Rules(), key)]:
+            self.notes.append(
+                f"vattention ignores {' and '.join(ignored)} without alias=true and unmap=true."
+            )
 
     @property
     def _available_bytes(self) -> int:
@@ -92,6 +97,8 @@ class VAttention(ScatteredPages):
         self._slot_of[request] = slot = self._choose_slot(request.num_tokens)
         self._idle.remove(slot.number)
         self._admitted = True
+        if request.num_computed:  # the rows that were hit take their place
+            self._unmap_spare(slot, background=False)
         slot.mapped_bytes = self._bytes([len(rows) for rows in hit])
         self._call(maps=slot.mapped_bytes, background=False)
 
@@ -99,7 +106,7 @@ class VAttention(ScatteredPages):
         """The lowest idle slot. If that has enough rows, then the idle one with the fewest that has."""
         if not self._idle:
             self._idle.append(len(self._slots))
-            self._slots.append(_Slot(len(self._slots), [NO_PAGES] * len(self.layout)))
+            self._slots.append(_Slot(len(self._slots), self._none, self._none))
         need, lowest = self._bytes(self._rows_for(tokens)), self._slots[self._idle[0]]
         if lowest.spare_bytes <= need:
             return lowest
@@ -107,10 +114,12 @@ class VAttention(ScatteredPages):
         return min(enough, key=lambda slot: slot.spare_bytes)
 
     def _rows_for(self, tokens: int) -> list[int]:
+        """Of a prompt of text, that a slot can have ready."""
         return [
-            inheritable
-            * (ceil_div(tokens, group.block_size) if group.policy.per_token else group.policy.in_place)
-            for group, inheritable in zip(self.layout, self._inheritable, strict=True)
+            ceil_div(tokens, group.block_size)
+            if group.policy.per_token
+            else group.policy.retention is NO_CHECKPOINTS
+            for group in self.layout
         ]
 
     def take(self, request: Request, counts: Sequence[int]) -> Sequence[Pages] | None:
@@ -137,9 +146,16 @@ class VAttention(ScatteredPages):
             if need <= self._free_bytes or not self._spare_bytes:
                 return
             if slot.spare_bytes:
-                self._call(unmaps=slot.spare_bytes, background=background)
-                self._empty(join(slot.spare), slot.spare_bytes)
-                self._set_spare(slot, [NO_PAGES] * len(self.layout))
+                self._unmap_spare(slot, background=background)
+
+    def _unmap_spare(self, slot: _Slot, *, background: bool, but: Sequence[Pages] = ()) -> None:
+        """Except in the groups that have rows in `but`, which the spare ones follow on from."""
+        spare = [rows if but and len(but[number]) else NO_PAGES for number, rows in enumerate(slot.spare)]
+        gone = [rows for rows, kept in zip(slot.spare, spare, strict=True) if kept is not rows]
+        size = slot.spare_bytes - self._bytes([len(rows) for rows in spare])
+        self._call(unmaps=size, background=background)
+        self._empty(join(gone), size)
+        self._set_spare(slot, spare)
 
     def _set_spare(self, slot: _Slot, spare: list[Pages]) -> None:
         size = self._bytes([len(rows) for rows in spare])
@@ -152,20 +168,39 @@ class VAttention(ScatteredPages):
         self._set_spare(slot, spare)
 
     def give_back(self, request: Request, pages: Sequence[Pages]) -> None:
-        slot, keeps = self._slot_of[request], [self._defer and each for each in self._inheritable]
-        kept = [rows[::-1] if keep else NO_PAGES for rows, keep in zip(pages, keeps, strict=True)]
-        gone = [NO_PAGES if keep else rows for rows, keep in zip(pages, keeps, strict=True)]
-        spare = list(map(np.concatenate, zip(kept, slot.spare, strict=True)))
-        self._keep_mapped(slot, spare, [len(rows) for rows in kept])
-        slot.mapped_bytes -= self._bytes([len(rows) for rows in pages])
-        self._call(unmaps=self._bytes([len(rows) for rows in gone]), background=True)
-        super().give_back(request, gone)
+        """Rows that begin the slot come back only as the request stops, and `end` decides on them."""
+        slot = self._slot_of[request]
+        whole = [self._defer and _begins_slot(group, request) for group in self.layout]
+        slot.returned = [rows if waits else NO_PAGES for rows, waits in zip(pages, whole, strict=True)]
+        self._unmap(
+            request, slot, [NO_PAGES if waits else rows for rows, waits in zip(pages, whole, strict=True)]
+        )
+
+    def _unmap(self, request: Request, slot: _Slot, pages: Sequence[Pages]) -> None:
+        size = self._bytes([len(rows) for rows in pages])
+        slot.mapped_bytes -= size
+        self._call(unmaps=size, background=True)
+        super().give_back(request, pages)
 
     def end(self, request: Request, *, finished: bool) -> None:
-        super().end(request, finished=finished)
-        slot = self._slot_of.pop(request)
-        self._call(unmaps=slot.mapped_bytes, background=True)  # aliases of rows that others still hold
+        """Rows stay mapped for the slot's next request, unless some request may yet hit them."""
+        slot, may_hit = (
+            self._slot_of.pop(request),
+            request.segments or request.num_preemptions or not finished,
+        )
+        kept, slot.returned = slot.returned, self._none
+        if self.setup.prefix_caching and may_hit:
+            self._unmap(request, slot, kept)
+            kept = self._none
+        self._unmap_spare(slot, background=True, but=kept)
+        self.keys[join(kept)] = NO_KEY
+        counts = [len(rows) for rows in kept]
+        self._keep_mapped(
+            slot, [np.append(rows[::-1], rest) for rows, rest in zip(kept, slot.spare, strict=True)], counts
+        )
+        self._call(unmaps=slot.mapped_bytes - self._bytes(counts), background=True)  # others still hold these
         insort(self._idle, slot.number)
+        super().end(request, finished=finished)
 
     def drain(self) -> step.Mapping | None:
         if self._eager and self._admitted and len(self._slot_of) < self.setup.max_num_seqs:
@@ -197,10 +232,11 @@ class VAttention(ScatteredPages):
         return held - self._spare_bytes, padding, self._spare_bytes, *rest
 
     def virtual_address(self, request: Request, group: int, row: int) -> int:
-        """Where a running request's row begins in each of the group's buffers, counted in rows."""
+        """The byte at which a running request's row begins, in each of the group's buffers."""
         layout = self.layout[group]
         rows_in_slot = 1 if layout.policy.in_place else ceil_div(self.setup.max_model_len, layout.block_size)
-        return self._slot_of[request].number * rows_in_slot + row
+        in_a_buffer = layout.page_bytes // buffers(self.setup.groups[layout.layer_groups[0]], self._sliced)
+        return (self._slot_of[request].number * rows_in_slot + row) * in_a_buffer
 
     def report(self, mean_usage: Sequence[float]) -> dict[str, Any]:
         return {
@@ -209,3 +245,10 @@ class VAttention(ScatteredPages):
             "map_calls": self._num_maps,
             "unmap_calls": self._num_unmaps,
         }
+
+
+def _begins_slot(group: PageGroup, request: Request) -> bool:
+    policy = group.policy
+    if policy.in_place:
+        return policy.retention is NO_CHECKPOINTS
+    return policy.keeps_all or not policy.of(request).first_kept(request.num_computed, group.block_size)

@@ -10,16 +10,18 @@ from jsim.policies.full import FullAttention
 from jsim.units import ceil_div, round_up
 
 
+def buffers(group: LayerGroup, sliced: bool) -> int:
+    """A layer has one for keys and one for values. Slicing puts all layers in the same ones."""
+    whole = group.kind in (Kind.STATE, Kind.EMBEDDING) or isinstance(group.mixer, LatentAttention)
+    return (1 if whole else 2) * (1 if sliced or group.kind is Kind.STATE else group.layers)
+
+
 def row_layout(setup: Setup, page_bytes: int, *, sliced: bool, unmap: bool) -> list[PageGroup]:
     """A page group for each layer group, whose page is a row."""
 
-    def buffers(group: LayerGroup) -> int:
-        """A layer has one for keys and one for values. Slicing puts all layers in the same ones."""
-        whole = group.kind in (Kind.STATE, Kind.EMBEDDING) or isinstance(group.mixer, LatentAttention)
-        return (1 if whole else 2) * (1 if sliced or group.kind is Kind.STATE else group.layers)
-
     def row_bytes(group: LayerGroup) -> int:
-        return buffers(group) * round_up(ceil_div(group.entry_bytes, buffers(group)), page_bytes)
+        count = buffers(group, sliced)
+        return count * round_up(ceil_div(group.entry_bytes, count), page_bytes)
 
     layout = []
     for rows in page_groups(setup, lambda group: row_bytes(group) // group.entry_bytes):

@@ -55,6 +55,7 @@ class Cache:
         self._lookup = Lookup(self._groups, allocator.hit_alignment)
         self._stateful = list({id(g.policy): g.policy for g in layout if g.policy.in_place}.values())
         self._max_chunk = allocator.setup.max_num_batched_tokens
+        self._drafts = allocator.setup.num_speculative_tokens > 0
         self._holdings: dict[Request, _Holding] = {}
         self._slot_bytes = 0
         self._reread_bytes = 0
@@ -172,7 +173,8 @@ class Cache:
             if self._stateful:  # a new checkpoint is one more to shed
                 holding.shed_at = min([table.next_shed() for table in tables])
         if upto >= holding.publish_at:
-            holding.publish_at = min([table.publish(upto) for table in tables])
+            known = min(upto, request.num_tokens) if self._drafts else upto  # a guess may be wrong
+            holding.publish_at = min([table.publish(known) for table in tables])
             self.openings += 1
         if upto <= request.prefill_len:
             self._lookup.history.note(request, upto)

@@ -13,7 +13,7 @@ from jsim.sim.scheduler import Limits
 from jsim.sim.speculation import Acceptance
 from jsim.step import Executor
 from jsim.traces.prefixes import PrefixTree
-from jsim.traces.trace import Trace
+from jsim.traces.trace import NO_PARENT, Trace
 from jsim.units import NS_PER_S
 
 
@@ -54,6 +54,8 @@ class Row(NamedTuple):
     images: tuple[int, ...] = ()
     shared_output: int = 0
     """The output tokens that `ids` cover too, as a reply's are that the next turn repeats."""
+    parent: int = NO_PARENT
+    """The row whose reply it waits for. Its `arrival_s` then counts from that."""
 
 
 @dataclass(frozen=True)
@@ -72,13 +74,17 @@ class Case:
     """What all sizes and addresses are multiples of."""
 
     def trace(self) -> Trace:
-        tree = PrefixTree(self.trace_block_size)
+        tree = PrefixTree()
         return Trace.of(
             [round(row.arrival_s * NS_PER_S) for row in self.rows],
             [row.input_len for row in self.rows],
             [row.output_len for row in self.rows],
-            [tree.add(row.ids, row.input_len + row.shared_output) for row in self.rows],
+            [
+                tree.add(list(row.ids), self.trace_block_size, row.input_len + row.shared_output)
+                for row in self.rows
+            ],
             [row.images for row in self.rows],
+            [row.parent for row in self.rows],
         )
 
     def build(

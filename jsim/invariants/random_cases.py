@@ -5,6 +5,7 @@ from random import Random
 
 from jsim.allocators.base import Setup
 from jsim.allocators.registry import AllocatorSpec
+from jsim.errors import InputError
 from jsim.invariants.case import Case, Row, budget, chunked, cross, embedding, full, sliding, state
 from jsim.models.model import LayerGroup
 
@@ -17,7 +18,11 @@ _UNITS_IN_A_PAGE = 16
 def unit_for(alloc: str) -> int:
     """An allocator whose pages have a least size, as a driver's do, gets models that are larger in step."""
     tiny = Setup(groups=(full(2),), pool_bytes=1024, block_size=1, max_model_len=2)
-    return max(1, AllocatorSpec.parse(alloc).build(tiny).layout[0].page_bytes // _UNITS_IN_A_PAGE)
+    spec = AllocatorSpec.parse(alloc)
+    try:
+        return max(1, spec.build(tiny).layout[0].page_bytes // _UNITS_IN_A_PAGE)
+    except InputError:  # it does not serve such a model
+        return 1
 
 
 def random_case(seed: int | str, alloc: str, family: str, unit_bytes: int = 1) -> Case:
@@ -33,6 +38,7 @@ def random_case(seed: int | str, alloc: str, family: str, unit_bytes: int = 1) -
         "long_prefill_token_threshold": draw.choice([0, 0, 3, 10]),
         "watermark": draw.choice([0.0, 0.0, 0.1]),
         "reserve_full_isl": draw.random() < 0.6,
+        "max_concurrency": draw.choice([None, None, None, None, 4]),
         "num_speculative_tokens": draw.choice([1, 3, 6]) if family == "drafts" else 0,
     }
     token_bytes = sum(group.layers * (group.bytes_per_token + group.state_bytes / 12) for group in groups)
@@ -80,7 +86,8 @@ def _groups(draw: Random, family: str, unit_bytes: int) -> tuple[LayerGroup, ...
 
 def _rows(draw: Random, trace_block_size: int, gallery: tuple[int, ...]) -> list[Row]:
     """Prompts that branch off one another, or go on from a reply. Each opens with some of the gallery."""
-    rows, span_s, most = [], draw.choice([0, 20, 150]), _LONGEST_PROMPT
+    rows: list[Row] = []
+    span_s, most = draw.choice([0, 20, 150]), _LONGEST_PROMPT
     prompts: list[tuple[int, ...]] = [()]
     for _ in range(draw.randint(1, 18)):
         images = gallery[: draw.randint(0, 3)]
@@ -91,5 +98,8 @@ def _rows(draw: Random, trace_block_size: int, gallery: tuple[int, ...]) -> list
         prompts.append(ids := (*stem, *draw.choices(range(3), k=2 * most))[: max(0, num_ids)])
         # A block that reaches the text differs from one that still lies in an image.
         told = [(each, (n + 1) * trace_block_size > sum(images) and images) for n, each in enumerate(ids)]
-        rows.append(Row(draw.randint(0, 2 * span_s) / 2, input_len, output_len, told, images, shared_output))
+        row = Row(draw.randint(0, 2 * span_s) / 2, input_len, output_len, told, images, shared_output)
+        if rows and draw.random() < 0.15:
+            row = row._replace(arrival_s=draw.choice([0, 0.5, 4]), parent=draw.randrange(len(rows)))
+        rows.append(row)
     return rows

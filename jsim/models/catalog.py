@@ -5,7 +5,7 @@ from os import PathLike, fspath
 from pathlib import Path
 
 from jsim.errors import InputError, unknown
-from jsim.models.hf.hub import fetch_config
+from jsim.hub import download
 from jsim.models.hf.reader import read_config
 from jsim.models.model import Model
 from jsim.models.toml_file import read_toml
@@ -13,6 +13,7 @@ from jsim.models.toml_file import read_toml
 _PRESETS = Path(__file__).with_name("presets")
 _CONFIG_NAMES = ("config.json", "params.json")
 _HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*")
+_OR_LOCAL = "or pass a config.json that you have, or a preset"
 
 
 def preset_names() -> list[str]:
@@ -36,7 +37,7 @@ def load_model(model: str | PathLike[str]) -> Model:
     if path.suffix.lower() == ".toml" or exists:
         return read_toml(path)
     if _HUB_NAME.fullmatch(name):
-        return read_config(fetch_config(name), name, shown_as=f"{name}/config.json")
+        return read_config(download(name, "config.json", _OR_LOCAL), name, shown_as=f"{name}/config.json")
     if len(path.parts) > 1:
         raise InputError(f"there is no file or folder {path}.")
     raise InputError(f"{unknown('model', name, preset_names())} A Hugging Face name is written OWNER/NAME.")

@@ -89,6 +89,8 @@ class Model:
     shape: Shape | None = None
     """Needed only to predict step times and to size the pool."""
     mamba_ssm_cache_dtype: str = "bfloat16"
+    image_tokens: int | str | None = None
+    """What every image becomes, or the name of a rule in `images.IMAGE_RULES`."""
     source: str = ""
     assumed: str = ""
     """What in the description is a guess. Every result warns of it."""

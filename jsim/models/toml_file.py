@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 from jsim.errors import InputError
 from jsim.fields import Fields
 from jsim.models.blocks import Attention, DeltaNet, Encoder, LatentAttention, Mamba, Mamba2, Mixer, Mlp
+from jsim.models.images import IMAGE_RULES
 from jsim.models.model import (
     MAX_DIMENSION,
     MAX_LAYERS,
@@ -76,10 +77,19 @@ def from_fields(fields: Fields, default_name: str) -> Model:
         groups=groups,
         shape=_shape(shape, groups) if shape else None,
         mamba_ssm_cache_dtype=state_dtype,
+        image_tokens=_image_tokens(fields),
         source=fields.text("source", default=""),
         assumed=fields.text("assumed", default=""),
         notes=tuple(fields.texts("notes")),
     )
+
+
+def _image_tokens(fields: Fields) -> int | str | None:
+    if "image_tokens" not in fields:
+        return None
+    if fields.is_text("image_tokens"):
+        return fields.choice("image_tokens", IMAGE_RULES)
+    return fields.count("image_tokens", MAX_TOKENS)
 
 
 def _group(fields: Fields, shape: Fields | None, state_dtype: str) -> LayerGroup:

@@ -57,9 +57,9 @@ class EvictionOrder(ABC):
         """The next `count` victims, at most `size`. The array is good until the next call."""
 
     def pop_bytes(self, amount: int, page_bytes: NDArray[np.int64]) -> Pages:
-        """Victims that come to at least `amount`, given each page's size."""
+        """Victims that come to at least `amount` (or else all), given each page's size."""
         victims = []
-        while amount > 0:
+        while amount > 0 and self.size:
             victims.append(page := self.pop(1).item())
             amount -= page_bytes.item(page)
         return np.array(victims, np.int64)
@@ -131,7 +131,7 @@ class Lru(EvictionOrder):
 
     def pop_bytes(self, amount: int, page_bytes: NDArray[np.int64]) -> Pages:
         found = []
-        while amount > 0:
+        while amount > 0 and self.size:
             first = self.pop(1)
             amount -= (size := page_bytes.item(first.item()))
             found.append(first)

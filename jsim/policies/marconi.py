@@ -122,13 +122,13 @@ class FlopAware(EvictionOrder):
         return self._doomed.pop(count)
 
     def pop_bytes(self, amount: int, page_bytes: NDArray[np.int64]) -> Pages:
-        """Nodes go whole."""
         victims = []
         while amount > 0:
             while not self._doomed.size:
                 self._evict_node()
-            victims.append(self.pop(self._doomed.size).copy())
+            victims.append(self._doomed.pop_bytes(amount, page_bytes).copy())
             amount -= int(page_bytes[victims[-1]].sum())
+            self.size -= len(victims[-1])
         return join(victims)
 
     def _evict_node(self) -> None:

@@ -55,6 +55,9 @@ class Comparison:
             {key: value for key, value in each.items() if key not in _NOT_FIGURES} for each in self.summaries
         ]
         table = pd.json_normalize(rows, sep="_")
+        table["settings"] = [each.get("config", {}).get("alloc") for each in self.summaries]
+        table["kernel"] = [each.get("hardware", {}).get("kernel", {}).get("basis") for each in self.summaries]
+        table["unmatched"] = [", ".join(each.get("unmatched") or ()) for each in self.summaries]
         figures = [name for name in table if name not in ("alloc", "speedup", "error")]
         return table.reindex(columns=["alloc", "speedup", *figures, "error"])
 

@@ -1,5 +1,6 @@
 """A comparison's figure."""
 
+import textwrap
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -11,7 +12,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
 from jsim.results.console import provenance
-from jsim.results.phrases import LOSSES, percent, printable, subject
+from jsim.results.phrases import LOSSES, percent, printable, shared_policies, subject
 
 _Style = tuple[str, str]
 """A colour of Okabe and Ito's, and a hatch that tells it from its neighbours in grey."""
@@ -30,6 +31,7 @@ _HITS: Mapping[str, _Style] = {
     "hit": ("#404040", ""),
     **dict(zip(LOSSES.values(), [("#c8c8c8", hatch) for hatch in ("", "xxxx", "////", "....")], strict=True)),
 }
+_FOOT_WIDTH = 180
 _SETTINGS: Any = {"font.size": 8, "hatch.linewidth": 0.5, "text.parse_math": False, "pdf.fonttype": 42}
 
 
@@ -64,7 +66,15 @@ def draw_comparison(summaries: Sequence[Mapping[str, Any]]) -> Figure:
 
         matched = "" if first["unmatched"] is None else ", with matched policies"
         figure.suptitle(f"{subject(first)}{matched}", fontweight="bold")
-        figure.supxlabel(" ".join(provenance(*served.values()).plain.splitlines()), size=6.5, wrap=True)
+        lines = provenance(*served.values()).plain.splitlines()
+        if matched:
+            lines.append(f"Matched: {shared_policies(served.values())}.")
+            lines += [
+                f"{names[row]} {' and '.join(each['unmatched'])}."
+                for row, each in served.items()
+                if each["unmatched"]
+            ]
+        figure.supxlabel(textwrap.fill(" ".join(lines), _FOOT_WIDTH), size=6.5)
     return figure
 
 
@@ -78,9 +88,13 @@ def save_figure(figure: Figure, *paths: Path) -> None:
 def _throughput(axes: Axes, served: Mapping[int, Mapping[str, Any]], baseline: str) -> None:
     colours = ["#a0a0a0" if each["alloc"] == baseline else "#404040" for each in served.values()]
     bars = axes.barh(list(served), [each["requests_per_s"] for each in served.values()], 0.7, color=colours)
-    labels = [f"{each['speedup']:.2f}x" if each["speedup"] else "not comparable" for each in served.values()]
+    labels = [
+        (f"{each['speedup']:.2f}x" if each["speedup"] else "")
+        + (f" rejected {each['rejected']:,}" * bool(each["rejected"]))
+        for each in served.values()
+    ]
     axes.bar_label(bars, labels, padding=2)
-    axes.margins(x=0.3 if all(each["speedup"] for each in served.values()) else 0.7)
+    axes.margins(x=1.0 if any(each["rejected"] for each in served.values()) else 0.3)
     axes.set(title="Throughput, and speed-up", xlabel="requests/s")
 
 

@@ -8,12 +8,13 @@ from rich.table import Table
 from rich.text import Text
 
 from jsim.results.console import glyphs, ledger_bar, provenance
-from jsim.results.phrases import figure, limits, lost_hits, percent, printable, subject
+from jsim.results.phrases import figure, limits, lost_hits, percent, printable, shared_policies, subject
 from jsim.units import format_bytes
 
 _FIGURES_WIDTH = 43
 _BAR_WIDTHS = (16, 40)
 _ARRIVALS_BOUND = 0.9
+_LEVEL = 0.05
 
 
 class ComparisonView:
@@ -26,7 +27,7 @@ class ComparisonView:
         count, pool = first["completed"] + first["rejected"], format_bytes(first["kv_pool_bytes"])
         yield Text(f"{subject(first)}: {count:,} requests, a KV pool of {pool}", "bold")
         if first["unmatched"] is not None:
-            yield "All have the same policies, as far as they can."
+            yield Text(f"Matched: {shared_policies(self._served)}")
         yield from ("", self._table(options), self._legend(options.ascii_only))
         yield from self._section("Limited by, as shares of the time", limits)
         yield from self._section("Hits lost, as shares of the prompt tokens", lost_hits)
@@ -74,14 +75,21 @@ class ComparisonView:
             yield from ("", Text(heading, "bold"), table)
 
     def _cautions(self) -> Iterator[str]:
-        has_baseline = any(each["alloc"] == each["baseline"] for each in self._served)
+        baseline = printable(self._served[0]["baseline"])
         for each in self._summaries:
             name = printable(each["alloc"])
             if "error" in each:
                 yield f"{name}: {each['error']}"
-            elif each["speedup"] is None and has_baseline:
-                yield f"{name} has no speed-up: it did not complete the same requests as the baseline."
-            elif each["rejected"] and each["alloc"] == each["baseline"]:
+            elif each["rejected"]:
                 yield f"{name} rejected {each['rejected']:,} requests."
-        if all(each["limited_by"]["arrivals"] > _ARRIVALS_BOUND for each in self._served):
+        if any(each["speedup"] is None for each in self._served):
+            whole = [printable(each["alloc"]) for each in self._served if not each["rejected"]]
+            advice = (
+                f" Try --baseline {whole[0]}, which completed all." if whole and baseline not in whole else ""
+            )
+            yield f"There is no speed-up where the baseline did not complete the same requests.{advice}"
+        elif all(
+            each["limited_by"]["arrivals"] > _ARRIVALS_BOUND and abs(each["speedup"] - 1) < _LEVEL
+            for each in self._served
+        ):
             yield "Few requests ever had to wait, so throughput shows the load and not the allocator."

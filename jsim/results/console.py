@@ -8,7 +8,16 @@ from rich.console import Console, ConsoleOptions, RenderableType, RenderResult
 from rich.table import Table
 from rich.text import Text
 
-from jsim.results.phrases import figure, kernel_lines, limits, lost_hits, percent, printable, subject
+from jsim.results.phrases import (
+    STAND_IN,
+    figure,
+    kernel_lines,
+    limits,
+    lost_hits,
+    percent,
+    printable,
+    subject,
+)
 from jsim.units import format_bytes, format_seconds
 
 _WIDTH = 72
@@ -122,9 +131,13 @@ def provenance(*summaries: dict[str, Any]) -> Text:
     if estimated := dict.fromkeys(terms):
         text += f"\nOnly estimated: {', '.join(estimated)}."
     text += "".join(f"\n{line}" for line in kernel_lines(summaries))
+    for each in summaries:
+        text += "".join(f"\n{printable(each['alloc'])}: {told}." for told in each["allocator"]["caveats"])
     source = summary["source"]
     if source["stand_in"]:
-        text += "\nThe requests are a generated stand-in, not recorded ones."
+        text += f"\n{STAND_IN}"
+    elif "tokenizer" in source:
+        text += f"\nThe data set was counted with the tokenizer {printable(source['tokenizer'])}."
     else:
         text += f"\nThe trace was read as {source['format']}; its arrivals span {source['span_s']:,.1f} s."
     return Text(text, "dim")

@@ -1,8 +1,13 @@
 """Parts of a summary in words, for the terminal and for figures."""
 
 from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import fields
 from typing import Any
 
+from jsim.policies.rules import Rules
+from jsim.settings import write_value
+
+STAND_IN = "The requests are a generated stand-in, not recorded ones."
 LOSSES = {
     "evicted": "evicted",
     "alignment": "block alignment",
@@ -13,7 +18,7 @@ _LIMITS = {
     "memory": "memory",
     "token_budget": "token budget",
     "sequence_cap": "sequence cap",
-    "checkpoint": "waits for a checkpoint",
+    "checkpoint": "checkpoints",
     "arrivals": "arrivals",
 }
 _LEAST_TIME = 0.05
@@ -25,6 +30,13 @@ def subject(summary: Mapping[str, Any]) -> str:
     gpus, draft = summary["config"]["tensor_parallel_size"], summary["draft_model"]
     extras = (f" and {printable(draft)}" if draft else "") + (f" on {gpus} GPUs" if gpus > 1 else "")
     return f"{source} with {model}{extras}"
+
+
+def shared_policies(summaries: Iterable[Mapping[str, Any]]) -> str:
+    """Of a matched comparison."""
+    options = {key: value for each in summaries for key, value in each["allocator"]["options"].items()}
+    keys = [field.name for field in fields(Rules) if field.name in options]
+    return ", ".join(f"{key}={printable(write_value(options[key]))}" for key in keys)
 
 
 def limits(summary: Mapping[str, Any]) -> str:

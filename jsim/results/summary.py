@@ -10,7 +10,6 @@ from jsim.sim.engine import Record
 from jsim.sim.ledger import waste
 from jsim.step import LostHits
 from jsim.traces.trace import Trace
-from jsim.units import NS_PER_S
 
 FORMAT_VERSION = 1
 """Of a result folder: the summary and the columns of both tables."""
@@ -24,7 +23,7 @@ def request_columns(trace: Trace, record: Record) -> Columns:
     reasons = np.full(len(trace), "", object)
     reasons[list(record.refusals)] = [refusal.value for refusal in record.refusals.values()]
     return {
-        "arrival_s": trace.arrival_ns / NS_PER_S,
+        "arrival_s": np.array(record.arrival_s),
         "input_len": trace.input_len,
         "image_tokens": np.array(list(map(sum, trace.images))),
         "output_len": trace.output_len,

@@ -1,13 +1,14 @@
-"""The SimPy model: clients that send a trace's requests, and a server that runs steps."""
+"""The SimPy model: a server that runs steps for its clients."""
 
 import math
-from collections.abc import Callable, Generator
+from collections.abc import Callable
 from dataclasses import dataclass
 from heapq import heappop, heappush
 
 import simpy
 
 from jsim.cache.cache import Cache
+from jsim.sim.clients import Clients, Process
 from jsim.sim.door import Door, Refusal
 from jsim.sim.ledger import Accounts, Ledger
 from jsim.sim.lockstep import Seat
@@ -16,15 +17,14 @@ from jsim.sim.scheduler import Bottleneck, Limits, Scheduler
 from jsim.sim.speculation import Acceptance
 from jsim.step import Executor, LostHits, Predictor, Request, Step
 from jsim.traces.trace import Trace
-from jsim.units import NEVER, PS_PER_NS, PS_PER_S
-
-Process = Generator[simpy.Event, None, None]
+from jsim.units import NEVER, PS_PER_S
 
 
 @dataclass(frozen=True)
 class Record:
     """What happened. Lists are in trace order; a time is NaN where the event did not occur."""
 
+    arrival_s: list[float]
     ttft_s: list[float]
     e2e_s: list[float]
     cached_tokens: list[int]
@@ -60,7 +60,6 @@ class Engine:
     ) -> None:
         self.scheduler = Scheduler(cache, limits)
         self._ledger = Ledger(cache)
-        self._trace = trace
         self._executor = executor
         self._predictor = executor if isinstance(executor, Predictor) and not acceptance else None
         self._acceptance = acceptance
@@ -68,8 +67,7 @@ class Engine:
 
         self._env = simpy.Environment(initial_time=0)
         self._now_ps = 0
-        self._arrival_ps: list[int] = [ns * PS_PER_NS for ns in trace.arrival_ns.tolist()]
-        self._next_arrival_ps: int | None = min(self._arrival_ps)
+        self._clients = Clients(self._env, trace, limits.max_concurrency, self._receive)
         self._finishes: list[tuple[int, Seat]] = []  # a heap, by the first step that the request is not in
 
         self._requests = make_requests(trace, cache)
@@ -86,10 +84,10 @@ class Engine:
         self._limited_ps = dict.fromkeys(Bottleneck, 0)
 
     def run(self) -> Record:
-        self._env.process(self._clients())
         self._env.run(self._env.process(self._server()))
         num_steps = self.scheduler.lockstep.step
         return Record(
+            arrival_s=[time / PS_PER_S for time in self._clients.arrival_ps],
             ttft_s=self._ttft_s,
             e2e_s=self._e2e_s,
             cached_tokens=[each.tokens_before(each.cached_tokens or 0) for each in self._requests],
@@ -104,30 +102,22 @@ class Engine:
             accounts=self._ledger.close() if num_steps else None,
         )
 
-    def _clients(self) -> Process:
-        now_ps = 0
-        for index in self._trace.arrival_order().tolist():
-            self._next_arrival_ps = arrival_ps = self._arrival_ps[index]
-            if arrival_ps > now_ps:
-                yield self._env.timeout(arrival_ps - now_ps)
-                now_ps = arrival_ps
-            request = self._requests[index]
-            if refusal := self._at_door[index]:
-                self._retire(request, refusal)
-            else:
-                self.scheduler.waiting.append(request)
-        self._next_arrival_ps = None
+    def _receive(self, row: int) -> None:
+        if refusal := self._at_door[row]:
+            self._retire(self._requests[row], refusal)
+        else:
+            self.scheduler.waiting.append(self._requests[row])
 
     def _server(self) -> Process:
         scheduler = self.scheduler
         while True:
-            if self._next_arrival_ps == self._now_ps:
+            while self._clients.next_arrival_ps == self._now_ps:
                 yield self._env.timeout(0)  # who arrives exactly as a step begins can be in it
             if not (scheduler.waiting or scheduler.num_running):
-                if self._next_arrival_ps is None:
+                if self._clients.next_arrival_ps is None:
                     return
-                self._ledger.idle(self._next_arrival_ps - self._now_ps)
-                yield self._wait(self._next_arrival_ps - self._now_ps, Bottleneck.ARRIVALS)
+                self._ledger.idle(self._clients.next_arrival_ps - self._now_ps)
+                yield self._wait(self._clients.next_arrival_ps - self._now_ps, Bottleneck.ARRIVALS)
                 continue
             step = scheduler.schedule()
             if step.chunks or step.lockstep.size:
@@ -150,8 +140,10 @@ class Engine:
         if self._predictor and not (scheduler.active or step.preempted or step.mapping):
             slowdown_ps = self._predictor.slowdown_ps(step.lockstep)
             most = self._next_finish() - scheduler.lockstep.step
-            if self._next_arrival_ps is not None:
-                most = min(most, steps_to_cover(self._next_arrival_ps - self._now_ps, first_ps, slowdown_ps))
+            if self._clients.next_arrival_ps is not None:
+                most = min(
+                    most, steps_to_cover(self._clients.next_arrival_ps - self._now_ps, first_ps, slowdown_ps)
+                )
             count = scheduler.coast(most, self._ledger.note)
 
         decodes = step.lockstep.size
@@ -193,7 +185,7 @@ class Engine:
         return finishes[0][0] if finishes else NEVER
 
     def _age_s(self, request: Request) -> float:
-        return (self._now_ps - self._arrival_ps[request.id]) / PS_PER_S
+        return (self._now_ps - self._clients.arrival_ps[request.id]) / PS_PER_S
 
     def _finish(self, request: Request) -> None:
         self.scheduler.finish(request)
@@ -205,6 +197,7 @@ class Engine:
             self._refusals[request.id] = refusal
         if self._acceptance:
             self._acceptance.forget(request)
+        self._clients.answer(request.id)
         self._on_done()
 
 

@@ -19,10 +19,12 @@ class Limits:
     enable_chunked_prefill: bool = True
     watermark: float = 0.0
     reserve_full_isl: bool = True
+    max_concurrency: int | None = None
+    """Not the scheduler's but the clients': how many there are."""
 
 
 class Bottleneck(StrEnum):
-    """Why a step took no further request. The values are stored in results."""
+    """Why a step did no more. The values are stored in results."""
 
     MEMORY = "memory"
     TOKEN_BUDGET = "token_budget"
@@ -83,9 +85,17 @@ class Scheduler:
             chunks.append(chunk)
             budget -= end - hit.tokens
             admission = self._next_admission(budget, longest)
-        self.bottleneck = admission
+        self.bottleneck = self._unfinished(chunks, longest) if admission is Bottleneck.ARRIVALS else admission
         images = [image for chunk in chunks if chunk.request.images for image in self._cache.to_encode(chunk)]
         return Step(self.lockstep.totals(), chunks, preempted, images, self._cache.allocator.drain())
+
+    @staticmethod
+    def _unfinished(chunks: list[Chunk], longest: int) -> Bottleneck:
+        """With budget left and nobody waiting, what stopped any prefill short of its end."""
+        for request, start, end in chunks:
+            if end < request.num_tokens:
+                return Bottleneck.TOKEN_BUDGET if end - start >= longest else Bottleneck.CHECKPOINT
+        return Bottleneck.ARRIVALS
 
     def _chunk_end(self, request: Request, start: int, most: int) -> int:
         """Images for cross-attention are not split, so they alone may overdraw the step's budget."""

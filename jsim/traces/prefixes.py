@@ -1,8 +1,12 @@
 """From a request's block ids to its segments."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, MutableSequence, Sequence
+from typing import Any
 
 from jsim.traces.trace import Segment
+
+Ids = MutableSequence[Any]
+"""A list, or to save memory an `array`. One tree takes one of the two."""
 
 
 class PrefixTree:
@@ -16,27 +20,35 @@ class PrefixTree:
         a b x y     0 0 1 1
     """
 
-    def __init__(self, block_size: int) -> None:
-        self._block_size = block_size
-        self._blocks: list[list[Hashable]] = []
-        self._branches: dict[tuple[int, int, Hashable], int] = {}  # (segment, depth, next id) -> segment
+    def __init__(self) -> None:
+        self._blocks: list[Ids] = []
+        self._branches: dict[tuple[Hashable, int, Hashable], int] = {}  # (segment, depth, next id) -> segment
 
-    def add(self, ids: Sequence[Hashable], num_tokens: int) -> list[Segment]:
+    def add(self, ids: Ids, block_size: int, num_tokens: int, scope: Hashable = None) -> list[Segment]:
+        """Ids mean the same only within one scope."""
+        return [(segment, min(depth * block_size, num_tokens)) for segment, depth in self.walk(ids, scope)]
+
+    def walk(self, ids: Ids, scope: Hashable = None) -> list[Segment]:
+        """As `add`, with the ends counted in ids."""
         path: list[Segment] = []
-        segment, depth = -1, 0
-        while depth < len(ids):
-            segment = self._branches.setdefault((segment, depth, ids[depth]), len(self._blocks))
+        while (depth := path[-1][1] if path else 0) < len(ids):
+            branch = (path[-1][0] if path else scope, depth, ids[depth])
+            segment = self._branches.setdefault(branch, len(self._blocks))
             if segment == len(self._blocks):
-                self._blocks.append([])
-            depth += _follow(self._blocks[segment], ids[depth:])
-            path.append((segment, min(depth * self._block_size, num_tokens)))
+                self._blocks.append(ids[:0])
+            path.append((segment, depth + _follow(self._blocks[segment], ids[depth:])))
         return path
 
 
-def _follow(blocks: list[Hashable], ids: Sequence[Hashable]) -> int:
+def _follow(blocks: Ids, ids: Ids) -> int:
     """How many of `ids` lie in the segment. Ids that run past its end are appended to it."""
-    for count, (block, wanted) in enumerate(zip(blocks, ids, strict=False)):
-        if block != wanted:
-            return count
+    if blocks[: len(ids)] != ids[: len(blocks)]:
+        return next(n for n, (block, wanted) in enumerate(zip(blocks, ids, strict=False)) if block != wanted)
     blocks += ids[len(blocks) :]
     return len(ids)
+
+
+def clipped(segments: Sequence[Segment], num_tokens: int) -> list[Segment]:
+    """Those of the first so many tokens."""
+    path = [each for each in segments if each[1] < num_tokens]
+    return path + [(segment, num_tokens) for segment, _ in segments[len(path) : len(path) + 1]]

@@ -1,8 +1,8 @@
 """A list of requests: when each arrives, how long it is, and what it shares."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import Self
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,56 +11,73 @@ from jsim.errors import InputError
 from jsim.units import MAX_SPAN_S, NS_PER_S
 
 Segment = tuple[int, int]
-"""A stretch of a prompt, as (id, the token at which it ends).
+"""A stretch of a request's tokens, as (id, the token at which it ends).
 
-Two prompts that are in the same segment at some token are the same up to that token.
+Two requests that are in the same segment at some token are the same up to that token.
 """
+
+Counts = NDArray[np.int64]
+
+NO_PARENT = -1
 
 
 @dataclass(frozen=True)
 class Trace:
-    arrival_ns: NDArray[np.int64]
-    """Counted from the first arrival. Rows need not be in order of time."""
-    input_len: NDArray[np.int64]
-    output_len: NDArray[np.int64]
+    arrival_ns: Counts
+    """Counted from the first arrival; for a later turn, from the end of its parent. In any order."""
+    input_len: Counts
+    output_len: Counts
     segments: Sequence[Sequence[Segment]]
-    """For each request, the leading part of its prompt that others may share."""
+    """For each request, the leading tokens that others may share. They can reach into its output."""
     images: Sequence[Sequence[int]]
     """For each request, the tokens of each image. They come before its text, and count in its length."""
+    parent: Counts
+    """For a later turn of a conversation, the earlier row whose reply it waits for; else `NO_PARENT`."""
 
     @classmethod
     def of(
         cls,
-        arrival_ns: Sequence[int],
-        input_len: Sequence[int],
-        output_len: Sequence[int],
-        segments: Sequence[Sequence[Segment]],
-        images: Sequence[Sequence[int]] | None = None,
+        arrival_ns: Sequence[int] | Counts,
+        input_len: Sequence[int] | Counts,
+        output_len: Sequence[int] | Counts,
+        segments: Sequence[Sequence[Segment]] = (),
+        images: Sequence[Sequence[int]] = (),
+        parent: Sequence[int] | Counts = (),
     ) -> Self:
         """A trace from lists, with its times moved so that the first arrival is at 0."""
-        first = min(arrival_ns)
-        _check_span(max(arrival_ns) - first)
-        arrivals = np.array([time - first for time in arrival_ns], np.int64)
-        inputs, outputs = np.array(input_len, np.int64), np.array(output_len, np.int64)
-        return cls(arrivals, inputs, outputs, segments, images or [()] * len(inputs))
+        times, inputs, outputs = (np.array(each, np.int64) for each in (arrival_ns, input_len, output_len))
+        parents = np.array(parent, np.int64) if len(parent) else np.full(len(times), NO_PARENT)
+        scheduled = parents == NO_PARENT
+        _check_span(
+            max(int(times[scheduled].max()) - int(times[scheduled].min()), times[~scheduled].max(initial=0))
+        )
+        times[scheduled] -= times[scheduled].min()
+        nothing = [()] * len(times)
+        return cls(times, inputs, outputs, segments or nothing, images or nothing, parents)
 
     def __len__(self) -> int:
         return len(self.input_len)
 
     @property
     def span_s(self) -> float:
-        return int(self.arrival_ns.max()) / NS_PER_S
+        """Of the arrivals that wait for no reply."""
+        return int(self.arrival_ns[self.parent == NO_PARENT].max()) / NS_PER_S
 
     def arrival_order(self) -> NDArray[np.intp]:
-        """Row numbers by arrival. Requests that arrive together keep the order of their rows."""
-        return np.argsort(self.arrival_ns, kind="stable")
+        """The rows that wait for no reply, by arrival. Those that arrive together keep their order."""
+        rows = np.flatnonzero(self.parent == NO_PARENT)
+        return rows[np.argsort(self.arrival_ns[rows], kind="stable")]
 
-    def time_scaled(self, factor: float) -> Self:
-        if factor == 1:
-            return self
-        scaled = np.rint(self.arrival_ns * float(factor))
-        _check_span(scaled.max())
-        return replace(self, arrival_ns=scaled.astype(np.int64))
+    def openers(self) -> list[int]:
+        """For each row, the first of its conversation."""
+        first = list(range(len(self)))
+        for row in np.flatnonzero(self.parent != NO_PARENT).tolist():
+            first[row] = first[self.parent.item(row)]
+        return first
+
+    def with_times(self, arrival_ns: NDArray[np.float64]) -> Self:
+        _check_span(arrival_ns.max())
+        return replace(self, arrival_ns=np.rint(arrival_ns).astype(np.int64))
 
 
 @dataclass(frozen=True)
@@ -70,15 +87,19 @@ class Source:
     trace: Trace
     name: str
     stand_in: bool
-    """True if jsim drew the requests from published statistics."""
-    details: dict[str, str | int]
-    notes: list[str]
+    """True if jsim drew any of the requests from published statistics."""
+    details: dict[str, Any]
+    notes: list[str] = field(default_factory=list)
     """What the user might not expect of how the requests were obtained."""
+    timed: bool = False
+    """Whether the requests have times, and do not just start at once."""
+    reading: str = ""
+    """What was assumed of a file."""
 
 
 def _check_span(span_ns: float) -> None:
     if span_ns > MAX_SPAN_S * NS_PER_S:
         raise InputError(
             f"the arrivals span {span_ns / NS_PER_S:.3g} seconds, which is over ten years. "
-            "Check the unit of the trace's times, and --time-scale."
+            "Check the unit of the trace's times, --time-scale and --request-rate."
         )

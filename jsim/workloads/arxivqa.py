@@ -5,55 +5,70 @@ last few tokens. The mean length, the four questions and the output are those of
 Ministral; the even spread of lengths around that mean is ours.
 """
 
-from random import Random
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 from jsim.errors import InputError
-from jsim.traces.trace import Source, Trace
-from jsim.units import ceil_div
-from jsim.workloads.workload import Recipe
+from jsim.settings import Count
+from jsim.traces.trace import Segment, Source, Trace
+from jsim.units import MAX_REQUESTS, ceil_div
+from jsim.workloads.lengths import Draw, shuffled
+from jsim.workloads.workload import Recipe, Workload
 
-_REQUESTS = 64
-_QUESTIONS_PER_DOCUMENT = 4
-_QUESTION_LEN = 8
 _OUTPUT_LEN = 150
-_SHORTEST, _LONGEST = 55_000, 129_000
-_MEAN = (_SHORTEST + _LONGEST) / 2
 
 
-def make(recipe: Recipe) -> Source:
-    if recipe.image_tokens:
-        raise InputError("arxivqa has no images. Use --image-tokens with --workload fixed.")
-    count = recipe.num_requests or _REQUESTS
-    output_len = recipe.output_len or _OUTPUT_LEN
-    if recipe.input_len is not None and recipe.input_len <= _QUESTION_LEN:
-        raise InputError(f"--input-len must be more than {_QUESTION_LEN}, the length of arxivqa's question.")
-    scale = (recipe.input_len - _QUESTION_LEN) / _MEAN if recipe.input_len else 1.0
+@dataclass(frozen=True, kw_only=True)
+class ArxivQa(Workload):
+    name = "arxivqa"
+    default_model = "ministral-8b"
+    default_requests = 64
 
-    notes = []
-    room = recipe.max_model_len - _QUESTION_LEN - output_len
-    if room < 1:
-        raise InputError(
-            f"a question and {output_len:,} output tokens leave no room for a document in the model's "
-            f"{recipe.max_model_len:,} tokens. Lower --output-len or raise --max-model-len."
-        )
-    if _LONGEST * scale > room:
-        notes.append(
-            f"arxivqa's documents were scaled to {room / (_LONGEST * scale):.1%} of their length, to fit the "
-            f"model's limit of {recipe.max_model_len:,} tokens."
-        )
-        scale = room / _LONGEST
+    documents: Count | None = None
+    questions: Count = 4
+    question_len: Count = 8
+    shortest: Count = 55_000
+    longest: Count = 129_000
+    articles: Count = 1
+    """Of a data set, joined into one document."""
 
-    # Only `random()` is used: Python promises that it, unlike `shuffle`, repeats in every version.
-    draw = Random(recipe.seed).random
-    # One length from each equal slice of the range, so that even a few documents have close to its mean.
-    num_documents = ceil_div(count, _QUESTIONS_PER_DOCUMENT)
-    slice_len = (_LONGEST - _SHORTEST) / num_documents
-    lengths = [max(1, int(scale * (_SHORTEST + (n + draw()) * slice_len))) for n in range(num_documents)]
-    documents = sorted((n % num_documents for n in range(count)), key=lambda _: draw())
-    trace = Trace.of(
-        arrival_ns=[0] * count,
-        input_len=[lengths[document] + _QUESTION_LEN for document in documents],
-        output_len=[output_len] * count,
-        segments=[[(document, lengths[document])] for document in documents],
-    )
-    return Source(trace, "arxivqa", stand_in=True, details={"documents": num_documents}, notes=notes)
+    def counts(self, recipe: Recipe, default: int) -> tuple[int, int]:
+        """Documents and requests. If both are given, they decide the questions on each."""
+        requests = recipe.num_requests or (self.documents * self.questions if self.documents else default)
+        if requests > MAX_REQUESTS:
+            raise InputError(f"{requests:,} questions are more than the limit of {MAX_REQUESTS:,} requests.")
+        return min(requests, self.documents or ceil_div(requests, self.questions)), requests
+
+    def room(self, recipe: Recipe) -> int:
+        """For a document."""
+        return recipe.room((recipe.output_len or _OUTPUT_LEN) + self.question_len)
+
+    def ask(self, documents: Sequence[Sequence[Segment]], count: int, recipe: Recipe, draw: Draw) -> Trace:
+        paths = shuffled([documents[n % len(documents)] for n in range(count)], draw)
+        lengths = [path[-1][1] + self.question_len for path in paths]
+        return Trace.of([0] * count, lengths, [recipe.output_len or _OUTPUT_LEN] * count, paths)
+
+    def make(self, recipe: Recipe) -> Source:
+        if self.shortest > self.longest or self.articles != 1:
+            raise InputError(
+                "arxivqa's shortest must not exceed its longest, and articles goes with --dataset."
+            )
+        if recipe.input_len is not None and recipe.input_len <= self.question_len:
+            raise InputError(
+                f"--input-len must be more than {self.question_len}, the length of arxivqa's question."
+            )
+        mean, room, notes = (self.shortest + self.longest) / 2, self.room(recipe), []
+        scale = (recipe.input_len - self.question_len) / mean if recipe.input_len else 1.0
+        if self.longest * scale > room:
+            notes.append(
+                f"arxivqa's documents were scaled to {room / (self.longest * scale):.1%} of their length, to "
+                f"fit the model's limit of {recipe.max_model_len:,} tokens."
+            )
+            scale = room / self.longest
+
+        # One length from each equal slice of the range, so that even a few documents have close to its mean.
+        (documents, count), draw = self.counts(recipe, self.default_requests), recipe.random()
+        slice_len = (self.longest - self.shortest) / documents
+        lengths = [max(1, int(scale * (self.shortest + (n + draw()) * slice_len))) for n in range(documents)]
+        trace = self.ask([[each] for each in enumerate(lengths)], count, recipe, draw)
+        return replace(self, documents=documents).stand_in(trace, notes)

@@ -1,13 +1,51 @@
-"""Workloads by name."""
+"""Workloads by name, and the `NAME:key=value,...+NAME...` form of `--workload`."""
 
-from jsim.errors import unknown
-from jsim.workloads import arxivqa, fixed
-from jsim.workloads.workload import Workload
+import re
+from collections.abc import Sequence
 
-WORKLOADS = {"arxivqa": Workload("ministral-8b", arxivqa.make), "fixed": Workload("llama-3.1-8b", fixed.make)}
+from jsim.errors import InputError, unknown
+from jsim.settings import keywords, read_settings
+from jsim.traces.trace import Source
+from jsim.workloads.arxivqa import ArxivQa
+from jsim.workloads.fixed import Fixed
+from jsim.workloads.mix import Part, mix
+from jsim.workloads.mmlupro import MmluPro
+from jsim.workloads.mmmupro import MmmuPro
+from jsim.workloads.sharegpt import ShareGpt
+from jsim.workloads.workload import Recipe, Workload
+
+WORKLOADS: dict[str, type[Workload]] = {
+    each.name: each for each in (ArxivQa, ShareGpt, MmmuPro, MmluPro, Fixed)
+}
 
 
-def find_workload(name: str) -> Workload:
-    if name not in WORKLOADS:
-        raise unknown("workload", name, WORKLOADS)
-    return WORKLOADS[name]
+def parse_workload(text: str) -> list[Part]:
+    parts = []
+    for piece in re.split(r"\+(?!\d)", text):
+        name, _, settings = (each.strip() for each in piece.partition(":"))
+        if name not in WORKLOADS:
+            raise unknown("workload", name, WORKLOADS)
+        given = read_settings(settings, keywords(WORKLOADS[name]) | keywords(_weights), name)
+        weights = _weights(**{key: given.pop(key) for key in keywords(_weights) if key in given})
+        parts.append(Part(WORKLOADS[name](**given), *weights))
+    if not any(part.weight or part.final_weight for part in parts):
+        raise InputError("every weight in --workload is 0.")
+    return parts
+
+
+def _weights(*, weight: float = 1.0, final_weight: float | None = None) -> tuple[float, float]:
+    return weight, weight if final_weight is None else final_weight
+
+
+def default_model(parts: Sequence[Part]) -> str:
+    """The first part's, unless another has images that it could not read."""
+    return next(
+        (p.workload for p in parts if isinstance(p.workload, MmmuPro)), parts[0].workload
+    ).default_model
+
+
+def generate(parts: Sequence[Part], recipe: Recipe) -> Source:
+    wants_images = recipe.image_tokens or recipe.image_share is not None
+    if wants_images and not any(part.workload.takes_images for part in parts):
+        raise InputError(f"{parts[0].workload.name} has no images. Use --workload mmmupro or fixed.")
+    return parts[0].workload.make(recipe) if len(parts) == 1 else mix(parts, recipe)

@@ -19,7 +19,7 @@ from jsim.models.hf.config import Config
 from jsim.models.hf.layers import Layer, read_layers
 from jsim.models.hf.mixers import read_attention, read_state
 from jsim.models.hf.mlps import read_mlps
-from jsim.models.hf.vision import projector_params, read_encoder
+from jsim.models.hf.vision import projector_params, read_encoder, read_image_tokens
 from jsim.models.model import BF16_BYTES, MAX_LAYERS, STATE_DTYPES, Kind, LayerGroup, Model, Shape
 from jsim.units import MAX_TOKENS
 
@@ -88,8 +88,16 @@ def read_config(path: Path, name: str, shown_as: str | None = None) -> Model:
         raise config.refusal("use_bidirectional_attention")
     if left_over := _check_left_over(config):
         assumed.append(f"The weights may be miscounted, as jsim does not know {', '.join(left_over)}.")
+    image_tokens = read_image_tokens(top)
     return Model(
-        name, max_model_len, tuple(groups), shape, state_dtype, assumed=" ".join(assumed), notes=tuple(notes)
+        name,
+        max_model_len,
+        tuple(groups),
+        shape,
+        state_dtype,
+        image_tokens,
+        assumed=" ".join(assumed),
+        notes=tuple(notes),
     )
 
 

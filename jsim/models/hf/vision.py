@@ -7,6 +7,26 @@ from jsim.models.hf.config import Config
 _BASE = {"num_hidden_layers": 12, "hidden_size": 768, "num_attention_heads": 12}
 _CLIP_LARGE_336 = Encoder(24, 1024, 4096, 16, patches_per_token=4, tile_patches=576)
 
+# By model_type: the rule, and the field that must have the value which the rule takes for granted.
+_IMAGE_RULES = {
+    "mllama": ("mllama", "image_size", 560),
+    "llama4": ("llama4", "image_size", 336),
+    "qwen2_vl": ("qwen2_vl", "patch_size", 14),
+    "qwen2_5_vl": ("qwen2_vl", "patch_size", 14),
+    "llava_onevision": ("llava_onevision", "image_size", 384),
+}
+
+
+def read_image_tokens(top: Config) -> int | str | None:
+    """Most of a rule is in the image processor and not in the config, so only known families have one."""
+    vision, family = top.table("vision_config"), str(top.get("model_type"))
+    if not vision:
+        return None
+    if family in _IMAGE_RULES:
+        rule, field, value = _IMAGE_RULES[family]
+        return rule if vision.get(field) == value else None
+    return _tile_patches(vision) if family == "paligemma" else top.optional("mm_tokens_per_image")
+
 
 def read_encoder(top: Config) -> Encoder | None:
     """The tower of a model that takes images."""

@@ -1,13 +1,13 @@
-"""Reading an allocator's options from text, by the annotations of its keyword-only arguments."""
+"""Reading `key=value,...`, by the annotations of the keyword-only arguments that the keys name."""
 
 import inspect
 import math
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from types import NoneType, UnionType
 from typing import Annotated, Any, Literal, NamedTuple, Union, get_args, get_origin
 
-from jsim.errors import InputError
+from jsim.errors import InputError, unknown
 from jsim.units import MAX_TOKENS
 
 _MAX_RATIO = 1000.0
@@ -41,6 +41,8 @@ Factor = Annotated[
     float,
     Reader(lambda text: _within(float(text), 1 / _MAX_RATIO, _MAX_RATIO), "a number from 0.001 to 1000"),
 ]
+Count = Annotated[int, Reader(lambda text: _within(int(text), 1, MAX_TOKENS), "a whole number above 0")]
+Share = Annotated[float, Reader(lambda text: _within(float(text), 0, 1), "a number from 0 to 1")]
 PageBytes = Annotated[int, Reader(_page_bytes, "a power of two such as 64KB or 2MB")]
 Shares = Annotated[list[float], Reader(_shares, "shares above 0 such as 3:1")]
 
@@ -57,7 +59,19 @@ def keywords(function: Callable[..., Any]) -> dict[str, inspect.Parameter]:
     return {name: each for name, each in parameters.items() if each.kind is each.KEYWORD_ONLY}
 
 
-def read_value(parameter: inspect.Parameter, text: str, what: str) -> Any:
+def read_settings(text: str, parameters: Mapping[str, inspect.Parameter], whose: str) -> dict[str, Any]:
+    given = {}
+    for setting in filter(str.strip, text.split(",")):
+        key, _, value = (part.strip() for part in setting.partition("="))
+        if key not in parameters:
+            raise unknown(f"{whose} option", key, parameters)
+        if key in given:
+            raise InputError(f"{whose}:{key} is given twice.")
+        given[key] = _read_value(parameters[key], value, f"{whose}:{key}")
+    return given
+
+
+def _read_value(parameter: inspect.Parameter, text: str, what: str) -> Any:
     hint = type(parameter.default) if parameter.annotation is parameter.empty else parameter.annotation
     readers = _readers(hint)
     for reader in readers:

@@ -1,0 +1,69 @@
+"""How many requests fit."""
+
+from dataclasses import asdict
+from functools import partial
+from typing import Any
+
+from jsim.allocators.registry import ALLOCATORS, AllocatorSpec
+from jsim.api.calls import keywords_of, warn_of_each
+from jsim.errors import InputError
+from jsim.models.model import Kind
+from jsim.options.commands import (
+    CapacityOptions,
+)
+from jsim.options.requests import RequestOptions, SourceOptions
+from jsim.options.schema import describe
+from jsim.results.capacity import Capacity, summarize_fit
+from jsim.server import DEFAULT_MODEL, Server, set_up
+from jsim.sim.capacity import measure_fit
+from jsim.sources import Requests
+from jsim.traces.trace import Trace
+from jsim.units import format_bytes
+
+
+@keywords_of(CapacityOptions)
+def capacity(options: CapacityOptions) -> Capacity:
+    """How many requests of one shape, or of a trace's lengths, fit at once under each allocator.
+
+        jsim.capacity(model="ministral-8b", input_len=100_000).table
+
+    The keywords are the options of `jsim capacity`. Warnings go to the logger "jsim", and into the result.
+
+    Raises:
+        InputError: An option or a file cannot be used.
+    """
+    specs = {text: AllocatorSpec.parse(text) for text in options.alloc or ALLOCATORS.built_in}
+    server = set_up(options, options.model or DEFAULT_MODEL)
+    shape = {each.name: getattr(options, each.name) for each in describe(RequestOptions)}
+    if not options.trace:
+        shape |= {"workload": "fixed", "num_requests": 1}
+    source = Requests(SourceOptions(**shape)).load(server.deployment.target, server.setup.max_model_len)
+    requests = f"the lengths in {source.name}" if options.trace else _check_shape(source.trace, server)
+
+    summaries: list[dict[str, Any]] = []
+    for text, spec in specs.items():
+        try:
+            fit = measure_fit(partial(spec.build, server.setup), source.trace, options.enable_chunked_prefill)
+        except InputError as error:
+            if len(specs) == 1:
+                raise
+            summaries.append({"alloc": text, "error": str(error)})
+            continue
+        summary = summarize_fit(text, fit, server.setup.pool_bytes, server.warnings + source.notes)
+        config = asdict(options) | {"alloc": text, "model": options.model or DEFAULT_MODEL}
+        summaries.append(summary | {"config": config})
+    warn_of_each(summaries)
+    pool = format_bytes(server.setup.pool_bytes)
+    return Capacity(f"{server.deployment.target.name} in a pool of {pool}: {requests}", summaries)
+
+
+def _check_shape(trace: Trace, server: Server) -> str:
+    """The one request's shape in words, unless it is longer than the model."""
+    images, output = sum(trace.images[0]), trace.output_len.item(0)
+    text = trace.input_len.item(0) - images
+    length = text + output + (0 if server.deployment.target.has(Kind.CROSS) else images)
+    if length > server.setup.max_model_len:
+        raise InputError(
+            f"{length:,} tokens exceed the limit of {server.setup.max_model_len:,}. Raise --max-model-len."
+        )
+    return (f"{images:,} image tokens, " if images else "") + f"{text:,} in, {output:,} out"

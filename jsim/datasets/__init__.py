@@ -1,0 +1,1 @@
+"""Real data sets, as published, turned into traces by a real tokenizer."""

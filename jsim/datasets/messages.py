@@ -1,0 +1,75 @@
+"""A conversation's messages, from ShareGPT's form or OpenAI's."""
+
+import json
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from jsim.errors import InputError, unknown
+from jsim.traces.rows import Record, shown
+
+LISTS = ("conversations", "messages", "conversation")
+
+_REPLIERS = ("gpt", "assistant", "chatgpt", "bing", "bard", "model", "function_call")
+_ASKERS = ("human", "user", "system", "developer", "tool", "function", "observation", "ipython")
+_IMAGE_MARK = "<image>"
+
+
+class Message(NamedTuple):
+    is_reply: bool
+    text: str
+    images: list[Any]
+
+
+def preamble(record: Record) -> list[Message]:
+    """A system prompt and tool definitions that stand beside the messages."""
+    parts = (record.get(key) for key in ("system", "tools", "functions"))
+    return [Message(False, _as_text(part), []) for part in parts if part]
+
+
+def read_messages(record: Record) -> Iterator[Message]:
+    """Images that are listed beside the messages go where the text marks them, or else in the first."""
+    messages = next((record[key] for key in LISTS if record.get(key) is not None), None)
+    if not isinstance(messages, list) or not all(isinstance(message, dict) for message in messages):
+        raise InputError(f"conversations or messages must be a list of objects, not {shown(messages)}.")
+    listed = record.get("images") or record.get("image") or []
+    listed = list(listed) if isinstance(listed, list) else [listed]
+    parsed = list(map(_message, messages))
+    unmarked = len(listed) - sum(
+        message.text.count(_IMAGE_MARK) for message in parsed if not message.is_reply
+    )
+    for is_reply, text, images in parsed:
+        if listed and not is_reply:
+            count, unmarked = text.count(_IMAGE_MARK) + max(0, unmarked), 0
+            text, images, listed = text.replace(_IMAGE_MARK, ""), images + listed[:count], listed[count:]
+        yield Message(is_reply, text, images)
+
+
+def _message(message: dict[str, Any]) -> Message:
+    speaker = str(_first(message, "from", "role", "user")).lower()
+    if speaker not in (*_REPLIERS, *_ASKERS):
+        raise unknown("speaker", speaker[:40], (*_REPLIERS, *_ASKERS))
+    calls = [_as_text(message[key]) for key in ("function_call", "tool_calls") if message.get(key)]
+    if not calls and not message.keys() & {"value", "content", "text"}:
+        raise InputError(f"a message has no value, content or text: {shown(message)}.")
+    content, texts, images = _first(message, "value", "content", "text") or "", [], []
+    for part in content if isinstance(content, list) else [content]:
+        if not isinstance(part, dict):
+            texts.append(_as_text(part))
+        elif any(word in str(part.get("type")) for word in ("audio", "video", "file")):
+            raise InputError(f"jsim cannot count the tokens of a part of the type {shown(part['type'])}.")
+        elif "image" not in str(part.get("type")):
+            text = _first(part, "text", "value")
+            texts.append(_as_text(part if text is None else text))
+        elif any(value for key, value in part.items() if key not in ("type", "index")):
+            images.append(part)
+        else:
+            texts.append(_IMAGE_MARK)
+    return Message(speaker in _REPLIERS, "".join(texts + calls), images)
+
+
+def _first(values: dict[str, Any], *keys: str) -> Any:
+    return next((values[key] for key in keys if values.get(key) is not None), None)
+
+
+def _as_text(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)

@@ -1,0 +1,107 @@
+"""The options of each command. `--help` lists the fields of a class's last base first."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Annotated
+
+from jsim.options.requests import RequestOptions, SourceOptions
+from jsim.options.schema import About, Checked, File, Size
+from jsim.options.server import ServerOptions
+
+_PROGRESS = About("Show a bar on a terminal while a long run lasts.")
+_ALLOCATORS = "paged, gcd, max, jenga, vattention, marconi, vllm, static, reserve, ideal, or a plug-in's file"
+
+
+@dataclass(kw_only=True)
+class _OneAllocator(Checked):
+    alloc: Annotated[
+        str, About(f"{_ALLOCATORS}. With options: jenga:lag=0,evict=marconi.", metavar="NAME")
+    ] = "jenga"
+
+
+@dataclass(kw_only=True)
+class _Allocators(Checked):
+    alloc: Annotated[
+        str | Sequence[str] | None,
+        About(f"{_ALLOCATORS}. Repeat it for several; all ten by default.", metavar="NAME", repeats=True),
+    ] = None
+
+
+@dataclass(kw_only=True)
+class CapacityOptions(ServerOptions, RequestOptions, _Allocators):
+    pass
+
+
+@dataclass(kw_only=True)
+class CheckOptions(_OneAllocator):
+    cases: Annotated[int, About("How many random cases to run.", most=10**6)] = 120
+    seed: Annotated[int, About("The first case's seed; the others count up.", least=0, most=2**64)] = 0
+    progress: Annotated[bool, _PROGRESS] = True
+
+
+@dataclass(kw_only=True)
+class _Contenders(_Allocators):
+    baseline: Annotated[
+        str | None, About("The allocator that speed-ups are over; the first by default.", metavar="NAME")
+    ] = None
+    matched: Annotated[bool, About("Give all the same policies, so that only placement differs.")] = False
+
+
+@dataclass(kw_only=True)
+class Options(ServerOptions, SourceOptions):
+    """All that decides a result but the allocator."""
+
+    max_concurrency: Annotated[
+        int | None, About("A closed loop: so many clients, each with one request or conversation at a time.")
+    ] = None
+    long_prefill_token_threshold: Annotated[
+        int, About("The longest chunk while other requests are present; 0 for no limit.", least=0)
+    ] = 0
+    watermark: Annotated[
+        float, About("The share of the pool that an admission must leave.", least=0, most=1)
+    ] = 0.0
+    scheduler_reserve_full_isl: Annotated[
+        bool, About("Admit a request only if its whole prompt fits, not just its first chunk.")
+    ] = True
+    num_speculative_tokens: Annotated[
+        int, About("Tokens that the draft proposes in a step.", most=256, needs="speculative_model")
+    ] = 3
+    acceptance_rate: Annotated[
+        float,
+        About(
+            "The chance that the next draft token is accepted.", least=0, most=1, needs="speculative_model"
+        ),
+    ] = 0.7
+    step_time: Annotated[
+        float | None, About("Fixed seconds a step, in place of the timing model.", least=1e-6, most=1e6)
+    ] = None
+
+
+@dataclass(kw_only=True)
+class RunOptions(Options, _OneAllocator):
+    out: Annotated[
+        File | None,
+        About("A folder for summary.json, requests.csv and timeline.csv.", metavar="DIR"),
+    ] = None
+    progress: Annotated[bool, _PROGRESS] = True
+
+
+@dataclass(kw_only=True)
+class CompareOptions(Options, _Contenders):
+    out: Annotated[File | None, About("A folder for the tables and a figure.", metavar="DIR")] = None
+    progress: Annotated[bool, _PROGRESS] = True
+
+
+@dataclass(kw_only=True)
+class TraceOptions(SourceOptions):
+    model: Annotated[
+        File | None, About("Whose limit and image tokens apply; by default the workload's.", metavar="NAME")
+    ] = None
+    max_model_len: Annotated[
+        Size | None, About("The longest prompt plus output; the model's by default.", metavar="TOKENS")
+    ] = None
+
+
+@dataclass(kw_only=True)
+class WriteOptions(TraceOptions):
+    out: Annotated[File | None, About("The file to write, gzipped if it ends in .gz.", metavar="FILE")] = None

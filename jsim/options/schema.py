@@ -1,0 +1,114 @@
+"""How an option is declared, and its value checked."""
+
+import math
+import os
+from dataclasses import dataclass, fields
+from numbers import Real
+from typing import Any, get_args
+
+from jsim.errors import InputError
+from jsim.units import MAX_TOKENS, parse_size
+
+File = str | os.PathLike[str]
+Size = int | str
+"""A number, or text such as "32K" or "40GiB"."""
+
+
+@dataclass(frozen=True)
+class About:
+    """An option's line in `--help`, and the values that it takes."""
+
+    help: str
+    least: float = 1
+    most: float = MAX_TOKENS
+    metavar: str | None = None
+    alias: str | None = None
+    repeats: bool = False
+    needs: str | None = None
+    """An option without which this one would do nothing."""
+    excludes: tuple[str, ...] = ()
+
+
+@dataclass(kw_only=True)
+class Checked:
+    """A set of options, which are checked and made plain when it is built."""
+
+    def __post_init__(self) -> None:
+        options = describe(type(self))
+        for option in options:
+            setattr(self, option.name, option.check(getattr(self, option.name)))
+        for option in options:
+            if getattr(self, option.name) == option.default:
+                continue
+            needs, excludes = option.about.needs, option.about.excludes
+            if needs and getattr(self, needs) is None:
+                raise InputError(f"{option.flag} goes with {_flag(needs)}.")
+            for other in excludes:
+                if getattr(self, other) is not None:
+                    raise InputError(f"{option.flag} cannot be used with {_flag(other)}.")
+
+
+@dataclass(frozen=True)
+class Option:
+    """One option, for code that treats them all alike."""
+
+    name: str
+    types: tuple[Any, ...]
+    default: Any
+    about: About
+
+    @property
+    def flag(self) -> str:
+        return _flag(self.name)
+
+    def check(self, value: object) -> object:
+        """The value as a plain bool, int, float or str, or an `InputError`."""
+        if value is None and self.default is None:
+            return None
+        if self.about.repeats:
+            values = list(value) if isinstance(value, list | tuple) else [value]
+            return [self._check_text(each) for each in values] or None
+        if bool in self.types:
+            if value not in (True, False):
+                raise InputError(f"{self.flag} must be True or False, not {value!r}.")
+            return bool(value)
+        if int in self.types or float in self.types:
+            return self._check_number(value)
+        return self._check_text(value)
+
+    def _check_text(self, value: object) -> str:
+        text = os.fspath(value) if isinstance(value, os.PathLike) else value
+        if not isinstance(text, str) or not text.strip() or "\0" in text:
+            raise InputError(f"{self.flag} must be a name or a path, not {value!r}.")
+        return text
+
+    def _check_number(self, value: Any) -> int | float:
+        least, most, whole = self.about.least, self.about.most, int in self.types
+        if isinstance(value, str) and str in self.types:
+            try:
+                value = parse_size(value)
+            except InputError as error:
+                raise InputError(f"{self.flag}: {error}") from None
+        in_range = (
+            isinstance(value, Real) and not isinstance(value, bool) and not value < least and value <= most
+        )
+        if not in_range or (whole and value != math.floor(value)):
+            kind = (
+                f"a whole number from {least:,} to {most:,}"
+                if whole
+                else f"a number from {least:g} to {most:g}"
+            )
+            raise InputError(f"{self.flag} must be {kind}, not {value!r}.")
+        return int(value) if whole else float(value)
+
+
+def _flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def describe(options: type[Checked]) -> list[Option]:
+    described = []
+    for field in fields(options):
+        hint, about = get_args(field.type)
+        described.append(Option(field.name, get_args(hint) or (hint,), field.default, about))
+    return described

@@ -1,0 +1,103 @@
+"""From options to requests: a workload, a data set or a trace, and when each is sent."""
+
+import logging
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from jsim.errors import InputError
+from jsim.models.model import Kind, Model
+from jsim.options.requests import SourceOptions
+from jsim.server import DEFAULT_MODEL
+from jsim.traces.columns import Hints
+from jsim.traces.reader import read_trace
+from jsim.traces.trace import Source
+from jsim.workloads.arrivals import at_rate, time_scaled
+from jsim.workloads.catalog import default_model, generate, parse_workload
+from jsim.workloads.workload import Recipe
+
+if TYPE_CHECKING:
+    from jsim.datasets.dataset import Dataset
+
+_DEFAULT_WORKLOAD = "arxivqa"
+
+_log = logging.getLogger("jsim")
+
+
+class Requests:
+    """Which model suits them is known at once. They themselves depend on the model."""
+
+    def __init__(self, options: SourceOptions) -> None:
+        self._options = options
+        self._dataset: Dataset | None = None
+        if options.dataset:
+            from jsim.datasets import dataset
+
+            self._dataset = dataset.Dataset(str(options.dataset))
+        usual = self._dataset.kind if self._dataset else _DEFAULT_WORKLOAD
+        self.workload = None if options.trace else options.workload or usual
+        self._parts = parse_workload(self.workload) if self.workload else []
+        self.default_model = default_model(self._parts) if self._parts else DEFAULT_MODEL
+
+    def load(self, model: Model | None, max_model_len: int) -> Source:
+        """Without a model, a trace is taken whatever it holds."""
+        options, source = self._options, self._read(model, max_model_len)
+        if source.reading:
+            _log.info(source.reading)
+        if model and any(source.trace.images) and not model.has(Kind.CROSS, Kind.EMBEDDING):
+            raise InputError(f"the requests have images, and {model.name} is read without a vision tower.")
+        if model and any(source.trace.images):
+            source = _with_image_basis(source, model, options.image_tokens)
+        if options.request_rate:
+            source = at_rate(source, options.request_rate, options.burstiness, options.seed)
+        elif options.trace and not source.timed:
+            source.notes.append(f"{options.trace} has no times, so its requests are all due at once.")
+        return time_scaled(source, options.time_scale)
+
+    def _read(self, model: Model | None, max_model_len: int) -> Source:
+        options = self._options
+        if options.trace:
+            hints = Hints(
+                format=options.trace_format,
+                columns=options.trace_columns,
+                time_unit=options.trace_time_unit,
+                block_size=options.trace_block_size,
+                image_tokens=options.image_tokens,
+                limit=options.num_requests,
+            )
+            return read_trace(Path(options.trace).expanduser(), hints)
+        assert model is not None
+        recipe = Recipe(
+            model=model,
+            max_model_len=max_model_len,
+            seed=options.seed,
+            num_requests=options.num_requests,
+            input_len=options.input_len,
+            output_len=options.output_len,
+            image_tokens=options.image_tokens,
+            image_share=options.image_share,
+        )
+        return self._convert(self._dataset, recipe) if self._dataset else generate(self._parts, recipe)
+
+    def _convert(self, dataset: "Dataset", recipe: Recipe) -> Source:
+        from jsim.datasets.tokenizer import DEFAULT_TOKENIZER
+
+        if len(self._parts) > 1 or recipe.input_len or recipe.image_share is not None:
+            raise InputError("--dataset cannot be used with a mix, --input-len or --image-share.")
+        source = dataset.read(
+            self._parts[0].workload, recipe, str(self._options.tokenizer or DEFAULT_TOKENIZER)
+        )
+        if not self._options.tokenizer:
+            source.notes.append(
+                "tokens were counted as GPT-2's. Give the model's own --tokenizer for its counts."
+            )
+        return source
+
+
+def _with_image_basis(source: Source, model: Model, given: int) -> Source:
+    """An image's tokens hold for one model, so a saved trace says for which."""
+    if "origin" not in source.details:
+        return source if given else replace(source, details=source.details | {"images_for": model.name})
+    if (basis := source.details["origin"].get("images_for", model.name)) != model.name:
+        source.notes.append(f"the images of {source.name} were counted for {basis}, not for {model.name}.")
+    return source

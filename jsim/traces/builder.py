@@ -1,0 +1,36 @@
+"""A trace in the making."""
+
+from array import array
+from collections.abc import Sequence
+
+from jsim.traces.trace import NO_PARENT, Segment, Trace
+
+
+class TraceBuilder:
+    def __init__(self) -> None:
+        self._numbers = array("q")
+        self._segments: list[Sequence[Segment]] = []
+        self._images: list[Sequence[int]] = []
+
+    def __len__(self) -> int:
+        return len(self._segments)
+
+    def add(
+        self,
+        input_len: int,
+        output_len: int,
+        segments: Sequence[Segment] = (),
+        images: Sequence[int] = (),
+        *,
+        arrival_ns: int = 0,
+        parent: int = NO_PARENT,
+    ) -> int:
+        """Returns the request's row."""
+        self._numbers.extend((arrival_ns, input_len, output_len, parent))
+        self._segments.append(segments)
+        self._images.append(images)
+        return len(self) - 1
+
+    def build(self) -> Trace:
+        arrival_ns, input_len, output_len, parent = (self._numbers[column::4] for column in range(4))
+        return Trace.of(arrival_ns, input_len, output_len, self._segments, self._images, parent)

@@ -1,0 +1,90 @@
+"""Numbers and lists of ids from a file's cells. A `ValueError` says what was expected."""
+
+import json
+import re
+from collections.abc import Sequence
+from decimal import Decimal
+from typing import Any
+
+from jsim.errors import InputError
+from jsim.traces.rows import Batch, column_key
+from jsim.units import MAX_TOKENS
+
+_SPACED = re.compile(r"\d{1,3}([ '\u00a0\u202f\u2019]\d{3})+([.,]\d+)?").fullmatch
+_COMMA_GROUPS = re.compile(r"[1-9]\d{0,2}(,\d{3})+(\.\d+)?").fullmatch
+_POINT_GROUPS = re.compile(r"[1-9]\d{0,2}((\.\d{3}){2,}(,\d+)?|\.\d{3},\d+)").fullmatch
+_ONE_MARK = re.compile(r"[1-9]\d{0,2}[.,]\d{3}").fullmatch
+_MOST_DIGITS = 20
+
+
+def number(value: object, decimal_commas: bool = False) -> Decimal:
+    """Exactly as written, so that a time on a step's boundary stays on it."""
+    text = str(value).strip()
+    if not text.replace(".", "", 1).isdecimal():
+        text = _plain(text, decimal_commas)
+    try:
+        parsed = Decimal(text)
+    except ArithmeticError:
+        raise ValueError("a number") from None
+    if not parsed.is_finite() or parsed.adjusted() > _MOST_DIGITS:
+        raise ValueError("a number")
+    return parsed
+
+
+def _plain(text: str, decimal_commas: bool) -> str:
+    """Without marks for thousands, and with a decimal point."""
+    if _ONE_MARK(text) and not decimal_commas:
+        raise _ambiguous(text)
+    if _SPACED(text):
+        text = re.sub(r"[^\d.,]", "", text)
+    elif _COMMA_GROUPS(text) and not _ONE_MARK(text):
+        text = text.replace(",", "")
+    elif _POINT_GROUPS(text):
+        text = text.replace(".", "")
+    return text.replace(",", ".")
+
+
+def _ambiguous(text: str) -> InputError:
+    return InputError(f"the mark in {text} may stand for thousands or for a fraction. Write it without one.")
+
+
+def count(value: object, decimal_commas: bool = False) -> int:
+    """A number of tokens or images."""
+    text = str(value).strip()
+    if _ONE_MARK(text) and isinstance(value, str):
+        if text[-4] != ("." if decimal_commas else ",") or (decimal_commas and text.endswith("000")):
+            raise _ambiguous(text)
+        text = text[:-4] + text[-3:]
+    expected = ValueError(f"a whole number from 0 to {MAX_TOKENS:,}")
+    try:
+        parsed = number(text, decimal_commas)
+    except ValueError:
+        raise expected from None
+    if not 0 <= parsed <= MAX_TOKENS or parsed != int(parsed):
+        raise expected
+    return int(parsed)
+
+
+def counts(batch: Batch, name: str, decimal_commas: bool) -> Sequence[int]:
+    values = batch.column(column_key(name))
+    try:
+        plain = list(map(int, map(str, values)))
+        if min(plain) >= 0 and max(plain) <= MAX_TOKENS:
+            return plain
+    except ValueError:
+        pass
+    return batch.read(name, lambda value: count(value, decimal_commas))
+
+
+def ids(value: Any) -> list[Any]:
+    """In a CSV file, the list is written as JSON."""
+    if isinstance(value, str):
+        try:
+            value = json.loads(value) if value.strip() else None
+        except (ValueError, RecursionError):
+            raise ValueError("a list of ids") from None
+    if value is None:
+        return []
+    if not isinstance(value, list) or not set(map(type, value)) <= {int, str, Decimal}:
+        raise ValueError("a list of ids")
+    return value

@@ -1,0 +1,70 @@
+"""Delimited text, as people and spreadsheets save it."""
+
+import csv
+from collections.abc import Callable, Iterator, Sequence
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from jsim.errors import InputError
+from jsim.traces.rows import Batch, Table, column_key
+
+_DELIMITERS = ",\t;|"
+_MAX_TITLE_LINES = 20
+
+
+class CsvTable(Table):
+    def __init__(
+        self, path: Path, lines: Iterator[str], first_line: int, is_header: Callable[[list[str]], bool]
+    ) -> None:
+        self.path = path
+        first = ""
+        for self._header_line, line in enumerate(islice(lines, _MAX_TITLE_LINES), first_line):
+            first, delimiter = first or line.strip(), max(_DELIMITERS, key=line.count)
+            try:
+                header = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
+            except csv.Error as error:
+                raise self._error(self._header_line, f"{error}.") from None
+            self._keys = list(map(column_key, header))
+            if is_header(self._keys):
+                break
+        else:
+            if not first:
+                raise InputError(f"{path} has no requests.")
+            excerpt = first if len(first) <= 80 else first[:77] + "..."
+            raise InputError(
+                f"{path} has no header that jsim knows; it begins {excerpt!r}. Name its columns with "
+                "--trace-columns input=NAME,output=NAME,time=NAME."
+            )
+        self.names = {key: name.strip() for key, name in zip(self._keys, header, strict=True)}
+        self.decimal_commas = delimiter == ";"  # the mark of a spreadsheet that writes them
+        self._reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
+
+    def _error(self, line: int, message: str) -> InputError:
+        return InputError(f"{self.path}, line {line}: {message}")
+
+    def take(self, count: int) -> Batch | None:
+        reader, width, rows, places = self._reader, len(self._keys), [], []
+        try:
+            for cells in reader:
+                if len(cells) != width or not cells[0] or cells[0] < "$":  # blank, a remark, or worse
+                    if not any(map(str.strip, cells)) or cells[0].startswith("# "):
+                        continue
+                    if any(map(str.strip, cells[width:])):
+                        message = f"{len(cells)} values stand under {width} column names."
+                        raise self._error(self._header_line + reader.line_num, message)
+                    cells += [""] * width
+                rows.append(cells)
+                places.append(self._header_line + reader.line_num)
+                if len(rows) == count:
+                    break
+        except csv.Error as error:
+            raise self._error(self._header_line + reader.line_num, f"{error}.") from None
+
+        def column(key: str) -> Sequence[Any]:
+            if self._keys.count(key) > 1:
+                raise self._error(self._header_line, f"{self.names[key]} is named twice. Remove one.")
+            place = self._keys.index(key) if key in self._keys else None
+            return [None] * len(rows) if place is None else [cells[place] for cells in rows]
+
+        return Batch(self.path, "line", places, column) if rows else None

@@ -1,0 +1,185 @@
+"""jsim's own trace format: JSON Lines, with a header. docs/traces.md defines it."""
+
+import gzip
+import json
+import tempfile
+from collections.abc import Iterator
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from jsim._version import __version__
+from jsim.errors import InputError, unknown
+from jsim.traces.builder import TraceBuilder
+from jsim.traces.columns import MAX_IMAGES, Hints
+from jsim.traces.rows import Record, RecordTable, Table, column_key, shown
+from jsim.traces.tables import open_table
+from jsim.traces.trace import NO_PARENT, Segment, Source
+from jsim.units import MAX_SPAN_S, MAX_TOKENS, NS_PER_S
+
+FORMAT_VERSION = 1
+
+_FIELDS = ("arrival_ns", "after", "think_ns", "input_len", "output_len", "images", "prefix")
+_KEYS = frozenset(map(column_key, _FIELDS))
+_MOST_NS = MAX_SPAN_S * NS_PER_S
+
+
+def write_own(source: Source, path: Path) -> None:
+    """Written aside and then moved in, so that a failure leaves an earlier file whole."""
+    check_target(path)
+    try:
+        with tempfile.TemporaryDirectory(dir=path.parent, prefix=".jsim-") as aside:
+            with Path(aside, "trace").open("wb") as plain:
+                file = gzip.GzipFile("", "wb", 6, plain, mtime=0) if path.suffix.lower() == ".gz" else plain
+                with file:
+                    file.writelines(json.dumps(record).encode() + b"\n" for record in _records(source))
+            Path(aside, "trace").replace(path)
+    except OSError as error:
+        raise InputError(f"cannot write {path}: {error.strerror}.") from None
+
+
+def check_target(path: Path) -> None:
+    """Only an earlier trace of jsim's may be replaced."""
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        if not path.exists():
+            return
+    except OSError as error:
+        raise InputError(f"cannot write {path}: {error.strerror}.") from None
+    try:
+        if path.is_file():
+            with open_table(path, lambda keys: True) as table:
+                if "jsimtrace" in table.names:
+                    return
+    except InputError:
+        pass
+    raise InputError(f"{path} exists and is no trace of jsim's. Choose another --out.")
+
+
+def _records(source: Source) -> Iterator[dict[str, Any]]:
+    trace = source.trace
+    header = {"jsim_trace": FORMAT_VERSION, "jsim_version": __version__, "requests": len(trace)}
+    yield header | {
+        "stand_in": source.stand_in,
+        "notes": source.notes,
+        "origin": {"name": source.name} | source.details,
+    }
+    columns = (each.tolist() for each in (trace.arrival_ns, trace.parent, trace.input_len, trace.output_len))
+    for time_ns, parent, input_len, output_len, images, segments in zip(
+        *columns, trace.images, trace.segments, strict=True
+    ):
+        record: dict[str, Any] = {"arrival_ns": time_ns} if source.timed else {}
+        if parent != NO_PARENT:
+            record = {"after": parent, "think_ns": time_ns}
+        record |= {"input_len": input_len, "output_len": output_len}
+        if images:
+            record["images"] = list(images)
+        if segments:
+            starts = (0, *(end for _, end in segments))
+            record["prefix"] = [
+                [name, end - start] for (name, end), start in zip(segments, starts, strict=False)
+            ]
+        yield record
+
+
+def read_own(table: Table, hints: Hints) -> Source:
+    if not isinstance(table, RecordTable) or "jsimtrace" not in table.first:
+        raise InputError(f'{table.path} does not begin with {{"jsim_trace": {FORMAT_VERSION}}}.')
+    if hints != Hints(format=hints.format, limit=hints.limit):
+        raise InputError(f"{table.path} is in jsim's own format, which takes no options on how to read it.")
+    line, header = next(table.records)
+    if type(header["jsimtrace"]) is not int or not 1 <= header["jsimtrace"] <= FORMAT_VERSION:
+        raise table.error(line, f"this jsim reads jsim_trace {FORMAT_VERSION} at most. Upgrade jsim.")
+    rows = _Rows()
+    for line, record in islice(table.records, hints.limit):
+        try:
+            rows.add(record)
+        except InputError as error:
+            raise table.error(line, str(error)) from None
+    count, stated = len(rows.builder), header.get("requests")
+    if not count or (stated not in (None, count) and count != hints.limit):
+        raise table.error(
+            line, f"the file ends after {count:,} requests, and its header has {shown(stated)}."
+        )
+    # Through JSON, to turn exact decimals into floats.
+    origin, notes = json.loads(json.dumps([header.get("origin"), header.get("notes")], default=float))
+    return Source(
+        rows.builder.build(),
+        table.path.name,
+        header.get("standin") is True,
+        {"format": "jsim", "skipped": 0, "origin": origin if isinstance(origin, dict) else {}},
+        [f"when {table.path.name} was made: {note}" for note in notes] if isinstance(notes, list) else [],
+        bool(rows.timed),
+        f"{table.path} is read as jsim's own format, version {header['jsimtrace']}.",
+    )
+
+
+class _Rows:
+    def __init__(self) -> None:
+        self.builder = TraceBuilder()
+        self.timed: bool | None = None
+        self._segments: dict[tuple[Segment, int | str], int] = {}
+
+    def add(self, record: Record) -> None:
+        for key in record.keys() - _KEYS:
+            raise unknown("field", key, _FIELDS)
+        input_len, output_len = (_whole(record, name, 1, MAX_TOKENS) for name in ("input_len", "output_len"))
+        parent, time_ns = NO_PARENT, 0
+        if "after" in record:
+            if not len(self.builder) or "arrivalns" in record:
+                raise InputError("after names an earlier request, and stands in place of arrival_ns.")
+            parent = _whole(record, "after", 0, len(self.builder) - 1)
+            time_ns = _whole({"thinkns": 0} | record, "think_ns", 0, _MOST_NS)
+        else:
+            self.timed = "arrivalns" in record if self.timed is None else self.timed
+            if "thinkns" in record or self.timed != ("arrivalns" in record):
+                raise InputError(
+                    "give arrival_ns for all first turns or for none, and think_ns only with after."
+                )
+            time_ns = _whole({"arrivalns": 0} | record, "arrival_ns", 0, 2**63 - 1)
+        images = record.get("images", [])
+        if not (_are_counts(images) and len(images) <= MAX_IMAGES and sum(images) < input_len):
+            raise InputError(
+                f"images must be token counts that leave some of input_len for text, not {shown(images)}."
+            )
+        segments = self._path(record.get("prefix", []), input_len + output_len)
+        self.builder.add(
+            input_len, output_len, segments or (), tuple(images), arrival_ns=time_ns, parent=parent
+        )
+
+    def _path(self, pieces: Any, most: int) -> list[Segment]:
+        """A name counts only after the same pieces, so no file can make unlike prefixes equal."""
+        if (
+            not isinstance(pieces, list)
+            or not all(map(_is_piece, pieces))
+            or sum(n for _, n in pieces) > most
+        ):
+            raise InputError(
+                f"prefix must be [name, tokens] pairs within the request's tokens, not {shown(pieces)}."
+            )
+        path = [(-1, 0)]
+        for name, length in pieces:
+            path.append(
+                (self._segments.setdefault((path[-1], name), len(self._segments)), path[-1][1] + length)
+            )
+        return path[1:]
+
+
+def _whole(record: Record, name: str, least: int, most: int) -> int:
+    value = record.get(column_key(name))
+    if type(value) is not int or not least <= value <= most:
+        raise InputError(f"{name} must be a whole number from {least} to {most:,}, not {shown(value)}.")
+    return value
+
+
+def _are_counts(values: Any) -> bool:
+    return isinstance(values, list) and all(type(value) is int and value > 0 for value in values)
+
+
+def _is_piece(piece: Any) -> bool:
+    return (
+        isinstance(piece, list)
+        and len(piece) == 2
+        and type(piece[0]) in (int, str)
+        and _are_counts(piece[1:])
+    )

@@ -1,0 +1,69 @@
+"""Drawing lengths from a published table of quantiles."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+_PERCENTS = np.array([0, 1, 5, 10, 25, 50, 75, 90, 95, 99, 100]) / 100
+_TAIL = _PERCENTS[-2]
+_GRID = (np.arange(20_000) + 0.5) / 20_000
+
+Draw = Callable[[], float]
+Floats = NDArray[np.float64]
+
+_Item = TypeVar("_Item")
+
+
+def shuffled(items: Sequence[_Item], draw: Draw) -> list[_Item]:
+    return sorted(items, key=lambda _: draw())
+
+
+def spread(count: int, draw: Draw) -> Floats:
+    """One number from each equal slice of 0 to 1, shuffled, so that even a small sample is like the whole."""
+    return np.array(shuffled([(n + draw()) / count for n in range(count)], draw))
+
+
+def exponential(mean: float, count: int, draw: Draw) -> Floats:
+    return -mean * np.log1p(-spread(count, draw))
+
+
+@dataclass(frozen=True)
+class Lengths:
+    """Between quantiles a length is interpolated in log space. The last percent ends at one outlier, so it
+    is bent until the whole has the published mean."""
+
+    mean: float
+    quantiles: tuple[int, ...]
+    """At `_PERCENTS`. A published 0 is taken as 1."""
+
+    def draw(
+        self, count: int, draw: Draw, mean: float | None = None, within: tuple[int, int] | None = None
+    ) -> list[int]:
+        """Scaled to another `mean` if given, which then holds after the lengths are clipped to `within`."""
+        body = float(self._at(_GRID * _TAIL, 1).mean())
+        tail_mean = (self.mean - body * _TAIL) / (1 - _TAIL)
+        bend = _solve(lambda bend: -self._at(_TAIL + _GRID * (1 - _TAIL), bend).mean(), -tail_mean)
+        least, most = within or (1, None)
+        scale = (mean or self.mean) / self.mean
+        if within:
+            whole = self._at(_GRID, bend)
+            scale = _solve(lambda scale: np.clip(whole * scale, least, most).mean(), mean or self.mean)
+        lengths = np.clip(np.rint(self._at(spread(count, draw), bend) * scale), least, most)
+        return lengths.astype(np.int64).tolist()  # type: ignore[no-any-return]
+
+    def _at(self, shares: Floats, bend: float) -> Floats:
+        into_tail = np.maximum(shares - _TAIL, 0) / (1 - _TAIL)
+        bent = np.minimum(shares, _TAIL) + into_tail**bend * (1 - _TAIL)
+        lengths: Floats = np.exp(np.interp(bent, _PERCENTS, np.log(self.quantiles)))
+        return lengths
+
+
+def _solve(rising: Callable[[float], float], target: float) -> float:
+    low, high = 1e-3, 1e3
+    for _ in range(20):
+        middle = (low * high) ** 0.5
+        low, high = (middle, high) if rising(middle) < target else (low, middle)
+    return high

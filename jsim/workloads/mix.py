@@ -1,0 +1,71 @@
+"""Several workloads in one, in proportions that may shift from the first request to the last."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from jsim.traces.builder import TraceBuilder
+from jsim.traces.trace import NO_PARENT, Source, Trace
+from jsim.workloads.lengths import Draw, Floats
+from jsim.workloads.workload import Recipe, Workload
+
+_EDGES = np.linspace(0, 1, 1001)
+
+
+class Part(NamedTuple):
+    workload: Workload
+    weight: float
+    final_weight: float
+
+
+def mix(parts: Sequence[Part], recipe: Recipe) -> Source:
+    """The weights are shares of the requests. A conversation is placed whole, by its first turn."""
+    count = recipe.num_requests or parts[0].workload.default_requests
+    middles = (_EDGES[1:] + _EDGES[:-1]) / 2
+    weights = np.array([part.weight + (part.final_weight - part.weight) * middles for part in parts])
+    shares = weights / weights.sum(axis=0)
+    counts = np.diff(np.rint(np.cumsum([0, *shares.mean(axis=1)]) * count)).astype(int).tolist()
+
+    draw, sources, placed = recipe.random(), [], []
+    for number, (part, share, size) in enumerate(zip(parts, shares, counts, strict=True)):
+        if size:
+            sources.append(
+                part.workload.make(replace(recipe, seed=f"{recipe.seed}/{number}", num_requests=size))
+            )
+            places = _places(sources[-1].trace, share, draw)
+            placed += [(place, len(sources) - 1, row) for row, place in enumerate(places)]
+    details = [{"name": source.name, "requests": len(source.trace), **source.details} for source in sources]
+    name = "+".join(part.workload.name for part in parts)
+    notes = [note for source in sources for note in source.notes]
+    return Source(
+        _merge([each.trace for each in sources], sorted(placed)), name, True, {"parts": details}, notes
+    )
+
+
+def _places(trace: Trace, share: Floats, draw: Draw) -> list[float]:
+    """Where from 0 to 1 each row belongs: at random, as densely as its part's share there."""
+    openers = trace.openers()
+    firsts = sorted(set(openers))
+    cumulative = np.cumsum([0, *share]) / share.sum()
+    places = dict(
+        zip(firsts, np.interp(sorted(draw() for _ in firsts), cumulative, _EDGES).tolist(), strict=True)
+    )
+    return [places[opener] for opener in openers]
+
+
+def _merge(traces: Sequence[Trace], placed: Sequence[tuple[float, int, int]]) -> Trace:
+    builder = TraceBuilder()
+    moved: dict[tuple[int, int], int] = {}
+    for _, number, row in placed:
+        trace = traces[number]
+        moved[number, row] = builder.add(
+            trace.input_len.item(row),
+            trace.output_len.item(row),
+            [(segment * len(traces) + number, end) for segment, end in trace.segments[row]] or (),
+            trace.images[row],
+            arrival_ns=trace.arrival_ns.item(row),
+            parent=moved.get((number, trace.parent.item(row)), NO_PARENT),
+        )
+    return builder.build()

@@ -1,0 +1,68 @@
+"""Questions inside images, after MMMU-Pro's vision set as the Jenga paper runs it."""
+
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from jsim.errors import InputError
+from jsim.settings import Count, Share
+from jsim.traces.builder import TraceBuilder
+from jsim.traces.columns import MAX_IMAGES
+from jsim.traces.trace import Source
+from jsim.workloads.lengths import spread
+from jsim.workloads.mix import Part, mix
+from jsim.workloads.sharegpt import ShareGpt
+from jsim.workloads.workload import Recipe, Workload
+
+PROMPT_LEN = 43
+OUTPUT_LEN = 200
+
+# Only a mean is published: 6,193 tokens on Llama 3.2 Vision, which is 3.868 tiles of 1,601. These are a
+# screenshot of MMMU's own tool (4 tiles) and a phone's (3 tiles), in the proportion that has that mean.
+SCREENSHOT, _PHONE = (1856, 1620), (1080, 2400)
+_PHONE_SHARE = 4 - 6193 / 1601
+
+
+@dataclass(frozen=True, kw_only=True)
+class MmmuPro(Workload):
+    name = "mmmupro"
+    default_model = "llama-3.2-11b-vision"
+    default_requests = 200
+    takes_images = True
+
+    images: Count = 1
+    """In a request."""
+    repeat: Share = 0.0
+    """The share of the requests that ask another question on an earlier one's images."""
+    config: Literal["vision", "standard"] | None = None
+    """Of a data set whose columns do not tell."""
+
+    def make(self, recipe: Recipe) -> Source:
+        if self.config or self.images > MAX_IMAGES:
+            raise InputError(
+                f"mmmupro's config goes with --dataset, and its images are at most {MAX_IMAGES:,}."
+            )
+        count, share = recipe.num_requests or self.default_requests, recipe.image_share
+        if share in (None, 1):
+            return self._with_images(count, recipe)
+        parts = [Part(self, share, share), Part(ShareGpt(recipe="vllm"), 1 - share, 1 - share)]
+        return replace(mix(parts, replace(recipe, num_requests=count, image_share=None)), name=self.name)
+
+    def _with_images(self, count: int, recipe: Recipe) -> Source:
+        draw, output_len, text_len = (
+            recipe.random(),
+            recipe.output_len or OUTPUT_LEN,
+            recipe.input_len or PROMPT_LEN,
+        )
+        tokens = [recipe.tokens_of(size, self.images) for size in (lambda: SCREENSHOT, lambda: _PHONE)]
+        drawn = [tokens[each < _PHONE_SHARE] for each in spread(count * self.images, draw).tolist()]
+        builder, cut = TraceBuilder(), 0
+        albums: list[tuple[int, ...]] = []
+        for row, repeats in enumerate((spread(count, draw) < self.repeat).tolist()):
+            if not (repeats and albums):
+                albums.append(tuple(drawn[row * self.images : (row + 1) * self.images]))
+            album = int(draw() * len(albums)) if repeats else len(albums) - 1
+            images = albums[album]
+            text = min(text_len, recipe.room(output_len, sum(images)))
+            builder.add(sum(images) + text, output_len, [(album, sum(images))] if self.repeat else (), images)
+            cut += text < text_len
+        return self.stand_in(builder.build(), self.cut_note(cut, recipe))
