@@ -65,6 +65,8 @@ SAME_REQUESTS = {
     "burstgpt": "Timestamp,Model,Request tokens,Response tokens,Total tokens\n5,a,600,7,607\n5.25,b,30,2,32",
     "llmservingsim": "input_toks\toutput_toks\tarrival_time_ns\n600\t7\t5\n30\t2\t250000005\n",
     "a table of one's own": "Prompt,Prompt Tokens,Completion Tokens,Arrival (ms)\nhi,600,7,0\nho,30,2,250",
+    "nanoseconds like Unix seconds": "isl,osl,arrival_time_ns\n600,7,1500000000\n30,2,1750000000",
+    "tabs and decimal commas": VIDUR.replace(",", "\t").replace("1.5", "1.500").replace(".", ","),
     "Unix seconds": "timestamp,input_tokens,output_tokens\n1700000000.5,600,7\n1700000000.75,30,2",
     "Unix nanoseconds": MOONCAKE.replace("1500", '"1700000000000000000"').replace(
         "1750", '"1700000000250000000"'
@@ -196,7 +198,7 @@ def test_ids_may_cover_part_of_a_prompt_once_their_size_is_given(read):
 def test_a_log_that_only_has_mooncakes_names_is_told_its_unit(read):
     log = "timestamp,input_length,output_length\n0,5,6\n2000,7,8\n"
     assert "its arrivals span 2.0 s" in read(log).notes[0]
-    assert not read(log, format_name="mooncake").notes
+    assert not read(log, format="mooncake").notes
 
 
 def test_lengths_alone_start_at_once_and_say_so(read):
@@ -235,6 +237,7 @@ def test_a_limit_stops_before_the_rest_is_read(read):
         (VIDUR + '"1,500",4,3\n', "line 4: the mark in 1,500"),
         (gzip.compress((VIDUR * 9).encode())[:-9], "gzip file is cut off"),
         (gzip.compress((VIDUR + "2,4,3\n" * 9999).encode())[:-9], r"near line \d+: the gzip"),
+        (VIDUR.replace(",", ";").replace(".", ",") + "2.288;4;3", "line 4: the mark in 2.288"),
         (b"PAR1 and no more", "Parquet file that is cut off"),
         (b"PK\x03\x04", "workbook"),
         ("[" + MOONCAKE.splitlines()[0], "line 1: the JSON array is cut off"),

@@ -80,7 +80,7 @@ def test_mmmupro_has_the_published_means_and_follows_the_models_rule():
     trace = draw("mmmupro").trace
     images = np.array([sum(each) for each in trace.images])
     assert (len(trace), images.mean(), set(trace.input_len - images)) == (200, near(6193), {43})
-    assert set(trace.output_len) == {200}
+    assert (set(trace.output_len), jsim.trace_stats(workload="mmmupro")["images"]) == ({200}, 200)
     assert set(draw("mmmupro:images=2", "gemma-3-12b").trace.images) == {(256, 256)}
     assert set(draw("mmmupro:images=2", "llava-onevision-7b").trace.images) == {(730, 730)}
     assert set(draw("mmmupro", "internvl2-8b", image_tokens=99).trace.images) == {(99,)}

@@ -30,6 +30,7 @@ def read_chats(reading: Reading, workload: ShareGpt) -> Trace | None:
     if workload.turns:
         raise InputError("a data set has its own turns, so sharegpt:turns does not go with --dataset.")
     recipe, builder, draw = reading.recipe, TraceBuilder(), reading.recipe.random()
+    reading.details |= {"recipe": workload.recipe, "think_time": workload.think_time}
     for entry in reading.entries:
         with entry.blamed():
             texts, turns = _conversation(entry, reading, first_exchange=workload.recipe == "vllm")

@@ -45,7 +45,7 @@ def read_messages(record: Record) -> Iterator[Message]:
 
 
 def _message(message: dict[str, Any]) -> Message:
-    speaker = str(_first(message, "from", "role", "user")).lower()
+    speaker = str(_first(message, "from", "role", "user")).strip().lower()
     if speaker not in (*_REPLIERS, *_ASKERS):
         raise unknown("speaker", speaker[:40], (*_REPLIERS, *_ASKERS))
     calls = [_as_text(message[key]) for key in ("function_call", "tool_calls") if message.get(key)]

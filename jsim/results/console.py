@@ -21,6 +21,10 @@ from jsim.results.phrases import (
 from jsim.units import format_bytes, format_seconds
 
 _WIDTH = 72
+_RECIPES = {
+    "turns": "Chats are whole conversations, each turn with its history.",
+    "vllm": "Chats are single turns, as in vLLM's benchmark.",
+}
 _BASES = {"fitted": "fitted to public measurements"}
 
 
@@ -140,6 +144,8 @@ def provenance(*summaries: dict[str, Any]) -> Text:
         text += f"\nThe data set was counted with the tokenizer {printable(source['tokenizer'])}."
     else:
         text += f"\nThe trace was read as {source['format']}; its arrivals span {source['span_s']:,.1f} s."
+    if recipe := _RECIPES.get(source.get("recipe")):
+        text += f"\n{recipe}"
     return Text(text, "dim")
 
 

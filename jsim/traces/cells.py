@@ -13,15 +13,15 @@ from jsim.units import MAX_TOKENS
 _SPACED = re.compile(r"\d{1,3}([ '\u00a0\u202f\u2019]\d{3})+([.,]\d+)?").fullmatch
 _COMMA_GROUPS = re.compile(r"[1-9]\d{0,2}(,\d{3})+(\.\d+)?").fullmatch
 _POINT_GROUPS = re.compile(r"[1-9]\d{0,2}((\.\d{3}){2,}(,\d+)?|\.\d{3},\d+)").fullmatch
-_ONE_MARK = re.compile(r"[1-9]\d{0,2}[.,]\d{3}").fullmatch
+has_doubtful_mark = re.compile(r"[1-9]\d{0,2}[.,]\d{3}").fullmatch
 _MOST_DIGITS = 20
 
 
-def number(value: object, decimal_commas: bool = False) -> Decimal:
-    """Exactly as written, so that a time on a step's boundary stays on it."""
+def number(value: object) -> Decimal:
+    """Exactly as written, so that a time on a step's boundary stays on it. A lone mark is a decimal one."""
     text = str(value).strip()
     if not text.replace(".", "", 1).isdecimal():
-        text = _plain(text, decimal_commas)
+        text = _plain(text)
     try:
         parsed = Decimal(text)
     except ArithmeticError:
@@ -31,33 +31,31 @@ def number(value: object, decimal_commas: bool = False) -> Decimal:
     return parsed
 
 
-def _plain(text: str, decimal_commas: bool) -> str:
+def _plain(text: str) -> str:
     """Without marks for thousands, and with a decimal point."""
-    if _ONE_MARK(text) and not decimal_commas:
-        raise _ambiguous(text)
     if _SPACED(text):
         text = re.sub(r"[^\d.,]", "", text)
-    elif _COMMA_GROUPS(text) and not _ONE_MARK(text):
+    elif _COMMA_GROUPS(text) and not has_doubtful_mark(text):
         text = text.replace(",", "")
     elif _POINT_GROUPS(text):
         text = text.replace(".", "")
     return text.replace(",", ".")
 
 
-def _ambiguous(text: str) -> InputError:
-    return InputError(f"the mark in {text} may stand for thousands or for a fraction. Write it without one.")
+def ambiguity(text: str) -> str:
+    return f"the mark in {text} may stand for thousands or for a fraction. Write it without one."
 
 
 def count(value: object, decimal_commas: bool = False) -> int:
     """A number of tokens or images."""
     text = str(value).strip()
-    if _ONE_MARK(text) and isinstance(value, str):
+    if has_doubtful_mark(text) and isinstance(value, str):
         if text[-4] != ("." if decimal_commas else ",") or (decimal_commas and text.endswith("000")):
-            raise _ambiguous(text)
+            raise InputError(ambiguity(text))
         text = text[:-4] + text[-3:]
     expected = ValueError(f"a whole number from 0 to {MAX_TOKENS:,}")
     try:
-        parsed = number(text, decimal_commas)
+        parsed = number(text)
     except ValueError:
         raise expected from None
     if not 0 <= parsed <= MAX_TOKENS or parsed != int(parsed):

@@ -9,7 +9,7 @@ import numpy as np
 
 from jsim.errors import InputError
 from jsim.traces import cells
-from jsim.traces.formats import DATES, Format
+from jsim.traces.formats import DATES, Format, named_unit
 from jsim.traces.prefixes import PrefixTree
 from jsim.traces.rows import Batch, Table, column_key, shown
 from jsim.traces.times import Dates, Numbers, unix_unit
@@ -81,13 +81,11 @@ class Columns:
             raise batch.error(values.index(True), message)
 
     def _choose_times(self, batch: Batch, name: str) -> Numbers | Dates:
-        first, unit = batch.column(column_key(name))[0], self._hints.time_unit
+        first, unit = batch.column(column_key(name))[0], self._hints.time_unit or named_unit(name)
         try:
-            unit = unit or unix_unit(first, self._decimal_commas) or self._format.time_unit
-        except InputError:
-            unit = self._format.time_unit
+            unit = unit or unix_unit(first) or self._format.time_unit
         except ValueError:
-            unit = DATES if first else self._format.time_unit or DATES
+            unit = DATES if ":" in str(first) else self._format.time_unit or DATES
         if unit is None:
             message = f"{name} is {shown(first)} in no stated unit. Give --trace-time-unit s, ms, us or ns."
             raise batch.error(0, message)
@@ -95,11 +93,14 @@ class Columns:
 
     def _read_ids(self, batch: Batch, name: str, inputs: Sequence[int]) -> None:
         rows = zip(
-            batch.read(name, cells.ids), inputs, batch.column("scope"), batch.column("blocksize"), strict=True
+            batch.read(name, cells.ids),
+            inputs,
+            batch.column("scope"),
+            batch.read("block_size", lambda value: cells.count(value or 0)),
+            strict=True,
         )
         for index, (ids, length, scope, stated) in enumerate(rows):
-            self._block_size = self._block_size or (stated if type(stated) is int and stated > 0 else None)
-            size = self._block_size or 0
+            size = self._block_size = self._block_size or stated
             # Ids for only part of the prompt are most likely for larger blocks, unless the user says not.
             fewest = 0 if self._hints.block_size or not size else length // size
             if ids and not (size and fewest <= len(ids) <= ceil_div(length, size)):

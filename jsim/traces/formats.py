@@ -101,7 +101,7 @@ def detect(table: Table, first: Mapping[str, Any], columns: Mapping[str, str]) -
         return "jsim"
     if isinstance(first.get("requests"), list):
         return "weka"
-    if isinstance(first.get("hashids"), dict) or ("hashids" in keys and "sessionid" in keys and not first):
+    if isinstance(first.get("hashids"), dict):
         return "ragpulse"
     if columns:
         return "table"
@@ -134,7 +134,7 @@ def table_format(table: Table, columns: Mapping[str, str]) -> Format:
                 f"{table.path} has no {names[0] if names else role} column. It has: "
                 f"{', '.join(table.names.values())}. Choose with --trace-columns {role}=NAME."
             )
-    return Format(**found, time_unit=_named_unit(found.get("time", "")), time_optional=True)
+    return Format(**found, time_optional=True)
 
 
 def _candidates(role: str, keys: Collection[str]) -> list[str]:
@@ -143,7 +143,7 @@ def _candidates(role: str, keys: Collection[str]) -> list[str]:
     return [key for key in found if role == "time" or re.search("tok|len|size|count|sl$", key)] or found
 
 
-def _named_unit(name: str) -> str | None:
+def named_unit(name: str) -> str | None:
     """As in `arrival_ms`, `Time (s)` or `timestampMs`."""
     words = re.findall(r"[A-Z]?[a-zµ]+|[A-Z]+", name)
     match = _RECOGNISED["time"].fullmatch(words[-1].lower()) if len(words) > 1 else None

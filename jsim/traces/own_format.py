@@ -89,7 +89,10 @@ def read_own(table: Table, hints: Hints) -> Source:
         raise InputError(f"{table.path} is in jsim's own format, which takes no options on how to read it.")
     line, header = next(table.records)
     if type(header["jsimtrace"]) is not int or not 1 <= header["jsimtrace"] <= FORMAT_VERSION:
-        raise table.error(line, f"this jsim reads jsim_trace {FORMAT_VERSION} at most. Upgrade jsim.")
+        raise table.error(
+            line,
+            f"jsim_trace is {shown(header['jsimtrace'])}, not {FORMAT_VERSION}. Upgrade jsim.",
+        )
     rows = _Rows()
     for line, record in islice(table.records, hints.limit):
         try:

@@ -81,6 +81,6 @@ def _source(path: Path, paths: list[Path], name: str, columns: Columns, hints: H
         )
     details = {"format": name, "skipped": columns.skipped, **sha256(paths)}
     if columns.num_images:
-        details["images"] = columns.num_images
+        details["images_counted"] = columns.num_images
     reading = f"{path} is read as {name}: {columns.reading()}."
     return Source(trace, path.name, False, details, notes, columns.timed, reading)

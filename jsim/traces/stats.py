@@ -21,7 +21,7 @@ def describe_trace(source: Source) -> dict[str, Any]:
         "later_turns": int(np.count_nonzero(trace.parent != NO_PARENT)),
         "input_tokens": input_tokens,
         "output_tokens": int(trace.output_len.sum()),
-        "images": source.details.get("images") or sum(map(len, trace.images)),
+        "images": source.details.get("images_counted") or sum(map(len, trace.images)),
         "image_tokens": sum(map(sum, trace.images)),
         "input_len": _lengths(trace.input_len),
         "output_len": _lengths(trace.output_len),

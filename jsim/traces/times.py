@@ -4,14 +4,13 @@ import re
 from array import array
 from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
-from decimal import Decimal
 from typing import Any
 
 import numpy as np
 
 from jsim.errors import InputError
-from jsim.traces.cells import number
-from jsim.traces.rows import Batch
+from jsim.traces.cells import ambiguity, has_doubtful_mark, number
+from jsim.traces.rows import Batch, column_key
 from jsim.traces.trace import Counts
 
 UNITS = {
@@ -31,36 +30,46 @@ _HAS_YEAR = re.compile(r"(?<![\d.:])(19|20)\d\d(?![\d:])").search
 _A_DATE = "a date and time such as 2023-11-16 18:15:46.68"
 
 
-def unix_unit(value: object, decimal_commas: bool) -> str | None:
+def unix_unit(value: object) -> str | None:
     """The unit in which a number is a time of this century, counted from 1970."""
-    parsed = number(value, decimal_commas)
+    parsed = number(value)
     return next((unit for unit, (_, ns) in UNITS.items() if int(parsed * ns) in _UNIX_TIMES_NS), None)
 
 
 class Numbers:
+    """1,500 has a fraction only in a file that writes decimal commas, or beside values such as 0,25. The same
+    goes for 1.500 and decimal points."""
+
     def __init__(self, name: str, unit: str, decimal_commas: bool) -> None:
         self._name = name
         self._words, self._ns_per_unit = UNITS[unit]
-        self._decimal_commas = decimal_commas
+        self._other_mark = "." if decimal_commas else ","
+        self._other_is_decimal = False
+        self._doubt: InputError | None = None
         self._ns = array("q")
         self.description = f"{name} in {self._words}"
 
     def extend(self, batch: Batch) -> None:
         self._ns.extend(batch.read(self._name, self._to_ns))
+        for index, value in enumerate(batch.column(column_key(self._name))):
+            if isinstance(value, str) and self._other_mark in value:
+                if has_doubtful_mark(value.strip()):
+                    self._doubt = self._doubt or batch.error(index, ambiguity(value.strip()))
+                elif value.count(".") + value.count(",") == 1:
+                    self._other_is_decimal = True
 
     def _to_ns(self, value: object) -> int:
         try:
-            exact = value if type(value) in (int, Decimal) else None
-            ns = round((exact or number(value, self._decimal_commas)) * self._ns_per_unit)  # type: ignore[operator]
-        except InputError:
-            raise
-        except (ValueError, ArithmeticError):
+            ns = value * self._ns_per_unit if type(value) is int else round(number(value) * self._ns_per_unit)
+        except ValueError:
             raise ValueError(f"a number of {self._words}") from None
         if abs(ns) > _MOST_NS:
             raise ValueError(f"a number of {self._words} within 292 years")
-        return int(ns)
+        return ns
 
     def nanoseconds(self) -> Counts:
+        if self._doubt and not self._other_is_decimal:
+            raise self._doubt
         return np.array(self._ns)
 
 
