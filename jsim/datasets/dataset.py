@@ -69,12 +69,7 @@ class Dataset:
             notes.append(f"{self.name}: empty or filtered-out requests were skipped: {reading.skipped:,}.")
         if recipe.num_requests and len(trace) < recipe.num_requests:
             notes.append(f"{self.name} has {len(trace):,} requests, fewer than --num-requests.")
-        details = {
-            "format": self.kind,
-            "tokenizer": tokenizer,
-            "skipped": reading.skipped,
-            **asdict(workload),
-        }
+        details = {"format": self.kind, "tokenizer": tokenizer, "skipped": reading.skipped}
         assumed = f"{self.name} is read as {self.kind} data, and counted with the tokenizer {tokenizer}."
         details |= reading.details | sha256(self._paths)
         return Source(trace, self.name, reading.stand_in, details, notes, reading=assumed)
