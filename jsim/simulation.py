@@ -12,7 +12,7 @@ from jsim.models.toml_file import as_fields
 from jsim.results.progress import progress_bar
 from jsim.results.result import Result
 from jsim.results.summary import request_columns, summarize
-from jsim.results.warnings import rejections, run_warnings
+from jsim.results.warnings import rate_warnings, rejections, run_warnings
 from jsim.scenario import Scenario
 from jsim.sim.engine import Engine
 from jsim.sim.ledger import Accounts
@@ -48,7 +48,10 @@ def simulate(scenario: Scenario, alloc: str, spec: AllocatorSpec, progress: bool
         },
         "hardware": timing | server.pool_basis,
         "config": {"alloc": spec.text} | config,
-        "warnings": server.warnings + source.notes + run_warnings(record, cache, count),
+        "warnings": server.warnings
+        + source.notes
+        + run_warnings(record, cache, count)
+        + rate_warnings(record, source.trace, config["request_rate"]),
     }
     summary = summarize(alloc, requests, record, server.setup.pool_bytes) | context
     return Result(summary, requests, record.accounts.timeline)

@@ -44,14 +44,12 @@ class Requests:
         options, source = self._options, self._read(model, max_model_len)
         if source.reading:
             _log.info(source.reading)
-        if model and any(source.trace.images) and not model.has(Kind.CROSS, Kind.EMBEDDING):
-            raise InputError(f"the requests have images, and {model.name} is read without a vision tower.")
         if model and any(source.trace.images):
-            source = _with_image_basis(source, model, options.image_tokens)
+            source = _with_images_checked(source, model, by_rule=not (options.trace or options.image_tokens))
         if options.request_rate:
             source = at_rate(source, options.request_rate, options.burstiness, options.seed)
         elif options.trace and not source.timed:
-            source.notes.append(f"{options.trace} has no times, so its requests are all due at once.")
+            source.notes.append(f"{source.name} has no times, so its requests are all due at once.")
         return time_scaled(source, options.time_scale)
 
     def _read(self, model: Model | None, max_model_len: int) -> Source:
@@ -94,10 +92,13 @@ class Requests:
         return source
 
 
-def _with_image_basis(source: Source, model: Model, given: int) -> Source:
+def _with_images_checked(source: Source, model: Model, *, by_rule: bool) -> Source:
     """An image's tokens hold for one model, so a saved trace says for which."""
-    if "origin" not in source.details:
-        return source if given else replace(source, details=source.details | {"images_for": model.name})
-    if (basis := source.details["origin"].get("images_for", model.name)) != model.name:
-        source.notes.append(f"the images of {source.name} were counted for {basis}, not for {model.name}.")
-    return source
+    if not model.has(Kind.CROSS, Kind.EMBEDDING):
+        advice = f"Give --model {source.images_for}." if source.images_for else "Give another --model."
+        raise InputError(
+            f"the requests have images, and {model.name} is read without a vision tower. {advice}"
+        )
+    if source.images_for not in ("", model.name):
+        source.notes.append(f"the images were counted for {source.images_for}, not for {model.name}.")
+    return replace(source, images_for=model.name) if by_rule else source

@@ -98,7 +98,15 @@ def test_odd_records(convert):
     stats, trace = convert(
         [{"conversations": each} for each in (split, chat("w1", "", "w2", "w3"), twice, [])]
     )
-    assert (lengths(trace), stats["skipped"]) == ([(3, 3), (2, 1), (1, 2)], 1)
+    assert (lengths(trace), stats["skipped"]) == ([(3, 3), (2, 1), (1, 2)], 2)
+
+
+def test_reasoning_beside_a_reply_counts(convert):
+    messages = [
+        {"role": "user", "content": "w1"},
+        {"role": "assistant", "content": "w2", "reasoning_content": "w3 w4 "},
+    ]
+    assert lengths(convert([{"messages": messages}])[1]) == [(1, 3)]
 
 
 def test_a_system_prompt_is_shared_to_the_token(convert):
@@ -210,9 +218,10 @@ def test_a_hub_name_fetches_the_shards_that_are_needed(convert, tmp_path, monkey
             {"model": "qwen2.5-vl-7b"},
             "size is unknown",
         ),
-        ([{"id": "a", "image": "data:,AAAA"}], {}, "header cannot be read"),
+        ([{"options": "[]", "image": "data:,AAAA"}], {}, "header cannot be read"),
         ([{"question": "w1", "options": "[", "img_type": ""}], {}, "options must be a list"),
         ([{"text": "w1"}, {"text": 3}], {}, "text must be"),
+        ([{"image": "a.png", "prompt": "w1"}], {}, "knows no data set"),
         ([{"a": 1}], {}, "knows no data set with the fields a"),
         ([], {}, "no records"),
     ],

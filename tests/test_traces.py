@@ -62,11 +62,25 @@ SAME_REQUESTS = {
     "bailian": MOONCAKE.replace('"hash_ids"', '"parent_chat_id": -1, "x"')
     .replace("1500", "1.5")
     .replace("1750", "1.75"),
-    "burstgpt": "Timestamp,Model,Request tokens,Response tokens,Total tokens\n5,a,600,7,607\n5.25,b,30,2,32",
+    "burstgpt": "Timestamp,Model,Request tokens,Response tokens,Log Type\n5,a,600,7,API\n5.25,b,30,2,API",
     "llmservingsim": "input_toks\toutput_toks\tarrival_time_ns\n600\t7\t5\n30\t2\t250000005\n",
     "a table of one's own": "Prompt,Prompt Tokens,Completion Tokens,Arrival (ms)\nhi,600,7,0\nho,30,2,250",
     "nanoseconds like Unix seconds": "isl,osl,arrival_time_ns\n600,7,1500000000\n30,2,1750000000",
     "tabs and decimal commas": VIDUR.replace(",", "\t").replace("1.5", "1.500").replace(".", ","),
+    "nginx's dates": "time,isl,osl\n16/Nov/2023:10:00:00 +0000,600,7\n16 Nov 2023 11:00:00.25 GMT+0100,30,2",
+    "a remark, and text like one": "text,isl,osl,time_s\n# a remark\n# Title,600,7,0\nb,30,2,0.25",
+    "bytes beside tokens": "request_length,tokens_in,tokens_out,time_s\n1,600,7,0\n1,30,2,.25",
+    "OpenAI's usage": "\n".join(
+        json.dumps(
+            {"created": 1.7e9 + time, "messages": [], "usage": {"prompt_tokens": n, "completion_tokens": m}}
+        )
+        for time, n, m in ((0, 600, 7), (0.25, 30, 2))
+    ),
+    "a list for each column": '{"input_lens": [600, 30], "output_lens": [7, 2], "time_ms": [0, 250]}',
+    **{
+        f"pandas' {orient}": pd.read_csv(io.StringIO(VIDUR)).to_json(orient=orient)
+        for orient in ("columns", "split", "table")
+    },
     "Unix seconds": "timestamp,input_tokens,output_tokens\n1700000000.5,600,7\n1700000000.75,30,2",
     "Unix nanoseconds": MOONCAKE.replace("1500", '"1700000000000000000"').replace(
         "1750", '"1700000000250000000"'
@@ -124,6 +138,22 @@ def test_wekas_sessions_and_models_share_nothing_and_a_sub_agents_times_are_its_
     trace = read_trace(tmp_path, Hints()).trace
     assert trace.segments == [[(0, 4)], [(0, 4)], [(1, 4)], [(2, 4)]]
     assert (trace.arrival_ns // 10**9).tolist() == [0, 10, 10, 0]
+
+
+def test_a_blank_output_is_a_failed_request(read):
+    assert read(VIDUR + "2,4,\n,,\n3,,\n").details["skipped"] == 2
+    assert read(MOONCAKE.replace("7,", "null,")).details["skipped"] == 1
+
+
+def test_a_folders_files_share_no_ids_and_must_be_alike(tmp_path):
+    for name in ("a.jsonl", "b.jsonl", "c.log"):
+        (tmp_path / name).write_text(MOONCAKE)
+    source = read_trace(tmp_path, Hints())
+    assert [path[0][0] for path in source.trace.segments] == [0, 0, 1, 1]
+    assert "1 with other endings" in source.notes[0]
+    (tmp_path / "b.jsonl.gz").write_bytes(gzip.compress(MOONCAKE.encode()))
+    with pytest.raises(InputError, match="count twice"):
+        read_trace(tmp_path, Hints())
 
 
 def test_azures_images_have_no_size_until_one_is_given(read):
@@ -225,7 +255,14 @@ def test_a_limit_stops_before_the_rest_is_read(read):
         (VIDUR + "2,4.5,3\n", "line 4: num_prefill_tokens"),
         (VIDUR + "2,2.000,3\n", "line 4: the mark in 2.000"),
         (VIDUR + "2,1,293,3\n", "line 4: 4 values stand under 3"),
-        (VIDUR + "2,4\n", "line 4: num_decode_tokens is missing"),
+        (VIDUR + "2,,4\n", "line 4: num_prefill_tokens is missing"),
+        ("isl,osl\n1,2\n3,x", "line 3: osl must be"),
+        ("name,isl,osl\na,1,2\nTotal,1,2", "line 3: 'Total' looks like a summary"),
+        ("time,isl,osl\n24-01-13 10:00,1,2", "line 2: time must be a date"),
+        ("date,isl,osl\n2024-01-13,1,2", "line 2: date must be a date and time"),
+        ("received_at,time_ms,isl,osl\n1,1,1,2", "may each be the time column"),
+        ("timestamp,request_tokens,response_tokens\n5,1,2", "no stated unit"),
+        ('{"ts": 1, "text": "hi", "a": 500, "b": 9}', "has no input column"),
         (VIDUR + "nan,4,3\n", "line 4: arrived_at must be a number of seconds"),
         (VIDUR + "#N/A,4,3\n", "line 4: arrived_at must be a number of seconds"),
         (VIDUR + "1e9,4,3\n", "over ten years"),

@@ -169,10 +169,10 @@ def test_gaps_have_the_rate_and_the_burstiness(burstiness):
     assert (stats["requests_per_s"], stats["burstiness"]) == (near(7), near(burstiness))
 
 
-def test_the_rate_of_a_chat_counts_its_later_turns():
-    assert jsim.trace_stats(workload="sharegpt", num_requests=LARGE, request_rate=7)[
-        "requests_per_s"
-    ] == near(7)
+def test_the_rate_of_a_chat_counts_its_later_turns_and_a_run_says_if_it_fell_short():
+    stats = jsim.trace_stats(workload="sharegpt", num_requests=LARGE, request_rate=7)
+    assert (stats["requests_per_s"], stats["conversations_per_s"]) == (None, near(7 / 8.2))
+    assert "not 7" in jsim.run(workload="sharegpt", num_requests=60, request_rate=7).summary["warnings"][0]
 
 
 def closed_loop(rows, clients):

@@ -66,5 +66,7 @@ def _load(options: TraceOptions) -> Source:
         source = requests.load(model, int(options.max_model_len or (model.max_model_len if model else 0)))
     except NotATraceError:
         return _load(replace(options, trace=None, dataset=options.trace))
+    if options.trace and options.max_model_len:
+        source.notes.append("--max-model-len does not shorten or filter a trace.")
     warn(source.notes)
     return source

@@ -73,11 +73,12 @@ class Lookup:
         self._reusable = sorted((g for g in groups if g.prefix_caching), key=lambda g: not g.policy.keeps_all)
         self._num_leading = sum(group.policy is self._reusable[0].policy for group in self._reusable)
         self._leaders_tell = any(group.policy.keeps_all for group in self._reusable)
+        self._all_restart = all(group.policy.restarts for group in self._reusable)
         self._saves_at_branches = any(group.policy.retention.request_end for group in self._reusable)
 
     def find(self, request: Request) -> Hit:
         """The longest hit, which leaves at least one token to compute. Sets the request's `junction`."""
-        if not (self._reusable and (request.segments or request.num_preemptions)):
+        if not (self._reusable and (request.segments or request.num_preemptions or self._all_restart)):
             return self.miss
         askers = {g: (_States if g.policy.in_place else _Tokens)(g, request) for g in self._reusable}
         everyone = list(askers.values())

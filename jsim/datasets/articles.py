@@ -33,6 +33,8 @@ def read_articles(reading: Reading, workload: ArxivQa) -> Trace | None:
         ] = None
     if not documents:
         return None
+    if len(documents) < (workload.documents or 0):
+        reading.notes[f"there are only {len(documents):,} documents, not {workload.documents:,}."] = None
     reading.details["documents"] = len(documents)
     count = count if len(documents) == wanted else min(count, len(documents) * workload.questions)
     return workload.ask(documents, count, recipe, recipe.random())

@@ -65,7 +65,7 @@ def _conversation(entry: Entry, reading: Reading, *, first_exchange: bool) -> tu
     texts = list(map(text_piece, reading.tokenizer.encode([message.text for message in messages])))
     turns = list(_turns(messages, texts, entry, reading))
     kept = [turn for turn in turns if _vllm_keeps(turn, reading) or not first_exchange]
-    reading.skipped += len(turns) - len(kept) + (first_exchange and len(messages) < 2)
+    reading.skipped += len(turns) - len(kept) + (not messages or not messages[-1].is_reply)  # it has no reply
     return texts, kept
 
 

@@ -66,7 +66,11 @@ class Dataset:
             raise InputError(f"{self.name} has a request of over {MAX_TOKENS:,} tokens.")
         notes = list(reading.notes)
         if reading.skipped:
-            notes.append(f"{self.name}: empty or filtered-out requests were skipped: {reading.skipped:,}.")
+            notes.append(
+                f"{self.name}: unanswered, empty or filtered requests were skipped: {reading.skipped:,}."
+            )
+        if recipe.image_tokens and not any(trace.images):
+            notes.append(f"{self.name} has no images, so --image-tokens did nothing.")
         if recipe.num_requests and len(trace) < recipe.num_requests:
             notes.append(f"{self.name} has {len(trace):,} requests, fewer than --num-requests.")
         details = {"format": self.kind, "tokenizer": tokenizer, "skipped": reading.skipped}
@@ -79,7 +83,7 @@ def _kind(entry: Entry) -> str:
     keys = entry.record.keys()
     if keys & set(LISTS):
         return "sharegpt"
-    if keys & {"image", "image1"} or {"question", "options", "imgtype"} <= keys:
+    if "options" in keys and keys & {"image", "image1", "imgtype"}:
         return "mmmupro"
     if keys & set(TEXT_KEYS):
         return "arxivqa"
@@ -107,9 +111,12 @@ def _read_text(path: Path) -> str:
 
 
 def _local_files(path: Path) -> list[Path]:
-    if data := files_in(path, _is_data):
-        return [path / name for name in _one_set([str(each.relative_to(path)) for each in data], str(path))]
-    return files_in(path, lambda name: _is_text(name) and not name.lower().startswith(("readme", "license")))
+    """A folder is of text or of data files, whichever it has more of."""
+    data = files_in(path, _is_data)
+    texts = files_in(path, lambda name: _is_text(name) and not name.lower().startswith(("readme", "license")))
+    if len(texts) > len(data):
+        return texts
+    return [path / name for name in _one_set([str(each.relative_to(path)) for each in data], str(path))]
 
 
 def _is_data(name: str) -> bool:

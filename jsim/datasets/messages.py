@@ -51,7 +51,8 @@ def _message(message: dict[str, Any]) -> Message:
     calls = [_as_text(message[key]) for key in ("function_call", "tool_calls") if message.get(key)]
     if not calls and not message.keys() & {"value", "content", "text"}:
         raise InputError(f"a message has no value, content or text: {shown(message)}.")
-    content, texts, images = _first(message, "value", "content", "text") or "", [], []
+    content, images = _first(message, "value", "content", "text") or "", []
+    texts = [_as_text(_first(message, "reasoning_content", "reasoning", "thinking") or "")]
     for part in content if isinstance(content, list) else [content]:
         if not isinstance(part, dict):
             texts.append(_as_text(part))

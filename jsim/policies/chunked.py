@@ -10,6 +10,8 @@ from jsim.units import ceil_div, round_up
 
 
 class ChunkedAttention(LayerPolicy):
+    restarts = True
+
     def __init__(self, window: int, lag: int = 0) -> None:
         self.window = window
         self.lag = lag

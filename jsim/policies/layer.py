@@ -24,6 +24,8 @@ class LayerPolicy(ABC):
     """Whether a decoded token adds an entry."""
     reusable: ClassVar[bool] = True
     """Whether its pages can serve a later request."""
+    restarts: ClassVar[bool] = False
+    """Whether there are positions from which it needs nothing earlier, cached or not."""
     in_place: ClassVar[bool] = False
     """Whether a request has one entry, which each step overwrites."""
 

@@ -21,7 +21,8 @@ def trace_view(stats: dict[str, Any]) -> RenderableType:
         facts.add_row("Images", f"{stats['images']:,}, of {tokens}")
     arrivals = "all at once"
     if stats["span_s"]:
-        arrivals = f"{figure(stats['requests_per_s'])} requests/s over {format_seconds(stats['span_s'])}"
+        what = "conversations" if stats["later_turns"] else "requests"
+        arrivals = f"{figure(stats[f'{what}_per_s'])} {what}/s over {format_seconds(stats['span_s'])}"
     facts.add_row("Arrivals", arrivals)
     if stats["burstiness"]:
         spread, shape = stats["interarrival_cv"], stats["burstiness"]

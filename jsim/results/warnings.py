@@ -5,7 +5,10 @@ from collections import Counter
 from jsim.cache.cache import Cache
 from jsim.sim.door import Refusal
 from jsim.sim.engine import Record
+from jsim.traces.trace import NO_PARENT, Trace
 from jsim.units import format_bytes
+
+_NEAR_RATE = 0.9
 
 
 def run_warnings(record: Record, cache: Cache, num_requests: int) -> list[str]:
@@ -45,4 +48,17 @@ def rejections(record: Record, cache: Cache, num_requests: int) -> list[str]:
     return [
         f"Rejected {count:,} of {num_requests:,} requests: {causes[refusal]}"
         for refusal, count in Counter(record.refusals.values()).most_common()
+    ]
+
+
+def rate_warnings(record: Record, trace: Trace, request_rate: float | None) -> list[str]:
+    """Later turns come only as conversations go on, so a short run never reaches its rate."""
+    if not (request_rate and trace.span_s and (trace.parent != NO_PARENT).any()):
+        return []
+    reached = sum(time_s <= trace.span_s for time_s in record.arrival_s) / trace.span_s
+    if reached >= _NEAR_RATE * request_rate:
+        return []
+    return [
+        f"only {reached:.3g} requests/s were sent while conversations began, not {request_rate:g}: later "
+        "turns wait for replies. Raise --num-requests to get nearer, unless the server is overloaded."
     ]

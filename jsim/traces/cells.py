@@ -63,7 +63,8 @@ def count(value: object, decimal_commas: bool = False) -> int:
     return int(parsed)
 
 
-def counts(batch: Batch, name: str, decimal_commas: bool) -> Sequence[int]:
+def counts(batch: Batch, name: str, decimal_commas: bool, blank: int | None = None) -> Sequence[int]:
+    """`blank` is the value of an empty cell, if that is no error."""
     values = batch.column(column_key(name))
     try:
         plain = list(map(int, map(str, values)))
@@ -71,7 +72,15 @@ def counts(batch: Batch, name: str, decimal_commas: bool) -> Sequence[int]:
             return plain
     except ValueError:
         pass
-    return batch.read(name, lambda value: count(value, decimal_commas))
+
+    def read(value: object) -> int:
+        return (
+            blank
+            if blank is not None and (value is None or not str(value).strip())
+            else count(value, decimal_commas)
+        )
+
+    return batch.read(name, read)
 
 
 def ids(value: Any) -> list[Any]:

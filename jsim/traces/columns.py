@@ -1,5 +1,6 @@
 """From the batches of a trace in a flat format to a `Trace`."""
 
+import re
 from array import array
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -41,7 +42,10 @@ class Columns:
         if hints.image_tokens and not format.images:
             raise InputError("--image-tokens is for traces that count images, and this one does not.")
         self.skipped = self.num_images = 0
+        self._unread = [name for key, name in table.names.items() if re.search("cache(read|creation)", key)]
         self.timed = column_key(format.time or "") in table.names.keys() - {""} or not format.time_optional
+        if hints.time_unit and not self.timed:
+            raise InputError(f"{table.path} has no time column. Name it with --trace-columns time=NAME.")
         self._format, self._hints, self._decimal_commas = format, hints, table.decimal_commas
         self._times: Numbers | Dates | None = None
         self._lengths = array("q"), array("q")
@@ -55,9 +59,14 @@ class Columns:
     def extend(self, batch: Batch) -> None:
         format = self._format
         inputs, outputs = (
-            cells.counts(batch, name, self._decimal_commas) for name in (format.input, format.output)
+            cells.counts(batch, name, self._decimal_commas, blank=0) for name in (format.input, format.output)
         )
-        if not (all(inputs) and all(outputs)):  # a failed request may lack its time and ids too
+        if not (all(inputs) and all(outputs)):  # a failed request may lack any of its other values
+            cells.counts(
+                batch.only([n for n, output in enumerate(outputs) if output]),
+                format.input,
+                self._decimal_commas,
+            )
             kept = [n for n, lengths in enumerate(zip(inputs, outputs, strict=True)) if all(lengths)]
             self.skipped += len(inputs) - len(kept)
             batch, inputs, outputs = batch.only(kept), [inputs[n] for n in kept], [outputs[n] for n in kept]
@@ -111,7 +120,7 @@ class Columns:
                     "an id stands for with --trace-block-size.",
                 )
             self._segments.append(
-                self._tree.add(ids, size, length, scope if type(scope) is tuple else None) or ()
+                self._tree.add(ids, size, length, scope if type(scope) is tuple else str(batch.path)) or ()
             )
 
     def _read_images(self, batch: Batch, name: str, inputs: Sequence[int]) -> Sequence[int]:
@@ -143,12 +152,16 @@ class Columns:
 
     def notes(self, path: Path) -> list[str]:
         notes = [self._format.note] if self._format.note else []
+        if self._unread:
+            notes.append(
+                f"{' and '.join(self._unread)}: if the prompts' counts leave these out, add them first."
+            )
         if self.skipped:
-            notes.append(f"{path}: rows with no prompt or no output were skipped: {self.skipped:,}.")
+            notes.append(f"{path.name}: rows with no prompt or no output were skipped: {self.skipped:,}.")
         if self.num_images and not self._hints.image_tokens:
             notes.append(
-                f"{path} counts {self.num_images:,} images and gives no sizes, so its prompts are taken as "
-                "all text. --image-tokens adds so many for each image."
+                f"{path.name} counts {self.num_images:,} images and gives no sizes, so its prompts are "
+                "taken as all text. --image-tokens adds so many for each image."
             )
         covered = [
             (each[-1][1], n) for each, n in zip(self._segments, self._lengths[0], strict=False) if each
@@ -156,7 +169,7 @@ class Columns:
         share = sum(end for end, _ in covered) / sum(length for _, length in covered) if covered else 1.0
         if share < _FEW_IDS and self._hints.block_size:
             notes.append(
-                f"{path}: with --trace-block-size {self._block_size}, the ids cover {share:.0%} of their "
-                "prompts, and the rest is never shared. That option is the trace's block, not the server's."
+                f"{path.name}: with --trace-block-size {self._block_size}, the ids cover {share:.0%} of "
+                "their prompts; the rest is never shared. That option is the trace's block, not the server's."
             )
         return notes

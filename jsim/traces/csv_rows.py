@@ -11,6 +11,8 @@ from jsim.traces.rows import Batch, Table, column_key
 
 _DELIMITERS = ",\t;|"
 _MAX_TITLE_LINES = 20
+_FOOTER_ROWS = 5
+_FOOTERS = ("total", "totals", "grandtotal", "sum", "mean", "average", "median")
 
 
 class CsvTable(Table):
@@ -48,7 +50,7 @@ class CsvTable(Table):
         try:
             for cells in reader:
                 if len(cells) != width or not cells[0] or cells[0] < "$":  # blank, a remark, or worse
-                    if not any(map(str.strip, cells)) or cells[0].startswith("# "):
+                    if not any(map(str.strip, cells)) or (cells[0].startswith("# ") and len(cells) != width):
                         continue
                     if any(map(str.strip, cells[width:])):
                         message = f"{len(cells)} values stand under {width} column names."
@@ -60,6 +62,10 @@ class CsvTable(Table):
                     break
         except csv.Error as error:
             raise self._error(self._header_line + reader.line_num, f"{error}.") from None
+
+        for cells, place in zip(rows[-_FOOTER_ROWS:], places[-_FOOTER_ROWS:], strict=True):
+            if column_key(cells[0]) in _FOOTERS:
+                raise self._error(place, f"{cells[0].strip()!r} looks like a summary of the rows. Remove it.")
 
         def column(key: str) -> Sequence[Any]:
             if self._keys.count(key) > 1:

@@ -51,7 +51,7 @@ FORMATS = {
         "ContextTokens", "GeneratedTokens", "TIMESTAMP", DATES, images="NumImages", sign="NumImages"
     ),
     "azure": Format("ContextTokens", "GeneratedTokens", "TIMESTAMP", DATES),
-    "burstgpt": Format("Request tokens", "Response tokens", "Timestamp", "s"),
+    "burstgpt": Format("Request tokens", "Response tokens", "Timestamp", "s", sign="Log Type"),
     "vidur": Format("num_prefill_tokens", "num_decode_tokens", "arrived_at", "s", time_optional=True),
     "llmservingsim": Format(
         "input_toks", "output_toks", "arrival_time_ns", "ns", ids="input_tok_ids", block_size=1
@@ -59,20 +59,22 @@ FORMATS = {
 }
 FORMAT_NAMES = (*FORMATS, "table", "jsim")
 
-_LENGTH = r"(num|n)?{}(tokens?|toks?)?(len|length|size|count)?(tokens)?"
+_LENGTH = (
+    r"(usage)?(num|n)?(({0})(tokens?|toks?)?(lens?|lengths?|count)?(tokens)?|({1})tokens|tokens({0}|{2}))"
+)
 _RECOGNISED = {
-    "input": re.compile(_LENGTH.format("(input|prompt|prefill|context|request)") + "|isl|tokensin"),
+    "input": re.compile(_LENGTH.format("input|prompt|prefill|context", "request", "in") + "|isl"),
     "output": re.compile(
-        _LENGTH.format("(output|completion|decode|generated|generation|response)") + "|osl|tokensout"
+        _LENGTH.format("output|completion|decode|generated|generation", "response", "out") + "|osl"
     ),
     "time": re.compile(
-        r"(arrival|arrived|start|request|created|send|sent|submit)?(time|timestamp|at|ts|date|datetime)?"
+        r"(arrival|arrived|start|request|received|logged|created|send|sent|submit)?(time|timestamp|at|ts|date|datetime)?"
         r"(in)?(?P<unit>s|sec|secs|seconds|ms|millis|milliseconds|us|µs|micros|microseconds|ns|nanoseconds)?"
     ),
     "ids": re.compile("hashids|blockhashes"),
     "images": re.compile("numimages|imagecount"),
 }
-_NO_TIMES = re.compile(r"|at|in|s|ms|us|ns|request|requests|requesttime.*|sent|send|times")
+_NO_TIMES = re.compile(r"|at|in|s|ms|us|ns|request|requests|requesttime.*|sent|send")
 _UNIT_STARTS = {"ms": ("ms", "mil"), "us": ("us", "µs", "mic"), "ns": ("n",), "s": ("s",)}
 
 
@@ -122,6 +124,8 @@ def table_format(table: Table, columns: Mapping[str, str]) -> Format:
             if role in columns
             else [table.names[key] for key in _candidates(role, table.names)]
         )
+        if names == ["none"] and role not in ("input", "output"):
+            continue
         if len(names) > 1:
             raise InputError(
                 f"{table.path}: {' and '.join(names)} may each be the {role} column. Choose with "
@@ -140,7 +144,7 @@ def table_format(table: Table, columns: Mapping[str, str]) -> Format:
 def _candidates(role: str, keys: Collection[str]) -> list[str]:
     found = [key for key in keys if _RECOGNISED[role].fullmatch(key) and not _NO_TIMES.fullmatch(key)]
     # Beside `prompt_tokens`, `prompt` is the text.
-    return [key for key in found if role == "time" or re.search("tok|len|size|count|sl$", key)] or found
+    return [key for key in found if role == "time" or re.search("tok|len|count|sl$", key)] or found
 
 
 def named_unit(name: str) -> str | None:

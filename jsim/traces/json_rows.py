@@ -41,12 +41,27 @@ def json_records(path: Path, start: str, read: Callable[[int], str], line: int) 
 
 
 def _unwrapped(line: int, value: Any) -> list[tuple[int, Any]]:
-    """A lone object such as {"data": [...]} stands for its rows, unless it also says how to read them."""
-    if isinstance(value, dict) and "block_size" not in value:
-        lists = [rows for name, rows in value.items() if column_key(name) in _LISTS_OF_ROWS]
-        if len(lists) == 1 and isinstance(lists[0], list):
-            return [(line, row) for row in lists[0]]
-    return [(line, value)]
+    rows = _rows_of(value) if isinstance(value, dict) and "block_size" not in value else None
+    return [(line, row) for row in ([value] if rows is None else rows)]
+
+
+def _rows_of(whole: dict[str, Any]) -> list[Any] | None:
+    """A lone object may be a table: {"data": [...]}, one of pandas' forms, or a list for each column."""
+    lists = [rows for name, rows in whole.items() if column_key(name) in _LISTS_OF_ROWS]
+    if len(lists) == 1 and isinstance(rows := lists[0], list):
+        if isinstance(names := whole.get("columns"), list) and all(isinstance(row, list) for row in rows):
+            return [dict(zip(map(str, names), row, strict=False)) for row in rows]
+        return rows
+    if len(whole) > 1 and all(isinstance(column, dict) for column in whole.values()):
+        labels = dict.fromkeys(label for column in whole.values() for label in column)
+        return [{name: column.get(label) for name, column in whole.items()} for label in labels]
+    columns = {name: each for name, each in whole.items() if isinstance(each, list) and each}
+    if (
+        sum(type(each[0]) is int for each in columns.values()) > 1
+        and len(set(map(len, columns.values()))) == 1
+    ):
+        return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+    return None
 
 
 class _Stream:

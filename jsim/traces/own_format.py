@@ -40,6 +40,10 @@ def write_own(source: Source, path: Path) -> None:
 
 def check_target(path: Path) -> None:
     """Only an earlier trace of jsim's may be replaced."""
+    if path.name.lower().removesuffix(".gz").endswith((".csv", ".tsv", ".parquet")):
+        raise InputError(
+            f"jsim's format is JSON Lines, which {path.name} does not say. Choose another --out."
+        )
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         if not path.exists():
@@ -59,6 +63,8 @@ def check_target(path: Path) -> None:
 def _records(source: Source) -> Iterator[dict[str, Any]]:
     trace = source.trace
     header = {"jsim_trace": FORMAT_VERSION, "jsim_version": __version__, "requests": len(trace)}
+    if source.images_for:
+        header["images_for"] = source.images_for
     yield header | {
         "stand_in": source.stand_in,
         "notes": source.notes,
@@ -114,6 +120,7 @@ def read_own(table: Table, hints: Hints) -> Source:
         [f"when {table.path.name} was made: {note}" for note in notes] if isinstance(notes, list) else [],
         bool(rows.timed),
         f"{table.path} is read as jsim's own format, version {header['jsimtrace']}.",
+        str(header.get("imagesfor") or ""),
     )
 
 

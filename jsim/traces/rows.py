@@ -83,6 +83,9 @@ class RecordTable(Table):
         first = list(islice(records, 1))
         self.first: Record = self._keyed(*first[0])[1] if first else {}
         self.names = {column_key(name): name for _, record in first for name in record}
+        for name, value in first[0][1].items() if first else ():
+            inner = (f"{name}.{each}" for each in value) if type(value) is dict else ()
+            self.names |= {column_key(each): each for each in inner}
         self.records = (self._keyed(*each) for each in chain(first, records))
 
     def _keyed(self, place: int, record: Any) -> tuple[int, Record]:
@@ -91,6 +94,9 @@ class RecordTable(Table):
         keyed = {column_key(name): value for name, value in record.items()}
         if len(keyed) < len(record) - sum(not column_key(name) for name in record):
             raise self.error(place, "two names differ only in case or punctuation. Remove one.")
+        for name, value in record.items():
+            if type(value) is dict:  # usage.prompt_tokens
+                keyed = {column_key(name + inner): item for inner, item in value.items()} | keyed
         return place, keyed
 
     def error(self, place: int, message: str) -> InputError:

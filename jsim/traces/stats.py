@@ -14,11 +14,13 @@ def describe_trace(source: Source) -> dict[str, Any]:
     gaps = np.diff(trace.arrival_ns[trace.arrival_order()]) / NS_PER_S
     spread = float(gaps.std() / gaps.mean()) if trace.span_s and len(gaps) > 1 else None
     input_tokens, hit_tokens = int(trace.input_len.sum()), ideal_hit_tokens(trace)
+    later = int(np.count_nonzero(trace.parent != NO_PARENT))
+    rate = (len(trace) - later) / trace.span_s if trace.span_s else None
     return {
         "jsim_version": __version__,
         "requests": len(trace),
         "skipped": source.details.get("skipped", 0),
-        "later_turns": int(np.count_nonzero(trace.parent != NO_PARENT)),
+        "later_turns": later,
         "input_tokens": input_tokens,
         "output_tokens": int(trace.output_len.sum()),
         "images": source.details.get("images_counted") or sum(map(len, trace.images)),
@@ -26,7 +28,8 @@ def describe_trace(source: Source) -> dict[str, Any]:
         "input_len": _lengths(trace.input_len),
         "output_len": _lengths(trace.output_len),
         "span_s": trace.span_s if source.timed else None,
-        "requests_per_s": len(trace) / trace.span_s if trace.span_s else None,
+        "requests_per_s": rate if not later else None,
+        "conversations_per_s": rate if later else None,
         "interarrival_cv": spread,
         "burstiness": spread**-2 if spread and spread > 1e-6 else None,
         "ideal_hit_tokens": hit_tokens,

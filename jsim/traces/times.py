@@ -25,7 +25,7 @@ _EPOCH_UTC = _EPOCH.replace(tzinfo=UTC)
 _MICROSECOND = timedelta(microseconds=1)
 _MOST_NS = 2**63 - 1
 _UNIX_TIMES_NS = range(10**18, 41 * 10**17)  # the years 2001 to 2099
-_DAY_AND_MONTH = re.compile(r"(\d{1,2})([/.-])(\d{1,2})\2(\d{4}|\d\d)\b(.*)").fullmatch
+_DAY_AND_MONTH = re.compile(r"(\d{1,2})([/.-])(\d{1,2})\2(\d{4}|(?<!-)\d\d)\b(.*)").fullmatch
 _HAS_YEAR = re.compile(r"(?<![\d.:])(19|20)\d\d(?![\d:])").search
 _A_DATE = "a date and time such as 2023-11-16 18:15:46.68"
 
@@ -112,9 +112,14 @@ class Dates:
 def _microseconds(value: Any) -> Any:
     """Since 1970. For a date such as 01/02/2024, a pair: with the day first, and with the month first."""
     try:
-        return _since_epoch(value if isinstance(value, datetime) else datetime.fromisoformat(value))
+        if isinstance(value, datetime):
+            return _since_epoch(value)
+        if len(value) > len("2023-11-16"):
+            return _since_epoch(datetime.fromisoformat(value))
     except (ValueError, TypeError):
-        text = str(value).strip()
+        pass
+    # dateutil reads GMT+1 as POSIX does, an hour behind; and not the colon of 16/Nov/2023:18:15:46.
+    text = re.sub(r"(GMT|UTC)(?=[+-])|(?<=/\d{4}):", " ", str(value).strip(" []"))
     if not (match := _DAY_AND_MONTH(text)):
         pair: Sequence[int | None] = [_spelt(text) if _HAS_YEAR(text) else None]
     else:

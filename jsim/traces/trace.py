@@ -95,6 +95,8 @@ class Source:
     """Whether the requests have times, and do not just start at once."""
     reading: str = ""
     """What was assumed of a file."""
+    images_for: str = ""
+    """The model by whose rule the images were counted."""
 
 
 def _check_span(span_ns: float) -> None:

@@ -39,6 +39,9 @@ def mix(parts: Sequence[Part], recipe: Recipe) -> Source:
     details = [{"name": source.name, "requests": len(source.trace), **source.details} for source in sources]
     name = "+".join(part.workload.name for part in parts)
     notes = [note for source in sources for note in source.notes]
+    for part, size in zip(parts, counts, strict=True):
+        if not size and (part.weight or part.final_weight):
+            notes.append(f"{part.workload.name}'s share of {count:,} requests comes to none.")
     return Source(
         _merge([each.trace for each in sources], sorted(placed)), name, True, {"parts": details}, notes
     )

@@ -37,6 +37,8 @@ class ShareGpt(Workload):
     """The mean of a conversation, if not the published one."""
 
     def __post_init__(self) -> None:
+        if self.turns is not None and self.turns < 1:
+            raise InputError("sharegpt:turns must be at least 1.")
         if self.recipe == "vllm" and (self.turns or self.think_time != ShareGpt.think_time):
             raise InputError("sharegpt:recipe=vllm has single turns, so it takes no turns or think_time.")
 
