@@ -64,7 +64,7 @@ def records(alloc, families, count):
 @pytest.mark.parametrize("family", FAMILIES)
 def test_the_cases_reach_the_hard_paths(family):
     """Or the tests above would hold of nothing much."""
-    runs = list(records(VARIANTS[0], [family], 60))
+    runs = list(records(VARIANTS[0], [family], 100))
     reports = [jenga.report(record.accounts.mean_usage) for record, jenga in runs if record.accounts]
     assert np.sum([list(report["allocation_steps"].values()) for report in reports], axis=0).min() > 0
     assert sum(any(record.preemptions) for record, _ in runs) > 4
