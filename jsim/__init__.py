@@ -24,6 +24,8 @@ __all__ = [
     "check_allocator",
     "compare",
     "describe_model",
+    "describe_profile",
+    "fit_profile",
     "list_models",
     "run",
     "trace_stats",
@@ -33,6 +35,7 @@ __all__ = [
 if TYPE_CHECKING:
     from jsim.api.capacity import capacity
     from jsim.api.models import describe_model, list_models
+    from jsim.api.profiles import describe_profile, fit_profile
     from jsim.api.runs import check_allocator, compare, run
     from jsim.api.traces import trace_stats, write_trace
     from jsim.results.capacity import Capacity
@@ -45,6 +48,7 @@ else:
         **dict.fromkeys(("check_allocator", "compare", "run"), "api.runs"),
         **dict.fromkeys(("describe_model", "list_models"), "api.models"),
         **dict.fromkeys(("trace_stats", "write_trace"), "api.traces"),
+        **dict.fromkeys(("describe_profile", "fit_profile"), "api.profiles"),
         "capacity": "api.capacity",
     }
 

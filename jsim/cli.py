@@ -16,12 +16,13 @@ from jsim.options.commands import (
     CapacityOptions,
     CheckOptions,
     CompareOptions,
+    FitOptions,
     RunOptions,
     TraceOptions,
     WriteOptions,
 )
 from jsim.options.schema import Checked, Option, describe
-from jsim.options.server import ModelOptions
+from jsim.options.server import GPU, ModelOptions
 
 Command = Callable[..., None]
 
@@ -143,6 +144,30 @@ def _check(*, json: _Json = False, **options: Any) -> None:
     report = jsim.check_allocator(**options)
     _print_json(report) if json else _print(check_view(report))
     raise typer.Exit(0 if report["passed"] else 1)
+
+
+@app.command("profile")
+def _profile(gpu: Annotated[str, typer.Argument(help=GPU.help)] = "h100", json: _Json = False) -> None:
+    """Show a GPU's timing terms: where each came from, and its error."""
+    _print_profile(jsim.describe_profile(gpu=gpu), json)
+
+
+@app.command("fit")
+@_with_options(FitOptions)
+def _fit(
+    *,
+    tables: Annotated[str, typer.Argument(help="A folder of operator timings.")],
+    json: _Json = False,
+    **options: Any,
+) -> None:
+    """Fit the profile of --gpu to operator timings, and report its error on held-out shapes."""
+    _print_profile(jsim.fit_profile(tables=tables, **options), json)
+
+
+def _print_profile(profile: dict[str, Any], json: bool) -> None:
+    from jsim.results.profile_view import profile_view
+
+    _print_json(profile) if json else _print(profile_view(profile))
 
 
 _trace = typer.Typer(rich_markup_mode=None, no_args_is_help=True, help="Describe, convert and make traces.")

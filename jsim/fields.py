@@ -2,7 +2,7 @@
 
 import reprlib
 from collections.abc import Collection, Mapping
-from typing import Any
+from typing import Any, cast
 
 from jsim.errors import InputError, unknown
 
@@ -32,6 +32,18 @@ class Fields:
             raise self.error(
                 f"{key} must be a whole number from {least} to {most:,}, not {reprlib.repr(value)}."
             )
+        return value
+
+    def number(self, key: str, least: float, most: float, default: float | None = None) -> float:
+        value = self._get(key, default)
+        if not _is_within(value, least, most):
+            raise self.error(f"{key} must be a number from {least:g} to {most:g}, not {reprlib.repr(value)}.")
+        return cast(float, value)
+
+    def numbers(self, key: str, least: float, most: float) -> list[float]:
+        value = self._get(key, None)
+        if not (isinstance(value, list) and value and all(_is_within(each, least, most) for each in value)):
+            raise self.error(f"{key} must be a list of numbers from {least:g} to {most:g}.")
         return value
 
     def flag(self, key: str, default: bool) -> bool:
@@ -79,3 +91,7 @@ class Fields:
         if value is None:
             raise self.error(f"{key} is missing.")
         return value
+
+
+def _is_within(value: object, least: float, most: float) -> bool:
+    return isinstance(value, int | float) and not isinstance(value, bool) and least <= value <= most

@@ -9,6 +9,7 @@ from jsim.options.schema import describe
 from jsim.server import Server, set_up
 from jsim.sim.scheduler import Limits
 from jsim.sources import Requests
+from jsim.timing.profile import Profile
 from jsim.traces.trace import Source
 
 
@@ -23,10 +24,10 @@ class Scenario:
     """Options that repeat the run, with the defaults that depend on other options filled in."""
 
 
-def prepare(options: Options) -> Scenario:
+def prepare(options: Options, profile: Profile | None = None) -> Scenario:
     requests = Requests(options)
     model = options.model or requests.default_model
-    server = set_up(options, model)
+    server = set_up(options, model, profile)
     setup = replace(
         server.setup,
         long_prefill_token_threshold=options.long_prefill_token_threshold,

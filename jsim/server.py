@@ -12,7 +12,8 @@ from jsim.options.schema import File
 from jsim.options.server import ModelOptions, ServerOptions
 from jsim.timing.flops import prefill_flops
 from jsim.timing.memory import footprint
-from jsim.timing.profile import Profile, load_profile
+from jsim.timing.profile import Profile
+from jsim.timing.profile_file import load_profile
 from jsim.units import format_bytes
 
 DEFAULT_MODEL = "llama-3.1-8b"
@@ -57,8 +58,9 @@ def model_warnings(deployment: Deployment, max_model_len: int) -> list[str]:
     return warnings
 
 
-def set_up(options: ServerOptions, model: File) -> Server:
-    deployment, profile = deploy(options, model), load_profile(options.gpu)
+def set_up(options: ServerOptions, model: File, profile: Profile | None = None) -> Server:
+    """A `profile` stands in for the options' GPU."""
+    deployment, profile = deploy(options, model), profile or load_profile(str(options.gpu))
     max_model_len = int(options.max_model_len or deployment.target.max_model_len)
     warnings = model_warnings(deployment, max_model_len)
 

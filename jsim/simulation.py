@@ -1,7 +1,6 @@
 """One scenario under one allocator, from wiring it up to its result."""
 
 import math
-from dataclasses import asdict
 from typing import Any
 
 from jsim.allocators.base import Allocator
@@ -17,8 +16,7 @@ from jsim.scenario import Scenario
 from jsim.sim.engine import Engine
 from jsim.sim.ledger import Accounts
 from jsim.sim.speculation import Acceptance
-from jsim.step import Executor
-from jsim.timing.predictors import FixedTime, estimated_terms, predictor_for
+from jsim.timing.predictors import FixedTime, OperatorTime, Serving
 
 
 def simulate(scenario: Scenario, alloc: str, spec: AllocatorSpec, progress: bool) -> Result:
@@ -26,7 +24,7 @@ def simulate(scenario: Scenario, alloc: str, spec: AllocatorSpec, progress: bool
     server, source, config = scenario.server, scenario.source, scenario.config
     allocator, draft, count = spec.build(server.setup), server.deployment.draft, len(source.trace)
     cache = Cache(allocator)
-    executor, timing = _executor(scenario, allocator)
+    executor = _executor(scenario, allocator)
     acceptance = Acceptance(config["acceptance_rate"], config["seed"]) if draft else None
     with progress_bar(count, f"requests under {alloc}", enabled=progress) as advance:
         record = Engine(source.trace, cache, scenario.limits, executor, acceptance, advance).run()
@@ -46,7 +44,7 @@ def simulate(scenario: Scenario, alloc: str, spec: AllocatorSpec, progress: bool
             "span_s": source.trace.span_s,
             **source.details,
         },
-        "hardware": timing | server.pool_basis,
+        "hardware": {"gpu": server.profile.name} | executor.describe() | server.pool_basis,
         "config": {"alloc": spec.text} | config,
         "warnings": server.warnings
         + source.notes
@@ -57,18 +55,12 @@ def simulate(scenario: Scenario, alloc: str, spec: AllocatorSpec, progress: bool
     return Result(summary, requests, record.accounts.timeline)
 
 
-def _executor(scenario: Scenario, allocator: Allocator) -> tuple[Executor, dict[str, Any]]:
-    """With what a result must say of its step times."""
-    if step_time := scenario.config["step_time"]:
-        return FixedTime(step_time), {"step_times": "fixed"}
-    deployment, profile, kernel = scenario.server.deployment, scenario.server.profile, allocator.kernel
-    basis: dict[str, Any] = {
-        "step_times": profile.basis,
-        "estimated_terms": estimated_terms(deployment) + ["mapping calls"] * kernel.maps_pages,
-    }
-    if kernel.layout in profile.kernels:
-        basis["kernel"] = {"layout": kernel.layout, **asdict(profile.factors(kernel))}
-    return predictor_for(deployment, profile, kernel), basis
+def _executor(scenario: Scenario, allocator: Allocator) -> FixedTime | OperatorTime:
+    config, server = scenario.config, scenario.server
+    serving = Serving(config["engine_generation"], config["enforce_eager"])
+    if config["step_time"]:
+        return FixedTime(config["step_time"])
+    return OperatorTime(server.deployment, server.profile, allocator, serving)
 
 
 def _report(cache: Cache, accounts: Accounts, alloc: str) -> dict[str, Any]:

@@ -116,12 +116,12 @@ class Mapping(NamedTuple):
 class Kernel(NamedTuple):
     """How an allocator's pages look to the attention kernel."""
 
-    layout: Literal["paged", "split", "contiguous"] = "paged"
+    layout: Literal["paged", "page_first", "split", "contiguous"] = "paged"
     prefill_factor: float | None = None
     """Its time over the paged kernel's, in place of the profile's figure."""
     decode_factor: float | None = None
-    maps_pages: bool = False
-    """Whether steps may come with a `Mapping`."""
+    free_pages: bool = False
+    """Of a bound, and no real design: its pages cost no host time, and their size slows nothing."""
 
 
 @dataclass(slots=True)
@@ -136,6 +136,19 @@ class Step:
     images: list[Image] = field(default_factory=list)
     """Those that the vision encoder must run on first."""
     mapping: Mapping | None = None
+    pages: int = 0
+    """Those that the allocator handed out for it."""
+
+
+class Trend(NamedTuple):
+    """How the time of a step that is all lockstep goes on, while the batch stays the same."""
+
+    slowdown_ps: int
+    """How much longer each step takes than the one before."""
+    steps: int = NEVER
+    """For how many steps that holds, this one included."""
+    through_pages: bool = True
+    """Whether it holds for steps that take pages too."""
 
 
 class Executor(Protocol):
@@ -149,5 +162,4 @@ class Executor(Protocol):
 class Predictor(Executor, Protocol):
     """An executor that can price a stretch of decode steps without seeing each."""
 
-    def slowdown_ps(self, decodes: Decodes) -> int:
-        """How much longer each step of this batch takes than the one before."""
+    def trend(self, step: Step) -> Trend: ...

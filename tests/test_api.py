@@ -27,6 +27,8 @@ def test_the_public_names():
         "check_allocator",
         "compare",
         "describe_model",
+        "describe_profile",
+        "fit_profile",
         "list_models",
         "run",
         "trace_stats",

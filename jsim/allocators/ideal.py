@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 from jsim.allocators.base import Setup
 from jsim.allocators.layouts import page_groups
 from jsim.allocators.scattered import ScatteredPages
+from jsim.step import Kernel
 
 
 class Ideal(ScatteredPages):
@@ -17,3 +18,4 @@ class Ideal(ScatteredPages):
     def __init__(self, setup: Setup) -> None:
         setup = replace(setup, block_size=1)
         super().__init__(setup, page_groups(setup, lambda _: 1), unit_bytes=1)
+        self.kernel = Kernel(free_pages=True)

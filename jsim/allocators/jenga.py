@@ -12,7 +12,8 @@ from jsim.allocators.pool import Pool
 from jsim.allocators.small_pages import CutPages, WholePages
 from jsim.policies.eviction import longest_first
 from jsim.policies.pages import NO_KEY, NO_PAGES, Pages, join
-from jsim.step import Request
+from jsim.settings import Factor
+from jsim.step import Kernel, Request
 from jsim.units import ceil_div, format_bytes
 
 _FEW_LARGE_PAGES = 64
@@ -33,9 +34,17 @@ class Jenga(Allocator):
 
     Args:
         reclaim: Let step 3 take a large page that mixes empty and cached small pages. The paper does not.
+        prefill_factor, decode_factor: The time of a kernel that strides over layers, over a paged one's.
     """
 
-    def __init__(self, setup: Setup, *, reclaim: bool = False) -> None:
+    def __init__(
+        self,
+        setup: Setup,
+        *,
+        reclaim: bool = False,
+        prefill_factor: Factor | None = None,
+        decode_factor: Factor | None = None,
+    ) -> None:
         layout = page_groups(setup)
         self._padded = [(n, group.padding_bytes) for n, group in enumerate(layout) if group.padding_bytes]
         self._padding_bytes = 0
@@ -45,6 +54,7 @@ class Jenga(Allocator):
         self._reclaim = reclaim
         self._steps = [0] * len(_STEPS)
         super().__init__(setup, layout, self._num_large * max(self._ratios))
+        self.kernel = Kernel("page_first", prefill_factor, decode_factor)
         self._start_empty()
         if max(self._ratios) > 1 and self._num_large < _FEW_LARGE_PAGES:
             self.notes.append(

@@ -67,7 +67,7 @@ class VAttention(ScatteredPages):
     ) -> None:
         setup = replace(setup, prefix_caching=setup.prefix_caching and alias)
         super().__init__(setup, row_layout(setup, page, sliced=sliced, unmap=unmap), page)
-        self.kernel = Kernel("contiguous", prefill_factor, decode_factor, maps_pages=True)
+        self.kernel = Kernel("contiguous", prefill_factor, decode_factor)
         self._page_bytes, self._overlap, self._defer, self._eager = page, overlap, defer, eager
         self._sliced = sliced
         self._none = [NO_PAGES] * len(self.layout)

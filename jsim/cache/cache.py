@@ -74,6 +74,7 @@ class Cache:
             self.image_alignment = math.lcm(*(group.block_size for group in layout))
         self.openings = 0
         """Rises whenever `grow` does something that might turn a no from `can_prefill` into a yes."""
+        self.pages_taken = 0
         self.token_bytes = sum(group.token_bytes for group in self._groups)
         """What one more token fills in a request's tables."""
         self.longest_request = bisect.bisect(
@@ -166,7 +167,8 @@ class Cache:
                 return False
             holding.room = NEVER
             for number, table in enumerate(tables):
-                self._slot_bytes += counts[number] * table.page_bytes
+                self.pages_taken += (count := counts[number])
+                self._slot_bytes += count * table.page_bytes
                 if (room := table.extend(taken[number], upto)) < holding.room:
                     holding.room = room
             self.openings += self._evictions_can_help

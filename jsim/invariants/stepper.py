@@ -9,7 +9,7 @@ from jsim.invariants.case import Case
 from jsim.models.model import Kind, LayerGroup
 from jsim.sim.engine import Record
 from jsim.sim.speculation import Acceptance
-from jsim.step import Decodes, Request, Step
+from jsim.step import Request, Step, Trend
 from jsim.units import PS_PER_S
 
 _MAX_STEPS = 20_000
@@ -56,8 +56,8 @@ class Clock:
         reads += sum(len(needed(layers, *chunk)) for chunk in step.chunks for layers in self._groups)
         return PS_PER_S + _READ_PS * (reads + sum(calls.maps + calls.unmaps for calls in step.mapping or ()))
 
-    def slowdown_ps(self, decodes: Decodes) -> int:
-        return _READ_PS * sum(decodes.growth)
+    def trend(self, step: Step) -> Trend:
+        return Trend(_READ_PS * sum(step.lockstep.growth))
 
 
 class Held(NamedTuple):
@@ -71,7 +71,7 @@ class Held(NamedTuple):
 
 
 class Stepper:
-    """It has no `slowdown_ps`, so the engine schedules every step in full."""
+    """It has no `trend`, so the engine schedules every step in full."""
 
     def __init__(self, case: Case) -> None:
         self.case = case

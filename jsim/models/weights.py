@@ -13,7 +13,6 @@ class Quantization(NamedTuple):
 
     dense_bytes: float
     expert_bytes: float
-    arithmetic_speedup: float = 1.0
 
 
 _INT4_BYTES = (4 + (16 + 4) / 128) / 8  # a scale and a zero point for each 128 weights
@@ -21,7 +20,7 @@ _MXFP4_BYTES = (4 + 8 / 32) / 8  # a scale for each 32
 
 QUANTIZATIONS = {
     "none": Quantization(BF16_BYTES, BF16_BYTES),
-    "fp8": Quantization(1, 1, arithmetic_speedup=2.0),
+    "fp8": Quantization(1, 1),
     "int4": Quantization(_INT4_BYTES, _INT4_BYTES),
     "awq": Quantization(_INT4_BYTES, _INT4_BYTES),
     "gptq": Quantization(_INT4_BYTES, _INT4_BYTES),

@@ -6,7 +6,7 @@ from typing import Annotated
 
 from jsim.options.requests import RequestOptions, SourceOptions
 from jsim.options.schema import About, Checked, File, Size
-from jsim.options.server import ServerOptions
+from jsim.options.server import GPU, ServerOptions
 
 _PROGRESS = About("Show a bar on a terminal while a long run lasts.")
 _ALLOCATORS = "paged, gcd, max, jenga, vattention, marconi, vllm, static, reserve, ideal, or a plug-in's file"
@@ -72,6 +72,10 @@ class Options(ServerOptions, SourceOptions):
             "The chance that the next draft token is accepted.", least=0, most=1, needs="speculative_model"
         ),
     ] = 0.7
+    enforce_eager: Annotated[bool, About("Run without CUDA graphs.", excludes=("step_time",))] = False
+    engine_generation: Annotated[
+        str, About("Whose overhead a step has: current, or 2024.", metavar="NAME", excludes=("step_time",))
+    ] = "current"
     step_time: Annotated[
         float | None, About("Fixed seconds a step, in place of the timing model.", least=1e-6, most=1e6)
     ] = None
@@ -105,3 +109,20 @@ class TraceOptions(SourceOptions):
 @dataclass(kw_only=True)
 class WriteOptions(TraceOptions):
     out: Annotated[File | None, About("The file to write, gzipped if it ends in .gz.", metavar="FILE")] = None
+
+
+@dataclass(kw_only=True)
+class ProfileOptions(Checked):
+    gpu: Annotated[File, GPU] = "h100"
+
+
+@dataclass(kw_only=True)
+class FitOptions(Checked):
+    gpu: Annotated[File | None, GPU] = None
+    tables: Annotated[File | None, About("A folder of operator timings.", metavar="DIR")] = None
+    runs: Annotated[
+        File | None, About("A table of serving runs, for the engine's terms.", metavar="FILE")
+    ] = None
+    source: Annotated[str | None, About("Where the timings come from.", metavar="TEXT")] = None
+    measured: Annotated[bool, About("The timings are your own, and not public ones.")] = False
+    out: Annotated[File | None, About("The profile to write.", metavar="FILE")] = None

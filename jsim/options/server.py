@@ -5,6 +5,8 @@ from typing import Annotated
 
 from jsim.options.schema import About, Checked, File, Size
 
+GPU = About("h100, h200, a100, l40s, l4, or a profile's file.", metavar="NAME")
+
 
 @dataclass(kw_only=True)
 class ModelOptions(Checked):
@@ -49,7 +51,7 @@ class ModelOptions(Checked):
 
 @dataclass(kw_only=True)
 class ServerOptions(ModelOptions):
-    gpu: Annotated[str, About("The GPU.", metavar="NAME")] = "h100"
+    gpu: Annotated[File, GPU] = "h100"
     gpu_memory_utilization: Annotated[
         float, About("The share of the GPU's memory that the server takes.", least=0.01, most=1)
     ] = 0.9

@@ -18,6 +18,7 @@ from jsim.results.phrases import (
     printable,
     subject,
 )
+from jsim.timing.profile import TERMS
 from jsim.units import format_bytes, format_seconds
 
 _WIDTH = 72
@@ -25,7 +26,12 @@ _RECIPES = {
     "turns": "Chats are whole conversations, each turn with its history.",
     "vllm": "Chats are single turns, as in vLLM's benchmark.",
 }
-_BASES = {"fitted": "fitted to public measurements"}
+_BASES = {
+    "measured": "fitted to its own measurements",
+    "fitted": "fitted to public measurements",
+    "estimated": "wholly or in part scaled from its data sheet",
+    "unpriced": "not priced",
+}
 
 
 class _Look(NamedTuple):
@@ -130,10 +136,14 @@ def provenance(*summaries: dict[str, Any]) -> Text:
     if config["step_time"]:
         text = f"Simulated. Every step takes {config['step_time']:g} s."
     else:
-        text = f"Simulated. Step times: {config['gpu']}, {_BASES[summary['hardware']['step_times']]}."
+        hardware = summary["hardware"]
+        text = f"Simulated. Step times: {printable(config['gpu'])}, {_BASES[hardware['step_times']]}."
     terms = (term for each in summaries for term in each["hardware"].get("estimated_terms", ()))
-    if estimated := dict.fromkeys(terms):
+    if (estimated := dict.fromkeys(terms)) and summary["hardware"]["step_times"] != "estimated":
         text += f"\nOnly estimated: {', '.join(estimated)}."
+    bases = summary["hardware"].get("terms", {})
+    if unpriced := [TERMS[name].label for name in ("page_size", "host") if bases.get(name) == "unpriced"]:
+        text += f"\nTaken to cost nothing: {', '.join(unpriced)}."
     text += "".join(f"\n{line}" for line in kernel_lines(summaries))
     for each in summaries:
         text += "".join(f"\n{printable(each['alloc'])}: {told}." for told in each["allocator"]["caveats"])

@@ -138,13 +138,13 @@ class Engine:
         self._ledger.note(0)
         first_ps, slowdown_ps, count = self._executor.execute(step), 0, 1
         if self._predictor and not (scheduler.active or step.preempted or step.mapping):
-            slowdown_ps = self._predictor.slowdown_ps(step.lockstep)
-            most = self._next_finish() - scheduler.lockstep.step
+            slowdown_ps, steps, through_pages = self._predictor.trend(step)
+            most = min(steps, self._next_finish() - scheduler.lockstep.step)
             if self._clients.next_arrival_ps is not None:
                 most = min(
                     most, steps_to_cover(self._clients.next_arrival_ps - self._now_ps, first_ps, slowdown_ps)
                 )
-            count = scheduler.coast(most, self._ledger.note)
+            count = scheduler.coast(most, self._ledger.note, through_pages)
 
         decodes = step.lockstep.size
         for chunk in step.chunks:

@@ -47,6 +47,7 @@ class Scheduler:
         self._cache = cache
         self._limits = limits
         self._setup = cache.allocator.setup
+        self._pages_told = 0
         self._last_rescue: tuple[Request, int] | None = None
 
     @property
@@ -87,7 +88,8 @@ class Scheduler:
             admission = self._next_admission(budget, longest)
         self.bottleneck = self._unfinished(chunks, longest) if admission is Bottleneck.ARRIVALS else admission
         images = [image for chunk in chunks if chunk.request.images for image in self._cache.to_encode(chunk)]
-        return Step(self.lockstep.totals(), chunks, preempted, images, self._cache.allocator.drain())
+        pages, self._pages_told = self._cache.pages_taken - self._pages_told, self._cache.pages_taken
+        return Step(self.lockstep.totals(), chunks, preempted, images, self._cache.allocator.drain(), pages)
 
     @staticmethod
     def _unfinished(chunks: list[Chunk], longest: int) -> Bottleneck:
@@ -181,13 +183,13 @@ class Scheduler:
             del self.active[request]
             yield self.lockstep.join(request)
 
-    def coast(self, most: int, on_change: Callable[[int], None]) -> int:
+    def coast(self, most: int, on_change: Callable[[int], None], through_pages: bool) -> int:
         """Repeat the step just scheduled, which was all lockstep. Returns the steps in all, at most `most`.
 
         Every page event still happens, and `on_change` is told the offset of each step that had any. The
         stretch stops before a step in which a request cannot grow, the driver is called, or a waiting
         request can start or is held up by something else. What that step has done already, `schedule` would
-        have done first.
+        have done first. Unless `through_pages`, it also stops before a step that takes a page.
         """
         lockstep, cache = self.lockstep, self._cache
         first, openings = lockstep.step, cache.openings
@@ -198,11 +200,15 @@ class Scheduler:
             if not lockstep.grow() or cache.allocator.pending:
                 stop = step
                 break
+            if not through_pages and cache.pages_taken != self._pages_told:
+                stop = step
+                break
             if self.waiting and (cache.openings != openings or not self._limits.reserve_full_isl):
                 openings = cache.openings
                 if self._next_admission(budget, self._longest_chunk()) is not self.bottleneck:
                     stop = step
                     break
+            self._pages_told = cache.pages_taken
             on_change(step - first)
         lockstep.step = first
         return stop - first

@@ -1,0 +1,93 @@
+"""For accuracy.py: logged vLLM runs, replayed request by request, and the pools that they logged."""
+
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+import jsim
+from jsim.models.catalog import load_model
+from jsim.models.weights import layer_weights
+
+GIB = 2**30
+
+# The model, the tokens a step, and the logged pool.
+H100_RUNS = {
+    "llama2-7b": ("llama-2-7b", 4096, 58.12 * GIB),
+    "codellama-34b": ("codellama-34b", 4096, 7.43 * GIB),
+}
+RTX4090_RUN = ("llama-3.1-8b", 2048, 2588 * 16 * 131_072)
+RTX4090_SHEET = f"""
+name = "rtx4090"
+memory_gib = {25_250_627_584 / GIB}
+memory_gb_per_s = 1008
+bf16_tflops = 165
+link_gb_per_s = 64
+"""
+_LONGEST = 16_384
+
+
+def replay(requests: pd.DataFrame, run: tuple[str, int, float], gpu: str | Path = "h100") -> jsim.Result:
+    """The pool is jsim's estimate, not the logged one."""
+    with tempfile.TemporaryDirectory() as folder:
+        requests[["arrival_s", "input_len", "output_len"]].to_csv(trace := Path(folder, "trace.csv"))
+        settings: dict[str, Any] = {
+            "max_num_batched_tokens": run[1],
+            "max_num_seqs": 256,
+            "max_model_len": _LONGEST,
+        }
+        return jsim.run(model=run[0], gpu=gpu, trace=trace, alloc="vllm", progress=False, **settings)
+
+
+def h100_requests(data: Path, name: str) -> pd.DataFrame:
+    rows = pd.read_csv(data / "requests_h100_vllm.csv").query("run == @name").reset_index(drop=True)
+    return rows.assign(ttft_s=rows["ttft_ms"] / 1e3, e2e_s=rows["e2e_ms"] / 1e3)
+
+
+def rtx4090_requests(data: Path) -> pd.DataFrame:
+    rows = pd.read_csv(data / "rtx4090/requests.csv")
+    sent = rows["queued_s"]
+    return rows.assign(arrival_s=sent, ttft_s=rows["first_token_s"] - sent, e2e_s=rows["last_token_s"] - sent)
+
+
+def write_rtx4090_tables(data: Path, folder: Path) -> None:
+    """Its timings are by layer of Llama-3.1-8B. This rewrites them in the columns that `jsim fit` reads."""
+    model = load_model(RTX4090_RUN[0])
+    assert model.shape is not None
+    matrices = dict(
+        zip(
+            ("qkv_proj", "o_proj", "gate_up_proj", "down_proj"),
+            (w.matrix for w in layer_weights(model)),
+            strict=True,
+        )
+    )
+    dense = pd.read_csv(data / "rtx4090/dense.csv").rename(columns={"tokens": "m", "time_us": "latency_us"})
+    head = pd.read_csv(data / "rtx4090/per_sequence.csv").query("layer == 'lm_head'")
+    gemms = [dense[dense["layer"] == layer].assign(n=n, k=k) for layer, (n, k) in matrices.items()]
+    gemms.append(
+        head.assign(
+            m=head["sequences"],
+            latency_us=head["time_us"],
+            n=model.shape.vocab_size,
+            k=model.shape.hidden_size,
+        )
+    )
+    pd.concat(gemms).assign(dtype="bf16").to_csv(folder / "gemm.csv")
+
+    rows = pd.read_csv(data / "rtx4090/attention.csv").assign(
+        head_dim=128, q_heads=32, kv_heads=8, kv_dtype="bf16"
+    )
+    names = {
+        "prefill_chunk": "seq_len",
+        "kv_prefill": "cached",
+        "n_decode": "decodes",
+        "kv_decode": "decode_len",
+    }
+    rows = rows.rename(columns=names | {"time_us": "latency_us"})
+    decode = rows.query("seq_len == 0 and decode_len > 0")
+    decode.assign(batch=decode["decodes"], seq_len=decode["decode_len"]).to_csv(
+        folder / "attention_decode.csv"
+    )
+    rows.query("decodes == 0").assign(batch=1).to_csv(folder / "attention_prefill.csv")
+    rows.query("decodes > 0 and seq_len > 0").to_csv(folder / "attention_mixed.csv")

@@ -1,0 +1,97 @@
+"""Fitting each operator's curve to a folder of timings."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import fields
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from jsim.errors import InputError
+from jsim.fitting.operators import TABLES, Operator, Rows, operators
+from jsim.fitting.solver import Fitted, Floats, Mask, cross_validate, rounded
+from jsim.fitting.tables import read_table
+from jsim.timing.profile import TERMS, Profile
+
+_FREEDOM = 1e3
+"""A coefficient stays within this factor of its first guess, so one that the rows do not pin stays sane."""
+_EXPONENTS = (0.5, 8.0)
+
+
+def fit_curves(
+    folder: Path, profile: Callable[[], Profile], notes: list[str]
+) -> Iterator[tuple[str, object, Fitted]]:
+    """Each term that the folder has enough rows for, with its curve."""
+    for operator, rows in _rows(folder, profile, notes):
+        missing = [regime for regime in operator.regimes if rows.query(regime).empty]
+        if len(rows) <= 2 * len(operator.guess):
+            notes.append(f"{operator.term} was not fitted: {len(rows)} rows are too few.")
+        elif missing:
+            notes.append(f"{operator.term} was not fitted: it needs rows with {'; and with '.join(missing)}.")
+        else:
+            fitted = _fit(operator, rows)
+            if fitted.shapes == 1:
+                notes.append(f"{operator.term} has rows of one shape, so its error says nothing of others.")
+            curve = TERMS[operator.term].curve(*map(rounded, np.exp(fitted.coefficients)))
+            yield operator.term, curve, fitted
+
+
+def errors_of(profile: Profile, folder: Path) -> dict[str, tuple[Floats, Floats]]:
+    """For each term, the folder's times and the profile's, as it stands."""
+    return {
+        operator.term: (
+            rows["latency_us"].to_numpy(),
+            operator.predict(profile.term(operator.term).curve, _columns(rows)),
+        )
+        for operator, rows in _rows(folder, lambda: profile, [])
+    }
+
+
+def _rows(
+    folder: Path, profile: Callable[[], Profile], notes: list[str]
+) -> Iterator[tuple[Operator, pd.DataFrame]]:
+    tables = {
+        name: read_table(folder / f"{name}.csv", ("latency_us", *each.numbers), each.texts, each.optional)
+        for name, each in TABLES.items()
+        if (folder / f"{name}.csv").exists()
+    }
+    if not tables:
+        raise InputError(f"{folder} has none of the tables {', '.join(f'{name}.csv' for name in TABLES)}.")
+    unused = {name: table.index for name, table in tables.items()}
+    for operator in operators(profile):
+        if operator.table in tables and len(rows := tables[operator.table].query(operator.where)):
+            unused[operator.table] = unused[operator.table].difference(rows.index)
+            yield operator, rows
+    notes += [
+        f"{len(left):,} of {name}.csv's {len(tables[name]):,} rows are of no kind that jsim fits."
+        for name, left in unused.items()
+        if len(left)
+    ]
+
+
+def _columns(rows: pd.DataFrame) -> Rows:
+    return {str(name): column.to_numpy() for name, column in rows.items()}
+
+
+def _fit(operator: Operator, rows: pd.DataFrame) -> Fitted:
+    """In logarithms, which keeps the coefficients positive and of one size."""
+    curve = TERMS[operator.term].curve
+
+    def predictor(chosen: Mask) -> Callable[[Floats], Floats]:
+        columns = _columns(rows[chosen])
+        return lambda logs: operator.predict(curve(*np.exp(logs)), columns)
+
+    ranges = [
+        _EXPONENTS if field.name in ("sharpness", "evenness") else (guess / _FREEDOM, guess * _FREEDOM)
+        for field, guess in zip(fields(curve), operator.guess, strict=True)
+    ]
+    least, most = np.log(ranges).T
+    shapes = rows.groupby(list(operator.shape)).ngroup().to_numpy()
+    return cross_validate(
+        f"the times in {operator.table}.csv",
+        predictor,
+        rows["latency_us"].to_numpy(),
+        shapes,
+        np.log(operator.guess).tolist(),
+        (least, most),
+    )

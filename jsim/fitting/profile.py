@@ -1,0 +1,31 @@
+"""A profile from a folder of timings."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+from jsim.fitting.curves import fit_curves
+from jsim.fitting.engine import fit_engines
+from jsim.fitting.solver import Fitted
+from jsim.timing.profile import Profile, Term
+
+
+class Fit(NamedTuple):
+    profile: Profile
+    terms: dict[str, Fitted]
+    notes: list[str]
+
+
+def fit(start: Profile, tables: Path, runs: Path | None, basis: str, source: str) -> Fit:
+    """Terms that the files have no rows for stay as they were. No fit starts from an earlier one's values."""
+    profile, terms = start, {}
+    notes: list[str] = []
+
+    def adopt(name: str, curve: object, fitted: Fitted, basis: str, source: str) -> None:
+        nonlocal profile
+        profile, terms[name] = profile.with_terms({name: Term(curve, basis, source, fitted.error)}), fitted
+
+    for found in fit_curves(tables, lambda: profile, notes):
+        adopt(*found, basis, source)
+    for found in fit_engines(runs, profile, notes) if runs else ():
+        adopt(*found, "fitted", f"Serving runs in {runs and runs.name}")
+    return Fit(profile, terms, notes)

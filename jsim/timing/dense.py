@@ -1,0 +1,93 @@
+"""What a model costs on one GPU whatever its tokens' context: weights, norms, all-reduces, the encoder."""
+
+from collections.abc import Sequence
+
+from jsim.models.blocks import Matrix, Mlp, TokenMixer
+from jsim.models.model import BF16_BYTES, Model
+from jsim.models.weights import layer_weights, quantization_of, shape_of
+from jsim.timing.profile import Terms
+from jsim.units import ceil_div
+
+_TABLED_GPUS = (2, 4, 8)
+
+
+class DenseCost:
+    """Times are in microseconds."""
+
+    def __init__(self, model: Model, terms: Terms, gpus: int) -> None:
+        self._terms, self._gpus = terms, gpus
+        self._shape = shape = shape_of(model)
+        self._quantization = quantization_of(model)
+        self._weights = [weights for weights in layer_weights(model) if weights.experts == 1]
+
+        # A block is a mixer or an MLP. Its norm reads and writes the stream and the residual.
+        mixers = [(group.layers + group.borrowers, group.mixer) for group in model.groups if group.mixer]
+        num_mixers = sum(layers for layers, _ in mixers)
+        self.blocks = num_mixers + min(num_mixers, sum(mlp.layers for mlp in shape.mlps))
+        self._elements = self.blocks * 4 * shape.hidden_size
+        self._elements += sum(mlp.layers * mlp.activation_elements for mlp in shape.mlps if mlp.experts == 1)
+        for layers, mixer in mixers:
+            if isinstance(mixer, TokenMixer):  # rotary embedding
+                heads = mixer.kernel_heads
+                self._elements += layers * 2 * (heads.queries + heads.keys) * heads.size
+
+    def layers_us(self, tokens: int) -> float:
+        shape, size = self._shape, self._quantization.dense_bytes
+        total = sum(each.layers * self._gemm_us(tokens, each.matrix, size) for each in self._weights)
+        total += sum(mlp.layers * self._experts_us(tokens, mlp) for mlp in shape.mlps if mlp.experts > 1)
+        each_block: float = self._terms["elementwise"].time_us(
+            tokens * self._elements * BF16_BYTES / self.blocks
+        )
+        return total + self.blocks * (
+            each_block + self._all_reduce_us(tokens * shape.hidden_size * BF16_BYTES)
+        )
+
+    def _gemm_us(self, rows: int, matrix: Matrix, weight_bytes: float = BF16_BYTES) -> float:
+        time_us: float = self._terms["gemm_fp8" if weight_bytes == 1 else "gemm"].time_us(
+            rows, *matrix, weight_bytes
+        )
+        return time_us * self._terms["gemm_int4"].factor if weight_bytes < 1 else time_us
+
+    def _experts_us(self, tokens: int, mlp: Mlp) -> float:
+        hidden, size = self._shape.hidden_size, self._quantization.expert_bytes
+        params = sum(outputs * inputs for outputs, inputs in mlp.matrices(hidden))
+        name = "experts_mxfp4" if self._shape.quantization == "mxfp4" else "experts"
+        time_us: float = self._terms[name].time_us(
+            tokens * mlp.active_experts, mlp.experts, params, hidden, size
+        )
+        return (
+            time_us * self._terms["experts_quantized"].factor
+            if name == "experts" and size < BF16_BYTES
+            else time_us
+        )
+
+    def _all_reduce_us(self, size_bytes: int) -> float:
+        if self._gpus == 1:
+            return 0.0
+        tabled = next((gpus for gpus in _TABLED_GPUS if gpus >= self._gpus), _TABLED_GPUS[-1])
+        time_us: float = self._terms[f"all_reduce_{tabled}"].time_us(size_bytes)
+        return time_us * self._terms["all_reduce_more"].factor if self._gpus > tabled else time_us
+
+    def head_us(self, rows: int) -> float:
+        """With several GPUs, each has a part of the vocabulary, and the logits are gathered."""
+        vocabulary = self._shape.vocab_size
+        gather_us = self._all_reduce_us(
+            rows * vocabulary * self._gpus * BF16_BYTES // 2
+        )  # half an all-reduce
+        return self._gemm_us(rows, Matrix(vocabulary, self._shape.hidden_size)) + gather_us
+
+    def encoder_us(self, image_tokens: Sequence[int]) -> float:
+        encoder, terms = self._shape.encoder, self._terms
+        assert encoder is not None
+        patches = [tokens * encoder.patches_per_token for tokens in image_tokens]
+        pairs = sum(count * count // ceil_div(count, encoder.tile_patches or count) for count in patches)
+        width, rows = encoder.hidden_size, sum(patches)
+        attention: float = terms["encoder_attention"].time_us(
+            4 * pairs * width, 4 * rows * width * BF16_BYTES
+        )
+        gemms = sum(self._gemm_us(rows, matrix) for matrix in encoder.matrices())
+        norms: float = 2 * terms["elementwise"].time_us(
+            rows * (4 * width + encoder.intermediate_size) * BF16_BYTES
+        )
+        factor: float = terms["encoder"].factor
+        return factor * encoder.layers * (attention + gemms + norms)

@@ -1,0 +1,160 @@
+"""Profiles as files, and fitting them."""
+
+from itertools import product
+
+import pandas as pd
+import pytest
+
+import jsim
+from jsim.timing import curves
+from jsim.timing.profile_file import load_profile, shipped_names, to_toml
+
+SHEET = "memory_gib = 40\nmemory_gb_per_s = 1675\nbf16_tflops = 494.5\nlink_gb_per_s = 900\n"
+TRUE = curves.Gemm(4.0, 4e8, 1.5e6, 2.5, 3e6, 3e-4)
+
+
+@pytest.fixture
+def sheet(tmp_path):
+    (path := tmp_path / "half.toml").write_text(SHEET)
+    return path
+
+
+@pytest.fixture
+def tables(tmp_path):
+    """Times that lie on a known curve."""
+    rows = pd.DataFrame(
+        product((1, 16, 100, 512, 4096), (256, 4096, 28672), (512, 4096, 14336)), columns=["m", "n", "k"]
+    )
+    (folder := tmp_path / "timings").mkdir()
+    times = TRUE.time_us(rows["m"], rows["n"], rows["k"], 2)
+    rows.assign(dtype="bf16", latency_us=times).to_csv(folder / "gemm.csv", index=False)
+    return folder
+
+
+def summary(gpu, **options):
+    return jsim.run(workload="fixed", num_requests=1, gpu=gpu, **options).summary
+
+
+def test_four_figures_make_a_gpu_and_all_of_it_is_called_estimated(sheet):
+    half, whole = summary(sheet), summary("h100")
+    assert 1.6 < half["tpot_s"]["mean"] / whole["tpot_s"]["mean"] < 2
+    assert 1.8 < half["ttft_s"]["mean"] / whole["ttft_s"]["mean"] < 2
+    assert whole["kv_pool_bytes"] - half["kv_pool_bytes"] == pytest.approx(0.9 * 39.19 * 2**30, rel=1e-3)
+    assert (half["hardware"]["gpu"], half["hardware"]["step_times"]) == ("half", "estimated")
+    bases = {term["basis"] for term in jsim.describe_profile(gpu=sheet)["terms"].values()}
+    assert bases == {"estimated", "unpriced"}
+
+
+def test_a_variant_of_a_shipped_gpu_keeps_its_fits(tmp_path):
+    (path := tmp_path / "small.toml").write_text('\ufeffbase = "a100"\r\nmemory_gib = 39.4\r\n', "utf-8")
+    small, whole = summary(path), summary("a100")
+    assert small["tpot_s"] == whole["tpot_s"]
+    assert small["hardware"]["step_times"] == "fitted"
+    assert small["kv_pool_bytes"] < whole["kv_pool_bytes"]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (SHEET.replace("memory_gib = 40\n", ""), "memory_gib"),
+        (SHEET.replace("1675", "1.675e12"), "memory_gb_per_s"),
+        (SHEET.replace("1675", "nan"), "memory_gb_per_s"),
+        (SHEET + "bf16_tflop = 3", "bf16_tflop"),
+        (SHEET + "format_version = 2", "Upgrade jsim"),
+        (SHEET + 'base = "h300"', "h200"),
+        (SHEET + "[engine]\nscale = 1.1", "offset_us"),
+        (SHEET + "[page_size]\nblock_size = [16, 32]\nprefill = [1]\ndecode = [1, 1]", "equally long"),
+        ("memory_gib: 40", "not a TOML file"),
+    ],
+)
+def test_a_bad_profile_is_refused_with_the_reason(sheet, text, message):
+    sheet.write_text(text)
+    with pytest.raises(jsim.InputError, match=message):
+        summary(sheet)
+
+
+@pytest.mark.parametrize("gpu", shipped_names())
+def test_a_shipped_profile_survives_writing_and_every_term_has_a_source(gpu, tmp_path):
+    profile = load_profile(gpu)
+    terms = jsim.describe_profile(gpu=gpu)["terms"].values()
+    assert all(term["source"] and (term["basis"] == "fitted") == bool(term["error"]) for term in terms)
+    (path := tmp_path / "copy.toml").write_text(to_toml(profile))
+    assert (load_profile(str(path)).own, load_profile(str(path)).sheet) == (profile.own, profile.sheet)
+
+
+def test_a_fit_finds_the_curve_and_runs_use_it(tables, sheet, tmp_path):
+    out = tmp_path / "fitted.toml"
+    told = jsim.fit_profile(tables=tables, gpu=sheet, out=out, measured=True)
+    assert told["fitted"] == ["gemm"]
+    assert told["terms"]["gemm"]["curve"] == pytest.approx(vars(TRUE), rel=0.01)
+    assert told["terms"]["gemm"]["error"] == {"rows": 45, "shapes": 9, "median": 0, "p90": 0}
+    assert told["terms"] == jsim.describe_profile(gpu=out)["terms"]
+    hardware = summary(out)["hardware"]
+    assert (hardware["terms"]["gemm"], hardware["step_times"]) == ("measured", "estimated")
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda rows: rows.assign(latency_us=rows["latency_us"] / 1000), "Check their unit"),
+        (lambda rows: rows.query("m >= 100"), "needs rows with m <= 16"),
+        (lambda rows: rows.query("n * k < 1e7"), "needs rows with"),
+        (lambda rows: rows.assign(dtype="fp64"), "45 of gemm.csv's 45 rows"),
+    ],
+)
+def test_rows_that_would_give_a_wrong_curve_are_not_fitted(tables, sheet, change, message, caplog):
+    change(pd.read_csv(tables / "gemm.csv")).to_csv(tables / "gemm.csv", index=False)
+    with pytest.raises(jsim.InputError) as refusal:
+        jsim.fit_profile(tables=tables, gpu=sheet)
+    assert message in caplog.text + str(refusal.value)
+
+
+def test_a_gpu_on_pcie_all_reduces_like_one(sheet):
+    sheet.write_text("memory_gib = 45\nmemory_gb_per_s = 864\nbf16_tflops = 362\nlink_gb_per_s = 64\n")
+    own, fitted = (summary(gpu, tensor_parallel_size=8)["ttft_s"]["mean"] for gpu in (sheet, "l40s"))
+    assert own == pytest.approx(fitted, rel=0.1)
+
+
+def test_fp8_weights_do_not_speed_up_prefill_on_a_gpu_without_fp8():
+    plain, fp8 = (
+        summary("a100", input_len=8000, quantization=each)["ttft_s"]["mean"] for each in (None, "fp8")
+    )
+    assert fp8 == pytest.approx(plain, rel=0.03)
+
+
+def test_the_error_is_of_shapes_that_the_fit_did_not_see(tables, sheet):
+    """One of two shapes is twice as slow as the curve. A fit to both would split the difference."""
+    rows = pd.read_csv(tables / "gemm.csv").query("n == 4096 and k > 512")
+    rows = pd.concat([rows, rows]).assign(latency_us=lambda all: all["latency_us"] * (1 + (all["k"] > 4096)))
+    rows.to_csv(tables / "gemm.csv", index=False)
+    assert jsim.fit_profile(tables=tables, gpu=sheet)["terms"]["gemm"]["error"]["p90"] > 0.4
+
+
+def test_a_fit_overwrites_only_a_profile_and_only_when_it_succeeds(tables, sheet):
+    table = tables / "gemm.csv"
+    before = table.read_text()
+    with pytest.raises(jsim.InputError, match="is no profile"):
+        jsim.fit_profile(tables=tables, gpu=sheet, out=table)
+    assert table.read_text() == before
+    table.write_text(before + "1,1,1,bf16,fast\n")
+    with pytest.raises(jsim.InputError, match="latency_us"):
+        jsim.fit_profile(tables=tables, gpu=sheet, out=sheet)
+    assert sheet.read_text() == SHEET
+
+
+def test_a_folder_without_tables_is_refused(tmp_path):
+    with pytest.raises(jsim.InputError, match=r"gemm\.csv"):
+        jsim.fit_profile(tables=tmp_path, gpu="h100")
+
+
+@pytest.mark.parametrize(
+    ("gpu", "folder"), [("h100", "h100_sxm"), ("h200", "h200_sxm"), ("a100", "a100_sxm"), ("l40s", "l40s")]
+)
+def test_the_shipped_coefficients_are_the_fits(reference_data, gpu, folder):
+    """To the last digit or so, which another machine's arithmetic may round otherwise."""
+    runs = reference_data / "timing/end_to_end.csv" if gpu == "h100" else None
+    again = jsim.fit_profile(tables=reference_data / "timing" / folder, gpu=gpu, runs=runs)
+    own = {name: term for name, term in load_profile(gpu).own.items() if term.basis == "fitted"}
+    assert set(again["fitted"]) == set(own)
+    for name, term in own.items():
+        assert again["terms"][name]["curve"] == pytest.approx(vars(term.curve), rel=2e-3), name
