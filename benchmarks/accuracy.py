@@ -21,7 +21,9 @@ from jsim.fitting.curves import errors_of
 from jsim.fitting.engine import training_runs
 from jsim.fitting.profile import fit
 from jsim.fitting.runs import predict_s, read_runs
-from jsim.timing.profile_file import load_profile
+from jsim.timing.curves import EngineOverhead, Factor
+from jsim.timing.profile import Term
+from jsim.timing.profile_file import load_profile, to_toml
 
 FOLDERS = {"h100": "h100_sxm", "h200": "h200_sxm", "a100": "a100_sxm", "l40s": "l40s"}
 OPERATORS = {
@@ -96,44 +98,35 @@ def serving(data: Path) -> Iterator[Check]:
 
 
 def replayed(data: Path, pools: list[str]) -> Iterator[Check]:
-    def checks(
-        name: str, measured: pd.DataFrame, run: Any, gpu: str | Path, targeted: bool
-    ) -> Iterator[Check]:
+    def checks(name: str, measured: pd.DataFrame, run: Any, gpu: str | Path, drawn: bool) -> Iterator[Check]:
         result = replays.replay(measured, run, gpu)
         for column, what, target in (("e2e_s", "latency", (6, 12)), ("ttft_s", "first token", (8, 20))):
             times = measured[column], result.requests[column]
-            yield Check(
-                f"{name}, {what}",
-                *times,
-                target if targeted else None,
-                "Replayed requests (s)" * ("sheet" not in name),
-            )
+            panel = "Replayed requests (s)" if drawn else ""
+            yield Check(f"{name}, {what}", *times, target if gpu == "h100" else None, panel)
         pool, preemptions = result.summary["kv_pool_bytes"], result.summary["preemptions"]
         sizes = f"{run[2] / replays.GIB:.2f} | {pool / replays.GIB:.2f} | {pool / run[2] - 1:+.1%}"
-        pools.append(f"| {name} | {sizes} | {preemptions} |")
+        if drawn:
+            pools.append(f"| {name} | {sizes} | {preemptions} |")
 
     for name, run in replays.H100_RUNS.items():
-        yield from checks(run[0], replays.h100_requests(data, name), run, "h100", targeted=True)
+        yield from checks(run[0], replays.h100_requests(data, name), run, "h100", drawn=True)
     with tempfile.TemporaryDirectory() as name:
         folder, measured = Path(name), replays.rtx4090_requests(data)
         (sheet := folder / "sheet.toml").write_text(replays.RTX4090_SHEET)
-        yield from checks(
-            "RTX 4090 from its data sheet", measured, replays.RTX4090_RUN, sheet, targeted=False
-        )
+        run, fitted = replays.RTX4090_RUN, folder / "fitted.toml"
+        yield from checks("RTX 4090 from its data sheet", measured, run, sheet, drawn=False)
         replays.write_rtx4090_tables(data, folder)
-        terms = jsim.fit_profile(tables=folder, gpu=sheet, out=folder / "fitted.toml")["terms"]
-        yield from checks(
-            "RTX 4090 fitted", measured, replays.RTX4090_RUN, folder / "fitted.toml", targeted=False
-        )
-        # With the factors of 1 that the H100 has, to see how wrong that may be.
-        profile = load_profile(str(folder / "fitted.toml"))
-        borrowed = replace(
-            profile,
-            own={key: term for key, term in profile.own.items() if "factor" not in terms[key]["curve"]},
-        )
-        unfitted = errors_of(borrowed, folder)
-        yield Check("RTX 4090 attention over a prefix, by the curve without", *unfitted["cached_prefix"])
-        yield Check("RTX 4090 attention of a mixed batch, as two kernels", *unfitted["mixed"])
+        jsim.fit_profile(tables=folder, gpu=sheet, out=fitted)
+        yield from checks("RTX 4090 fitted", measured, run, fitted, drawn=True)
+
+        # What the H100's engine overhead does to it, and what pricing a mixed batch as the H100's would.
+        profile = load_profile(str(fitted))
+        bare = profile.with_terms({"engine": Term(EngineOverhead(1, 0, 0), "estimated", "")})
+        fitted.write_text(to_toml(bare))
+        yield from checks("the same without engine overhead", measured, run, fitted, drawn=False)
+        unmixed = profile.with_terms({"mixed": Term(Factor(1), "estimated", "")})
+        yield Check("RTX 4090 mixed attention, priced as two kernels", *errors_of(unmixed, folder)["mixed"])
 
 
 def plot(checks: list[Check], path: Path) -> None:
@@ -169,7 +162,10 @@ def main() -> None:
     options = parser.parse_args()
     logging.disable(logging.WARNING)
 
-    checks, pools = [], ["| run | logged pool, GiB | jsim | error | preemptions |\n|---|--:|--:|--:|--:|"]
+    checks, pools = (
+        [],
+        ["| run | logged pool, GiB | jsim | error | simulated preemptions |\n|---|--:|--:|--:|--:|"],
+    )
     for section in (operators(options.data), serving(options.data), replayed(options.data, pools)):
         print("| | rows | median / p90, % | bias, % | target |\n|---|--:|--:|--:|---|")
         for check in section:

@@ -109,6 +109,13 @@ def test_rows_that_would_give_a_wrong_curve_are_not_fitted(tables, sheet, change
     assert message in caplog.text + str(refusal.value)
 
 
+def test_a_spreadsheets_thousands_are_not_read_as_fractions(tables, sheet):
+    plain = jsim.fit_profile(tables=tables, gpu=sheet)
+    rows = pd.read_csv(tables / "gemm.csv", dtype={"latency_us": str})
+    rows.assign(n=rows["n"].map("{:,}".format), dtype="torch.bfloat16").to_csv(tables / "gemm.csv")
+    assert jsim.fit_profile(tables=tables, gpu=sheet) == plain
+
+
 def test_a_gpu_on_pcie_all_reduces_like_one(sheet):
     sheet.write_text("memory_gib = 45\nmemory_gb_per_s = 864\nbf16_tflops = 362\nlink_gb_per_s = 64\n")
     own, fitted = (summary(gpu, tensor_parallel_size=8)["ttft_s"]["mean"] for gpu in (sheet, "l40s"))

@@ -292,7 +292,7 @@ def test_a_limit_stops_before_the_rest_is_read(read):
         ("version https://git-lfs.github.com/spec/v1\n", "git lfs pull"),
         ("a,b\n1,2\n", "no header"),
         ('{"a": 1}', "has no input column. It has: a"),
-        ("", "no requests"),
+        ("", "is empty"),
         (VIDUR.splitlines()[0], "no requests"),
         (VIDUR.encode("utf-16"), "not UTF-8"),
     ],

@@ -1,6 +1,7 @@
 """Reading a table of timings."""
 
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +14,7 @@ from jsim.traces.tables import open_table
 
 _ALL_ROWS = 10**7
 _SYNONYMS = dict.fromkeys(("bfloat16", "fp16", "float16", "half"), "bf16")  # which cost the same
+_MAY_HAVE_FRACTIONS = ("latency_us", "tpot_ms", "makespan_s", "input_len", "output_len")
 _MAY_BE_ZERO = ("window", "cached", "decodes", "decode_len")
 
 
@@ -28,13 +30,9 @@ def read_table(
         if batch is None:
             raise InputError(f"{path} has no rows.")
         columns = {
-            name: np.array(batch.read(name, _zero_or_more if name in _MAY_BE_ZERO else _positive))
-            for name in numbers
+            name: np.array(batch.read(name, partial(_number, name, name in optional, table.decimal_commas)))
+            for name in (*numbers, *optional)
         }
-        for name in optional:
-            columns[name] = np.array(
-                batch.read(name, lambda value: _zero_or_more(str(value or "").strip() or 0))
-            )
         for name in texts:
             columns[name] = np.array(batch.read(name, _word))
     return pd.DataFrame(columns)
@@ -45,13 +43,16 @@ def _word(value: object) -> str:
     return _SYNONYMS.get(word, word)
 
 
-def _zero_or_more(value: object) -> float:
-    if (number := float(cells.number(value))) < 0:
-        raise ValueError("a number that is not negative")
-    return number
-
-
-def _positive(value: object) -> float:
-    if (number := float(cells.number(value))) <= 0:
-        raise ValueError("a number above 0")
+def _number(name: str, optional: bool, decimal_commas: bool, value: object) -> float:
+    text = "" if value is None else str(value).strip()
+    if optional and not text:
+        return 0.0
+    if cells.has_doubtful_mark(text):  # as in 4,096
+        if name not in _MAY_HAVE_FRACTIONS:
+            return cells.count(text, decimal_commas)
+        if "," in text and not decimal_commas:
+            raise InputError(cells.ambiguity(text))
+    number, may_be_zero = float(cells.number(text)), optional or name in _MAY_BE_ZERO
+    if number < 0 or not (number or may_be_zero):
+        raise ValueError("a number that is not negative" if may_be_zero else "a number above 0")
     return number

@@ -1,4 +1,4 @@
-"""What a server keeps on a GPU besides the KV cache. docs/timing.md checks it against logged pools."""
+"""What a server keeps on a GPU besides the KV cache. docs/accuracy.md checks it against logged pools."""
 
 from dataclasses import dataclass
 
@@ -6,7 +6,7 @@ from jsim.models.deployment import Deployment
 from jsim.models.model import BF16_BYTES
 from jsim.models.weights import shape_of, weights_bytes
 
-# Both are set from the three logged pools in docs/timing.md.
+# Both are set from the three logged pools in docs/accuracy.md.
 _RUNTIME_BYTES = 225 << 20
 _SAMPLER_BYTES_PER_LOGIT = 30
 

@@ -32,7 +32,7 @@ class CsvTable(Table):
                 break
         else:
             if not first:
-                raise InputError(f"{path} has no requests.")
+                raise InputError(f"{path} is empty.")
             excerpt = first if len(first) <= 80 else first[:77] + "..."
             raise InputError(
                 f"{path} has no header that jsim knows; it begins {excerpt!r}. Name its columns with "
