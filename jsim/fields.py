@@ -1,7 +1,9 @@
 """Checked access to the fields of a parsed file, with errors that name the file and the field."""
 
 import reprlib
+import tomllib
 from collections.abc import Collection, Mapping
+from pathlib import Path
 from typing import Any, cast
 
 from jsim.errors import InputError, unknown
@@ -12,6 +14,15 @@ class Fields:
         self._values = values
         self._where = where
 
+    @classmethod
+    def from_toml(cls, path: Path) -> "Fields":
+        try:
+            return cls(tomllib.loads(path.read_text(encoding="utf-8-sig")), str(path))
+        except OSError as error:
+            raise InputError(f"cannot read {path}: {error.strerror}.") from None
+        except (ValueError, RecursionError) as error:
+            raise InputError(f"{path} is not a TOML file in UTF-8: {error}.") from None
+
     def __contains__(self, key: str) -> bool:
         return self._values.get(key) is not None
 
@@ -20,6 +31,10 @@ class Fields:
 
     def error(self, message: str) -> InputError:
         return InputError(f"{self._where}: {message}")
+
+    def require_version(self, newest: int) -> None:
+        if self.count("format_version", 1 << 30, default=1) > newest:
+            raise self.error(f"this jsim reads format_version {newest} at most. Upgrade jsim.")
 
     def allow_only(self, known: Collection[str]) -> None:
         for key in self._values:

@@ -42,6 +42,13 @@ def test_the_summary_at_a_glance(jsim):
         assert word in out
 
 
+def test_a_profile_at_a_glance(jsim):
+    status, out, _ = jsim("profile", "a100")
+    bases = dict(line.split()[:2] for line in out.splitlines() if line.startswith(("gemm", "host")))
+    assert status == 0
+    assert (bases["gemm"], bases["gemm_fp8"], bases["host"]) == ("fitted", "estimated", "unpriced")
+
+
 def test_json_is_alone_on_standard_output_and_the_same_every_time():
     first, second = (in_new_process("run", "--model", "gemma-2-9b", "--json", PYTHONHASHSEED=s) for s in "12")
     assert first.stdout == second.stdout

@@ -109,6 +109,22 @@ def test_rows_that_would_give_a_wrong_curve_are_not_fitted(tables, sheet, change
     assert message in caplog.text + str(refusal.value)
 
 
+def test_serving_runs_give_the_engines_overhead(tables, sheet):
+    jsim.fit_profile(tables=tables, gpu=sheet, out=sheet)
+    served = sheet.with_name("served.toml")
+    served.write_text(sheet.read_text() + "[engine]\nscale = 1.3\noffset_us = 500\nsequence_us = 0\n")
+    rows = []
+    for clients, prompt in product((1, 8, 64), (64, 2000)):
+        lengths = {"input_len": prompt, "output_len": 40}
+        load = {"max_concurrency": clients, "num_requests": 4 * clients, "enable_prefix_caching": False}
+        tpot = jsim.run(workload="fixed", gpu=served, alloc="vllm", **lengths, **load).summary["tpot_s"]
+        rows.append(lengths | {"concurrency": clients, "tpot_ms": 1e3 * tpot["mean"]})
+    alike = {"gpu": "half", "model": "meta-llama/Llama-3.1-8B-Instruct", "tp": 1, "load": "closed_loop"}
+    pd.DataFrame(rows).assign(**alike).to_csv(runs := tables / "runs.csv")
+    engine = jsim.fit_profile(tables=tables, gpu=sheet, runs=runs)["terms"]["engine"]["curve"]
+    assert engine == pytest.approx({"scale": 1.3, "offset_us": 500, "sequence_us": 0}, rel=0.01)
+
+
 def test_a_spreadsheets_thousands_are_not_read_as_fractions(tables, sheet):
     plain = jsim.fit_profile(tables=tables, gpu=sheet)
     rows = pd.read_csv(tables / "gemm.csv", dtype={"latency_us": str})

@@ -66,7 +66,7 @@ def cross_validate(
     ratio = np.median(measured / predictor(everything)(np.array(guess)))
     if not 1 / _WRONG_UNIT < ratio < _WRONG_UNIT:
         raise InputError(
-            f"{what} are {ratio:.2g} times what the data sheet suggests. Check their unit, and --gpu."
+            f"{what} are {rounded(ratio):g} times what the data sheet suggests. Check their unit, and --gpu."
         )
 
     shapes, draw = shapes if num_shapes > 1 else np.arange(len(measured)), Random(0).random

@@ -13,6 +13,7 @@ from jsim.traces.rows import column_key
 from jsim.traces.tables import open_table
 
 _ALL_ROWS = 10**7
+_DTYPE_COLUMNS = ("dtype", "kv_dtype", "precision")
 _SYNONYMS = dict.fromkeys(("bfloat16", "fp16", "float16", "half"), "bf16")  # which cost the same
 _MAY_HAVE_FRACTIONS = ("latency_us", "tpot_ms", "makespan_s", "input_len", "output_len")
 _MAY_BE_ZERO = ("window", "cached", "decodes", "decode_len")
@@ -34,12 +35,16 @@ def read_table(
             for name in (*numbers, *optional)
         }
         for name in texts:
-            columns[name] = np.array(batch.read(name, _word))
+            columns[name] = np.array(batch.read(name, _dtype if name in _DTYPE_COLUMNS else _word))
     return pd.DataFrame(columns)
 
 
 def _word(value: object) -> str:
-    word = str(value or "").strip().lower().removeprefix("torch.")
+    return str(value or "").strip().lower()
+
+
+def _dtype(value: object) -> str:
+    word = _word(value).removeprefix("torch.")
     return _SYNONYMS.get(word, word)
 
 

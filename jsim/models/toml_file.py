@@ -1,11 +1,9 @@
 """The TOML form of a model, used by presets and by models written by hand."""
 
 import dataclasses
-import tomllib
 from pathlib import Path
 from typing import Any, TypeVar
 
-from jsim.errors import InputError
 from jsim.fields import Fields
 from jsim.models.blocks import Attention, DeltaNet, Encoder, LatentAttention, Mamba, Mamba2, Mixer, Mlp
 from jsim.models.images import IMAGE_RULES
@@ -45,18 +43,11 @@ _Block = TypeVar("_Block")
 
 
 def read_toml(path: Path) -> Model:
-    try:
-        values = tomllib.loads(path.read_text(encoding="utf-8-sig"))
-    except OSError as error:
-        raise InputError(f"cannot read {path}: {error.strerror}.") from None
-    except (ValueError, RecursionError) as error:
-        raise InputError(f"{path} is not a TOML file in UTF-8: {error}.") from None
-    return from_fields(Fields(values, str(path)), path.stem)
+    return from_fields(Fields.from_toml(path), path.stem)
 
 
 def from_fields(fields: Fields, default_name: str) -> Model:
-    if fields.count("format_version", 1 << 30, default=1) > FORMAT_VERSION:
-        raise fields.error(f"this jsim reads format_version {FORMAT_VERSION} at most. Upgrade jsim.")
+    fields.require_version(FORMAT_VERSION)
     fields.allow_only(("format_version", *(field.name for field in dataclasses.fields(Model))))
     shape = fields.table("shape") if "shape" in fields else None
     state_dtype = fields.choice("mamba_ssm_cache_dtype", STATE_DTYPES, default="bfloat16")

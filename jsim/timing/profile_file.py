@@ -1,6 +1,5 @@
 """The TOML form of a profile. docs/gpus.md defines it."""
 
-import tomllib
 from dataclasses import asdict, fields
 from pathlib import Path
 from typing import Any
@@ -39,18 +38,11 @@ def load_profile(name: str) -> Profile:
         path = _SHIPPED / f"{name.lower()}.toml"
     elif not (path.suffix.lower() == ".toml" or path.exists()):
         raise InputError(f"{unknown('GPU', name, shipped)} For another, give a profile's .toml file.")
-    try:
-        values = tomllib.loads(path.read_text(encoding="utf-8-sig"))
-    except OSError as error:
-        raise InputError(f"cannot read {path}: {error.strerror}.") from None
-    except (ValueError, RecursionError) as error:
-        raise InputError(f"{path} is not a TOML file in UTF-8: {error}.") from None
-    return _profile(Fields(values, str(path)), path)
+    return _profile(Fields.from_toml(path), path)
 
 
 def _profile(file: Fields, path: Path) -> Profile:
-    if file.count("format_version", 1 << 30, default=1) > FORMAT_VERSION:
-        raise file.error(f"this jsim reads format_version {FORMAT_VERSION} at most. Upgrade jsim.")
+    file.require_version(FORMAT_VERSION)
     file.allow_only(("format_version", "name", "base", "note", *_SHEET_RANGES, *TERMS))
     is_root = path == _SHIPPED / f"{ROOT}.toml"
     base = None if is_root else load_profile(file.choice("base", shipped_names(), default=ROOT))
