@@ -1,6 +1,5 @@
 """Describing and fitting a GPU's profile."""
 
-import tempfile
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -9,6 +8,7 @@ from jsim._version import __version__
 from jsim.api.calls import keywords_of, warn
 from jsim.errors import InputError
 from jsim.options.commands import FitOptions, ProfileOptions
+from jsim.replacing import replacing
 from jsim.timing.profile import TERMS, Profile
 from jsim.timing.profile_file import load_profile, to_toml
 
@@ -50,7 +50,8 @@ def fit_profile(options: FitOptions) -> dict[str, Any]:
     if not result.terms:
         raise InputError(f"{tables} lacks the rows to fit any term.")
     if out:
-        _write(result.profile, out)
+        with replacing(out) as aside:
+            aside.write_text(to_toml(result.profile), encoding="utf-8", errors="replace")
     return _describe(result.profile) | {"fitted": list(result.terms)}
 
 
@@ -59,17 +60,6 @@ def _require_profile(path: Path) -> None:
         load_profile(str(path.absolute()))
     except InputError:
         raise InputError(f"{path} exists and is no profile. Choose another --out.") from None
-
-
-def _write(profile: Profile, path: Path) -> None:
-    """Aside and then moved in, so that a failure leaves an earlier one whole."""
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=path.parent, prefix=".jsim-") as aside:
-            Path(aside, "profile").write_text(to_toml(profile), encoding="utf-8", errors="replace")
-            Path(aside, "profile").replace(path)
-    except OSError as error:
-        raise InputError(f"cannot write {path}: {error.strerror}.") from None
 
 
 def _describe(profile: Profile) -> dict[str, Any]:

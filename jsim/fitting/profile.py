@@ -26,6 +26,7 @@ def fit(start: Profile, tables: Path, runs: Path | None, basis: str, source: str
 
     for found in fit_curves(tables, lambda: profile, notes):
         adopt(*found, basis, source)
-    for found in fit_engines(runs, profile, notes) if runs else ():
-        adopt(*found, "fitted", f"Serving runs in {runs and runs.name}")
+    if runs:
+        for found in fit_engines(runs, profile, notes):
+            adopt(*found, "fitted", f"Serving runs in {runs.name}")
     return Fit(profile, terms, notes)

@@ -8,6 +8,7 @@ from jsim.allocators.registry import AllocatorSpec
 from jsim.errors import InputError
 from jsim.invariants.case import Case, Row, budget, chunked, cross, embedding, full, sliding, state
 from jsim.models.model import LayerGroup
+from jsim.units import ceil_div
 
 FAMILIES = ("windows", "budgets", "cross", "states", "embeddings", "drafts")
 
@@ -93,7 +94,7 @@ def _rows(draw: Random, trace_block_size: int, gallery: tuple[int, ...]) -> list
         images = gallery[: draw.randint(0, 3)]
         input_len, output_len = draw.randint(sum(images) + 1, most), draw.choice([1, 3, 12, 25, 40, 40])
         shared_output = draw.choice([0, 0, output_len])
-        num_ids = -(-(input_len + shared_output) // trace_block_size) - draw.choice([0, 0, 0, 1, 2 * most])
+        num_ids = ceil_div(input_len + shared_output, trace_block_size) - draw.choice([0, 0, 0, 1, 2 * most])
         stem = draw.choice(prompts)[: draw.choice([most, most, draw.randint(0, 12)])]
         prompts.append(ids := (*stem, *draw.choices(range(3), k=2 * most))[: max(0, num_ids)])
         # A block that reaches the text differs from one that still lies in an image.

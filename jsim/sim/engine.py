@@ -17,7 +17,7 @@ from jsim.sim.scheduler import Bottleneck, Limits, Scheduler
 from jsim.sim.speculation import Acceptance
 from jsim.step import Executor, LostHits, Predictor, Request, Step
 from jsim.traces.trace import Trace
-from jsim.units import NEVER, PS_PER_S
+from jsim.units import NEVER, PS_PER_S, ceil_div
 
 
 @dataclass(frozen=True)
@@ -208,7 +208,7 @@ def stretch_ps(count: int, first_ps: int, slowdown_ps: int) -> int:
 def steps_to_cover(duration_ps: int, first_ps: int, slowdown_ps: int) -> int:
     """The fewest steps whose `stretch_ps` is at least `duration_ps`."""
     if not slowdown_ps:
-        return -(-duration_ps // first_ps)
+        return ceil_div(duration_ps, first_ps)
     linear = 2 * first_ps - slowdown_ps
     count = (math.isqrt(linear * linear + 8 * slowdown_ps * duration_ps) - linear) // (2 * slowdown_ps)
     return count + (stretch_ps(count, first_ps, slowdown_ps) < duration_ps)

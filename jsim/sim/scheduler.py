@@ -197,10 +197,11 @@ class Scheduler:
         budget = self._setup.max_num_batched_tokens - len(lockstep.seats)
         while (step := lockstep.next_change()) < stop:
             lockstep.step = step
-            if not lockstep.grow() or cache.allocator.pending:
-                stop = step
-                break
-            if not through_pages and cache.pages_taken != self._pages_told:
+            if (
+                not lockstep.grow()
+                or cache.allocator.pending
+                or (not through_pages and cache.pages_taken != self._pages_told)
+            ):
                 stop = step
                 break
             if self.waiting and (cache.openings != openings or not self._limits.reserve_full_isl):

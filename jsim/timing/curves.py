@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from jsim.step import MappingCalls
+from jsim.units import ceil_div
 
 Number = Any
 """A number, or an array of them."""
@@ -21,10 +22,6 @@ _ATTENTION_TILE = 128
 
 def _smooth_max(a: Number, b: Number, sharpness: float) -> Number:
     return (a**sharpness + b**sharpness) ** (1 / sharpness)
-
-
-def _ceil_div(a: Number, b: Number) -> Number:
-    return -(-a // b)
 
 
 @dataclass(frozen=True)
@@ -40,7 +37,7 @@ class Gemm:
 
     def time_us(self, rows: Number, outputs: Number, inputs: Number, weight_bytes: float) -> Number:
         weights = outputs * inputs
-        arithmetic = 2 * _ceil_div(rows, _GEMM_TILE) * _GEMM_TILE * weights / self.flops_per_us
+        arithmetic = 2 * ceil_div(rows, _GEMM_TILE) * _GEMM_TILE * weights / self.flops_per_us
         bound = _smooth_max(arithmetic, weight_bytes * weights / self.bytes_per_us, self.sharpness)
         activations = 2 * rows * (outputs + inputs) / self.activation_bytes_per_us
         return self.floor_us + self.depth_us * inputs + bound + activations
@@ -111,7 +108,7 @@ class PrefillAttention:
     @staticmethod
     def work(queries: Number, pairs: Number, query_heads: Number, kv_heads: Number) -> tuple[Number, Number]:
         """A chunk's query tiles, and the keys that they visit, from its visible query-key pairs."""
-        tiles = kv_heads * _ceil_div(queries * query_heads, kv_heads * _ATTENTION_TILE)
+        tiles = kv_heads * ceil_div(queries * query_heads, kv_heads * _ATTENTION_TILE)
         return tiles, tiles * (pairs / queries + _ATTENTION_TILE / 2)
 
     def time_us(

@@ -2,7 +2,6 @@
 
 import gzip
 import json
-import tempfile
 from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
@@ -10,6 +9,7 @@ from typing import Any
 
 from jsim._version import __version__
 from jsim.errors import InputError, unknown
+from jsim.replacing import replacing
 from jsim.traces.builder import TraceBuilder
 from jsim.traces.columns import MAX_IMAGES, Hints
 from jsim.traces.rows import Record, RecordTable, Table, column_key, shown
@@ -25,17 +25,11 @@ _MOST_NS = MAX_SPAN_S * NS_PER_S
 
 
 def write_own(source: Source, path: Path) -> None:
-    """Written aside and then moved in, so that a failure leaves an earlier file whole."""
     check_target(path)
-    try:
-        with tempfile.TemporaryDirectory(dir=path.parent, prefix=".jsim-") as aside:
-            with Path(aside, "trace").open("wb") as plain:
-                file = gzip.GzipFile("", "wb", 6, plain, mtime=0) if path.suffix.lower() == ".gz" else plain
-                with file:
-                    file.writelines(json.dumps(record).encode() + b"\n" for record in _records(source))
-            Path(aside, "trace").replace(path)
-    except OSError as error:
-        raise InputError(f"cannot write {path}: {error.strerror}.") from None
+    with replacing(path) as aside, aside.open("wb") as plain:
+        file = gzip.GzipFile("", "wb", 6, plain, mtime=0) if path.suffix.lower() == ".gz" else plain
+        with file:
+            file.writelines(json.dumps(record).encode() + b"\n" for record in _records(source))
 
 
 def check_target(path: Path) -> None:
