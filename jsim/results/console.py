@@ -141,7 +141,7 @@ def provenance(*summaries: dict[str, Any]) -> Text:
     terms = (term for each in summaries for term in each["hardware"].get("estimated_terms", ()))
     if (estimated := dict.fromkeys(terms)) and summary["hardware"]["step_times"] != "estimated":
         text += f"\nOnly estimated: {', '.join(estimated)}."
-    bases = summary["hardware"].get("terms", {})
+    bases = {name: basis for each in summaries for name, basis in each["hardware"].get("terms", {}).items()}
     if unpriced := [TERMS[name].label for name in ("page_size", "host") if bases.get(name) == "unpriced"]:
         text += f"\nTaken to cost nothing: {', '.join(unpriced)}."
     text += "".join(f"\n{line}" for line in kernel_lines(summaries))
