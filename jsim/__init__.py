@@ -19,9 +19,12 @@ __all__ = [
     "Comparison",
     "InputError",
     "Result",
+    "Validation",
     "__version__",
+    "calibrate_gpu",
     "capacity",
     "check_allocator",
+    "check_gpu",
     "compare",
     "describe_model",
     "describe_profile",
@@ -29,11 +32,13 @@ __all__ = [
     "list_models",
     "run",
     "trace_stats",
+    "validate_gpu",
     "write_trace",
 ]
 
 if TYPE_CHECKING:
     from jsim.api.capacity import capacity
+    from jsim.api.harness import calibrate_gpu, check_gpu, validate_gpu
     from jsim.api.models import describe_model, list_models
     from jsim.api.profiles import describe_profile, fit_profile
     from jsim.api.runs import check_allocator, compare, run
@@ -41,14 +46,16 @@ if TYPE_CHECKING:
     from jsim.results.capacity import Capacity
     from jsim.results.comparison import Comparison
     from jsim.results.result import Result
+    from jsim.results.validation import Validation
 else:
     # Loaded on first use, so that `jsim --help` does not wait for NumPy.
     _HOMES = {
-        **{name: f"results.{name.lower()}" for name in ("Capacity", "Comparison", "Result")},
+        **{name: f"results.{name.lower()}" for name in ("Capacity", "Comparison", "Result", "Validation")},
         **dict.fromkeys(("check_allocator", "compare", "run"), "api.runs"),
         **dict.fromkeys(("describe_model", "list_models"), "api.models"),
         **dict.fromkeys(("trace_stats", "write_trace"), "api.traces"),
         **dict.fromkeys(("describe_profile", "fit_profile"), "api.profiles"),
+        **dict.fromkeys(("calibrate_gpu", "check_gpu", "validate_gpu"), "api.harness"),
         "capacity": "api.capacity",
     }
 

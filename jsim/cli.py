@@ -21,6 +21,7 @@ from jsim.options.commands import (
     TraceOptions,
     WriteOptions,
 )
+from jsim.options.harness import CalibrateOptions, GpuCheckOptions, ValidateOptions
 from jsim.options.schema import Checked, Option, describe
 from jsim.options.server import GPU, ModelOptions
 
@@ -212,6 +213,39 @@ def _print_stats(stats: dict[str, Any], json: bool) -> None:
     from jsim.results.trace_view import trace_view
 
     _print_json(stats) if json else _print(trace_view(stats))
+
+
+_gpu = typer.Typer(rich_markup_mode=None, no_args_is_help=True, help="Run allocators under real kernels.")
+app.add_typer(_gpu, name="gpu")
+
+
+@_gpu.command("check")
+@_with_options(GpuCheckOptions)
+def _gpu_check(*, json: _Json = False, **options: Any) -> None:
+    """Serve tiny models from each allocator's pages, and compare every logit with that of transformers."""
+    from jsim.results.harness_view import gpu_check_view
+
+    rows = jsim.check_gpu(**options)
+    _print_json(rows) if json else _print(gpu_check_view(rows))
+    raise typer.Exit(0 if all(row["passed"] for row in rows) else 1)
+
+
+@_gpu.command("calibrate")
+@_with_options(CalibrateOptions)
+def _gpu_calibrate(*, json: _Json = False, **options: Any) -> None:
+    """Time operators and whole passes, and fit profiles to them."""
+    from jsim.results.harness_view import calibration_view
+
+    summary = jsim.calibrate_gpu(**options)
+    _print_json(summary) if json else _print(calibration_view(summary, options["out"]))
+
+
+@_gpu.command("validate")
+@_with_options(ValidateOptions)
+def _gpu_validate(*, json: _Json = False, **options: Any) -> None:
+    """Replay a workload for real, and compare its steps, throughput and memory with the prediction."""
+    validation = jsim.validate_gpu(**options)
+    _print_json(validation.summary) if json else _print(validation)
 
 
 def _print_json(value: object) -> None:

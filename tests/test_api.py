@@ -33,6 +33,10 @@ def test_the_public_names():
         "run",
         "trace_stats",
         "write_trace",
+        "Validation",
+        "calibrate_gpu",
+        "check_gpu",
+        "validate_gpu",
     }
     assert {name for name in jsim.__all__ if hasattr(jsim, name)} == public
 

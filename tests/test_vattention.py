@@ -34,7 +34,7 @@ class Calls(Stepper):
         super().__init__(
             Case(rows, groups or (full(2),), pool_bytes, f"vattention:page=4,{options}", **settings)
         )
-        self.calls, self.reserved, self.origins = [], [], {}
+        self.calls, self.reserved, self.slots = [], [], {}
         self.record = self.run()
 
     def inspect(self, step, duration_ps):
@@ -43,7 +43,7 @@ class Calls(Stepper):
             self.calls.append(tuple(count for calls in step.mapping for count in (calls.maps, calls.unmaps)))
         self.reserved.append(self.allocator.usage()[2])
         for request, _, _ in step.chunks:
-            self.origins[request.id] = self.allocator.virtual_address(request, 0, 0)
+            self.slots[request.id] = self.allocator.slot_of(request)
 
 
 def test_a_prefill_waits_for_its_rows_and_a_decode_does_not():
@@ -66,7 +66,7 @@ def test_rows_are_reclaimed_only_on_shortage_and_a_slot_is_cut_whole():
 def test_a_slot_is_chosen_by_best_fit_only_if_the_lowest_is_large_enough():
     def slot(first, second, then):
         run = Calls([Row(0, first, 1), Row(0, second, 1), Row(5, then, 1)], limits={"max_model_len": 40})
-        return run.origins[2] // (10 * 4)
+        return run.slots[2]
 
     assert (slot(20, 8, 8), slot(4, 8, 8)) == (1, 0)
 

@@ -174,6 +174,13 @@ class Allocator(ABC):
         """The offset and length of each piece of a held page, in order."""
         return [(self.address(group, page), self.layout[group].page_bytes)]
 
+    def region(self, group: int) -> range | None:
+        """The bytes that the group's pages are cut from, if nothing but pages of that size lie there.
+
+        A server stores such a region layer by layer.
+        """
+        return None
+
     def begin(self, request: Request, hit: Sequence[Pages]) -> None:
         """A request has been admitted with these pages, which are pinned. Its first `take` follows."""
         for order in self.orders:

@@ -89,5 +89,9 @@ class Paged(Allocator):
             return page * self._slot_bytes
         return self._pages_offset + page * self._page_bytes
 
+    def region(self, group: int) -> range | None:
+        count = self._num_slots if self.layout[group].policy.in_place else self._num_pages
+        return range(self.address(group, 0), self.address(group, count))
+
     def report(self, mean_usage: Sequence[float]) -> dict[str, Any]:
         return {"state_slots": self._num_slots} if self._slot_bytes else {}

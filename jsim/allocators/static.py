@@ -114,6 +114,9 @@ class Static(Allocator):
     def address(self, group: int, page: int) -> int:
         return self._offsets[group] + (page - self._ids[group].start) * self._sizes[group]
 
+    def region(self, group: int) -> range | None:
+        return range(*self._offsets[group : group + 2])
+
     def report(self, mean_usage: Sequence[float]) -> dict[str, Any]:
         return {
             "partition_bytes": self._partition_bytes,

@@ -67,3 +67,6 @@ class UniformPages(Allocator):
 
     def address(self, group: int, page: int) -> int:
         return page * self._page_bytes
+
+    def region(self, group: int) -> range | None:
+        return range(len(self.keys) * self._page_bytes)

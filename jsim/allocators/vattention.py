@@ -11,7 +11,7 @@ from jsim import step
 from jsim.allocators.base import PageGroup, Setup
 from jsim.allocators.layouts import block_sizes
 from jsim.allocators.scattered import ScatteredPages
-from jsim.allocators.vattention_layout import buffers, row_layout
+from jsim.allocators.vattention_layout import row_layout
 from jsim.policies.pages import NO_KEY, NO_PAGES, Pages, join
 from jsim.policies.rules import Rules
 from jsim.policies.state import NO_CHECKPOINTS
@@ -68,8 +68,8 @@ class VAttention(ScatteredPages):
         setup = replace(setup, prefix_caching=setup.prefix_caching and alias)
         super().__init__(setup, row_layout(setup, page, sliced=sliced, unmap=unmap), page)
         self.kernel = Kernel("contiguous", prefill_factor, decode_factor)
-        self._page_bytes, self._overlap, self._defer, self._eager = page, overlap, defer, eager
-        self._sliced = sliced
+        self.page_bytes, self.sliced = page, sliced
+        self._overlap, self._defer, self._eager = overlap, defer, eager
         self._none = [NO_PAGES] * len(self.layout)
         self._slots: list[_Slot] = []
         self._idle: list[int] = []
@@ -219,7 +219,7 @@ class VAttention(ScatteredPages):
         """Ask the driver to map or unmap so many bytes, a page at a time."""
         if not (maps or unmaps):
             return
-        size = self._page_bytes
+        size = self.page_bytes
         self.pending = self.pending or step.Mapping(MappingCalls(size), MappingCalls(size))
         calls = self.pending.background if background and self._overlap else self.pending.blocking
         calls.maps += maps // size
@@ -231,12 +231,13 @@ class VAttention(ScatteredPages):
         held, padding, _, *rest = super().usage()
         return held - self._spare_bytes, padding, self._spare_bytes, *rest
 
-    def virtual_address(self, request: Request, group: int, row: int) -> int:
-        """The byte at which a running request's row begins, in each of the group's buffers."""
-        layout = self.layout[group]
-        rows_in_slot = 1 if layout.policy.in_place else ceil_div(self.setup.max_model_len, layout.block_size)
-        in_a_buffer = layout.page_bytes // buffers(self.setup.groups[layout.layer_groups[0]], self._sliced)
-        return (self._slot_of[request].number * rows_in_slot + row) * in_a_buffer
+    def slot_of(self, request: Request) -> int:
+        """Its virtual range is the so-manyth in each buffer."""
+        return self._slot_of[request].number
+
+    def spare_rows(self) -> list[Sequence[Pages]]:
+        """For each slot and group, the rows that are mapped after those of the slot's request, if any."""
+        return [slot.spare for slot in self._slots]
 
     def report(self, mean_usage: Sequence[float]) -> dict[str, Any]:
         return {

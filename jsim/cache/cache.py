@@ -2,7 +2,7 @@
 
 import bisect
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -217,6 +217,10 @@ class Cache:
     def reset(self) -> None:
         """Drop every cached prefix. No request may be running."""
         self.allocator.evict_all()
+
+    @property
+    def running(self) -> Iterable[Request]:
+        return self._holdings.keys()
 
     def tables(self, request: Request) -> Sequence[Table]:
         """A running request's page tables, in the order of the allocator's layout."""

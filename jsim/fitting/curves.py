@@ -8,8 +8,11 @@ import numpy as np
 import pandas as pd
 
 from jsim.errors import InputError
-from jsim.fitting.operators import TABLES, Operator, Rows, operators
-from jsim.fitting.solver import Fitted, Floats, Mask, cross_validate, rounded
+from jsim.fitting.comparisons import comparisons
+from jsim.fitting.operator import Operator, Rows
+from jsim.fitting.operators import TABLES, operators
+from jsim.fitting.passes import engine
+from jsim.fitting.solver import Fitted, Floats, Mask, check_unit, cross_validate, rounded
 from jsim.fitting.tables import read_table
 from jsim.timing.profile import TERMS, Profile
 
@@ -19,7 +22,7 @@ _EXPONENTS = (0.5, 8.0)
 
 
 def fit_curves(
-    folder: Path, profile: Callable[[], Profile], notes: list[str]
+    folder: Path, profile: Callable[[], Profile], notes: list[str], *, doubt_units: bool
 ) -> Iterator[tuple[str, object, Fitted]]:
     """Each term that the folder has enough rows for, with its curve."""
     for operator, rows in _rows(folder, profile, notes):
@@ -29,11 +32,13 @@ def fit_curves(
         elif missing:
             notes.append(f"{operator.term} was not fitted: it needs rows with {'; and with '.join(missing)}.")
         else:
+            if doubt_units:
+                guessed = operator.predict(operator.curve(operator.guess), _columns(rows))
+                check_unit(f"the times in {operator.table}.csv", rows["latency_us"].to_numpy(), guessed)
             fitted = _fit(operator, rows)
-            if fitted.shapes == 1:
+            if fitted.shapes == 1 and not operator.build:
                 notes.append(f"{operator.term} has rows of one shape, so its error says nothing of others.")
-            curve = TERMS[operator.term].curve(*map(rounded, np.exp(fitted.coefficients)))
-            yield operator.term, curve, fitted
+            yield operator.term, operator.curve(list(map(rounded, np.exp(fitted.coefficients)))), fitted
 
 
 def errors_of(profile: Profile, folder: Path) -> dict[str, tuple[Floats, Floats]]:
@@ -58,7 +63,7 @@ def _rows(
     if not tables:
         raise InputError(f"{folder} has none of the tables {', '.join(f'{name}.csv' for name in TABLES)}.")
     unused = {name: table.index for name, table in tables.items()}
-    for operator in operators(profile):
+    for operator in (*operators(profile), *comparisons(tables), engine(profile, folder)):
         if operator.table in tables and len(rows := tables[operator.table].query(operator.where)):
             unused[operator.table] = unused[operator.table].difference(rows.index)
             yield operator, rows
@@ -75,20 +80,20 @@ def _columns(rows: pd.DataFrame) -> Rows:
 
 def _fit(operator: Operator, rows: pd.DataFrame) -> Fitted:
     """In logarithms, which keeps the coefficients positive and of one size."""
-    curve = TERMS[operator.term].curve
 
     def predictor(chosen: Mask) -> Callable[[Floats], Floats]:
         columns = _columns(rows[chosen])
-        return lambda logs: operator.predict(curve(*np.exp(logs)), columns)
+        return lambda logs: operator.predict(operator.curve(np.exp(logs).tolist()), columns)
 
+    names = (field.name for field in fields(TERMS[operator.term].curve))
+    exponents = {number for number, name in enumerate(names) if name in ("sharpness", "evenness")}
     ranges = [
-        _EXPONENTS if field.name in ("sharpness", "evenness") else (guess / _FREEDOM, guess * _FREEDOM)
-        for field, guess in zip(fields(curve), operator.guess, strict=True)
+        _EXPONENTS if number in exponents else (guess / _FREEDOM, guess * _FREEDOM)
+        for number, guess in enumerate(operator.guess)
     ]
     least, most = np.log(ranges).T
     shapes = rows.groupby(list(operator.shape)).ngroup().to_numpy()
     return cross_validate(
-        f"the times in {operator.table}.csv",
         predictor,
         rows["latency_us"].to_numpy(),
         shapes,

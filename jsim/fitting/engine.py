@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from jsim.fitting.runs import predict_s, read_runs
-from jsim.fitting.solver import Fitted, Floats, Mask, cross_validate, rounded
+from jsim.fitting.solver import Fitted, Floats, Mask, check_unit, cross_validate, rounded
 from jsim.timing.curves import EngineOverhead
 from jsim.timing.predictors import ENGINES
 from jsim.timing.profile import Profile, Term
@@ -67,9 +67,9 @@ def _fit(
 
     shapes = runs.groupby(held_together).ngroup().to_numpy()
     bounds = [-0.5 if name == "scale" else 0.0 for name in free], [np.inf] * len(free)
-    fitted = cross_validate(
-        "the runs' times", predictor, runs["measured_s"].to_numpy(), shapes, [0.1] * len(free), bounds
-    )
+    measured = runs["measured_s"].to_numpy()
+    check_unit("the runs' times", measured, raw)
+    fitted = cross_validate(predictor, measured, shapes, [0.1] * len(free), bounds)
     values = {"scale": 1.0, "offset_us": 0.0, "sequence_us": 0.0}
     for name, extra in zip(free, fitted.coefficients, strict=True):
         values[name] = rounded(1 + extra) if name == "scale" else round(extra * _PROBE_US, 1)

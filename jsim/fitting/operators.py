@@ -1,19 +1,17 @@
 """Which rows each term is fitted to, and how its curve prices them. docs/gpus.md lists the tables."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from jsim.fitting.operator import Operator, Rows
 from jsim.models.model import BF16_BYTES
 from jsim.models.weights import QUANTIZATIONS
 from jsim.timing import curves
 from jsim.timing.profile import DataSheet, Profile
-
-Rows = Mapping[str, NDArray[Any]]
-Times = NDArray[np.float64]
 
 _HEADS = ("head_dim", "q_heads", "kv_heads")
 _GDN = ("num_k_heads", "num_v_heads", "head_k_dim", "head_v_dim")
@@ -45,21 +43,13 @@ TABLES = {
     "gdn": Table((*_GDN, "batch", "seq_len"), ("kernel",)),
     "allreduce": Table(("num_gpus", "elements"), ("mode",)),
     "elementwise": Table(("bytes",)),
+    "mamba": Table(("inner_size", "state_size", "batch", "seq_len")),
+    "attention_layouts": Table(
+        (*_HEADS, "block_size", "batch", "new_tokens", "baseline_us"), ("layout",), ("cached",)
+    ),
+    "mapping": Table(("page_bytes",), ("call",)),
+    "passes": Table(("decodes",), (), ("decode_len", "seq_len", "cached")),
 }
-
-
-@dataclass(frozen=True)
-class Operator:
-    term: str
-    table: str
-    where: str
-    """A pandas query."""
-    shape: tuple[str, ...]
-    """Rows that agree in these columns are held out together."""
-    guess: tuple[float, ...]
-    predict: Callable[[Any, Rows], Times]
-    regimes: tuple[str, ...] = ()
-    """Queries that some row must meet. Without one, a rate that matters in serving would be left loose."""
 
 
 def operators(profile: Callable[[], Profile]) -> Iterator[Operator]:
@@ -160,6 +150,9 @@ def _states(sheet: DataSheet) -> Iterator[Operator]:
         ("conv_prefill", "causal_conv1d_fn", (3, memory, 1), _convolution),
     ):
         yield Operator(term, "gdn", f"kernel.str.startswith('{kernel}')", _GDN, guess, predict)
+    shape, guess = ("inner_size", "state_size"), (9, flops / 800, 0.05, memory)
+    yield Operator("mamba", "mamba", "seq_len > 1", shape, guess, _mamba_prefill, ("seq_len >= 512",))
+    yield Operator("mamba_decode", "mamba", "seq_len == 1", shape, (4, memory, 2), _mamba_decode)
 
 
 def _gemm(size: float) -> Callable[[curves.Gemm, Rows], Any]:
@@ -222,6 +215,15 @@ def _state_decode(curve: curves.Traffic, rows: Rows) -> Any:
 def _state_prefill(curve: curves.Recurrence, rows: Rows) -> Any:
     elements, batch = _state_elements(rows), rows["batch"]
     return curve.time_us(elements, batch * rows["seq_len"], rows["seq_len"], batch * elements * _FP32_BYTES)
+
+
+def _mamba_decode(curve: curves.Traffic, rows: Rows) -> Any:
+    return curve.time_us(2 * rows["batch"] * rows["inner_size"] * rows["state_size"] * BF16_BYTES)
+
+
+def _mamba_prefill(curve: curves.Recurrence, rows: Rows) -> Any:
+    elements, batch = rows["inner_size"] * rows["state_size"], rows["batch"]
+    return curve.time_us(elements, batch * rows["seq_len"], rows["seq_len"], batch * elements * BF16_BYTES)
 
 
 def _convolution(curve: curves.Traffic, rows: Rows) -> Any:

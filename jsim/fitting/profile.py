@@ -15,7 +15,9 @@ class Fit(NamedTuple):
     notes: list[str]
 
 
-def fit(start: Profile, tables: Path, runs: Path | None, basis: str, source: str) -> Fit:
+def fit(
+    start: Profile, tables: Path, runs: Path | None, basis: str, source: str, *, doubt_units: bool = True
+) -> Fit:
     """Terms that the files have no rows for stay as they were. No fit starts from an earlier one's values."""
     profile, terms = start, {}
     notes: list[str] = []
@@ -24,7 +26,7 @@ def fit(start: Profile, tables: Path, runs: Path | None, basis: str, source: str
         nonlocal profile
         profile, terms[name] = profile.with_terms({name: Term(curve, basis, source, fitted.error)}), fitted
 
-    for found in fit_curves(tables, lambda: profile, notes):
+    for found in fit_curves(tables, lambda: profile, notes, doubt_units=doubt_units):
         adopt(*found, basis, source)
     if runs:
         for found in fit_engines(runs, profile, notes):

@@ -34,8 +34,15 @@ class Fitted:
         return {"rows": len(self.measured), "shapes": self.shapes, "median": median, "p90": p90}
 
 
+def check_unit(what: str, measured: Floats, guessed: Floats) -> None:
+    ratio = float(np.median(measured / guessed))
+    if not 1 / _WRONG_UNIT < ratio < _WRONG_UNIT:
+        raise InputError(
+            f"{what} are {rounded(ratio):g} times what the data sheet suggests. Check their unit, and --gpu."
+        )
+
+
 def cross_validate(
-    what: str,
     predictor: Callable[[Mask], Callable[[Floats], Floats]],
     measured: Floats,
     shapes: NDArray[Any],
@@ -63,12 +70,6 @@ def cross_validate(
         return np.asarray(solution.x)
 
     everything, num_shapes = np.ones(len(measured), bool), int(shapes.max()) + 1
-    ratio = np.median(measured / predictor(everything)(np.array(guess)))
-    if not 1 / _WRONG_UNIT < ratio < _WRONG_UNIT:
-        raise InputError(
-            f"{what} are {rounded(ratio):g} times what the data sheet suggests. Check their unit, and --gpu."
-        )
-
     shapes, draw = shapes if num_shapes > 1 else np.arange(len(measured)), Random(0).random
     folds = np.argsort([draw() for _ in range(shapes.max() + 1)])[shapes] % FOLDS
     held_out = np.empty(len(measured))

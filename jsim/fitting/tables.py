@@ -15,7 +15,7 @@ from jsim.traces.tables import open_table
 _ALL_ROWS = 10**7
 _DTYPE_COLUMNS = ("dtype", "kv_dtype", "precision")
 _SYNONYMS = dict.fromkeys(("bfloat16", "fp16", "float16", "half"), "bf16")  # which cost the same
-_MAY_HAVE_FRACTIONS = ("latency_us", "tpot_ms", "makespan_s", "input_len", "output_len")
+_MAY_HAVE_FRACTIONS = ("latency_us", "baseline_us", "tpot_ms", "makespan_s", "input_len", "output_len")
 _MAY_BE_ZERO = ("window", "cached", "decodes", "decode_len")
 
 

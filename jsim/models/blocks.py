@@ -141,12 +141,12 @@ class Mamba2:
     conv_kernel: int
 
     @property
-    def _channels(self) -> int:
+    def channels(self) -> int:
         return self.num_heads * self.head_dim + 2 * self.n_groups * self.state_size
 
     @property
     def conv_elements(self) -> int:
-        return self._channels * (self.conv_kernel - 1)
+        return self.channels * (self.conv_kernel - 1)
 
     @property
     def recurrent_elements(self) -> int:
@@ -154,7 +154,7 @@ class Mamba2:
 
     def matrices(self, hidden: int, *, writes_cache: bool = True) -> list[Matrix]:
         inner = self.num_heads * self.head_dim
-        return [Matrix(inner + self._channels + self.num_heads, hidden), Matrix(hidden, inner)]
+        return [Matrix(inner + self.channels + self.num_heads, hidden), Matrix(hidden, inner)]
 
     def shard(self, gpus: int) -> Self:
         return replace(
@@ -177,12 +177,12 @@ class DeltaNet:
     """KDA's two gates are of low rank."""
 
     @property
-    def _channels(self) -> int:
+    def channels(self) -> int:
         return 2 * self.num_key_heads * self.key_head_dim + self.num_value_heads * self.value_head_dim
 
     @property
     def conv_elements(self) -> int:
-        return self._channels * (self.conv_kernel - 1)
+        return self.channels * (self.conv_kernel - 1)
 
     @property
     def recurrent_elements(self) -> int:
@@ -193,7 +193,7 @@ class DeltaNet:
         gates = 2 * self.gate_rank if self.gate_rank else values
         expansions = [Matrix(2 * values, self.gate_rank)] if self.gate_rank else []
         return [
-            Matrix(self._channels + gates + 2 * self.num_value_heads, hidden),
+            Matrix(self.channels + gates + 2 * self.num_value_heads, hidden),
             *expansions,
             Matrix(hidden, values),
         ]

@@ -8,19 +8,19 @@ from jsim.options.requests import RequestOptions, SourceOptions
 from jsim.options.schema import About, Checked, File, Size
 from jsim.options.server import GPU, ServerOptions
 
-_PROGRESS = About("Show a bar on a terminal while a long run lasts.")
+PROGRESS = About("Show a bar on a terminal while a long run lasts.")
 _ALLOCATORS = "paged, gcd, max, jenga, vattention, marconi, vllm, static, reserve, ideal, or a plug-in's file"
 
 
 @dataclass(kw_only=True)
-class _OneAllocator(Checked):
+class OneAllocator(Checked):
     alloc: Annotated[
         str, About(f"{_ALLOCATORS}. With options: jenga:lag=0,evict=marconi.", metavar="NAME")
     ] = "jenga"
 
 
 @dataclass(kw_only=True)
-class _Allocators(Checked):
+class Allocators(Checked):
     alloc: Annotated[
         str | Sequence[str] | None,
         About(f"{_ALLOCATORS}. Repeat it for several; all ten by default.", metavar="NAME", repeats=True),
@@ -28,19 +28,19 @@ class _Allocators(Checked):
 
 
 @dataclass(kw_only=True)
-class CapacityOptions(ServerOptions, RequestOptions, _Allocators):
+class CapacityOptions(ServerOptions, RequestOptions, Allocators):
     pass
 
 
 @dataclass(kw_only=True)
-class CheckOptions(_OneAllocator):
+class CheckOptions(OneAllocator):
     cases: Annotated[int, About("How many random cases to run.", most=10**6)] = 120
     seed: Annotated[int, About("The first case's seed; the others count up.", least=0, most=2**64)] = 0
-    progress: Annotated[bool, _PROGRESS] = True
+    progress: Annotated[bool, PROGRESS] = True
 
 
 @dataclass(kw_only=True)
-class _Contenders(_Allocators):
+class _Contenders(Allocators):
     baseline: Annotated[
         str | None, About("The allocator that speed-ups are over; the first by default.", metavar="NAME")
     ] = None
@@ -82,18 +82,18 @@ class Options(ServerOptions, SourceOptions):
 
 
 @dataclass(kw_only=True)
-class RunOptions(Options, _OneAllocator):
+class RunOptions(Options, OneAllocator):
     out: Annotated[
         File | None,
         About("A folder for summary.json, requests.csv and timeline.csv.", metavar="DIR"),
     ] = None
-    progress: Annotated[bool, _PROGRESS] = True
+    progress: Annotated[bool, PROGRESS] = True
 
 
 @dataclass(kw_only=True)
 class CompareOptions(Options, _Contenders):
     out: Annotated[File | None, About("A folder for the tables and a figure.", metavar="DIR")] = None
-    progress: Annotated[bool, _PROGRESS] = True
+    progress: Annotated[bool, PROGRESS] = True
 
 
 @dataclass(kw_only=True)

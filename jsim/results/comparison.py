@@ -71,7 +71,7 @@ class Comparison:
         """Write the tables and the figure, replacing those of an earlier comparison."""
         import pandas as pd
 
-        from jsim.results.comparison_figure import save_figure
+        from jsim.results.figures import save_figure
 
         tables = {"results": self.table}
         for name in ("requests", "timeline"):

@@ -2,7 +2,6 @@
 
 import textwrap
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 import matplotlib as mpl
@@ -12,6 +11,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
 from jsim.results.console import provenance
+from jsim.results.figures import SETTINGS
 from jsim.results.phrases import LOSSES, percent, printable, shared_policies, subject
 
 _Style = tuple[str, str]
@@ -32,13 +32,12 @@ _HITS: Mapping[str, _Style] = {
     **dict(zip(LOSSES.values(), [("#c8c8c8", hatch) for hatch in ("", "xxxx", "////", "....")], strict=True)),
 }
 _FOOT_WIDTH = 180
-_SETTINGS: Any = {"font.size": 8, "hatch.linewidth": 0.5, "text.parse_math": False, "pdf.fonttype": 42}
 
 
 def draw_comparison(summaries: Sequence[Mapping[str, Any]]) -> Figure:
     served = {row: dict(each) for row, each in enumerate(summaries) if "error" not in each}
     first = next(iter(served.values()))
-    with mpl.rc_context(_SETTINGS):
+    with mpl.rc_context(SETTINGS):
         names = [printable(each["alloc"]) for each in summaries]
         size = (8.8 + 0.07 * max(map(len, names)), 2.0 + 0.27 * len(summaries))
         figure = Figure(figsize=size, layout="constrained")
@@ -76,13 +75,6 @@ def draw_comparison(summaries: Sequence[Mapping[str, Any]]) -> Figure:
             ]
         figure.supxlabel(textwrap.fill(" ".join(lines), _FOOT_WIDTH), size=6.5)
     return figure
-
-
-def save_figure(figure: Figure, *paths: Path) -> None:
-    """Without a date, so that the same result gives the same bytes."""
-    with mpl.rc_context(_SETTINGS):
-        for path in paths:
-            figure.savefig(path, dpi=150, metadata={"CreationDate": None} if path.suffix == ".pdf" else None)
 
 
 def _throughput(axes: Axes, served: Mapping[int, Mapping[str, Any]], baseline: str) -> None:

@@ -68,6 +68,8 @@ COMPARISON_FOLDER = Folder(
     "comparison",
     ("requests.csv", "timeline.csv", "results.csv", "comparison.png", "comparison.pdf", "comparison.json"),
 )
+GPU_CHECK_FOLDER = Folder("check", ("check.json",))
+VALIDATION_FOLDER = Folder("validation", ("steps.csv", "validation.png", "validation.pdf", "validation.json"))
 
 
 def _is_ours(path: Path) -> bool:

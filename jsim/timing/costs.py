@@ -79,15 +79,18 @@ class _StateCost(GroupCost):
         self._terms, self._mixer, self._layers = terms, mixer, group.layers
         self._state_bytes = group.state_bytes - group.conv_bytes
         self._channel_bytes = mixer.conv_elements // max(1, mixer.conv_kernel - 1) * BF16_BYTES
-        self._prefill = "mamba" if isinstance(mixer, Mamba) else "state_prefill"
+        is_mamba = isinstance(mixer, Mamba)
+        self._prefill, self._decode = (
+            ("mamba", "mamba_decode") if is_mamba else ("state_prefill", "state_decode")
+        )
         if isinstance(mixer, DeltaNet):
             self._factor = terms["kda"].factor if mixer.gate_rank else 1.0
         else:
-            self._factor = 1.0 if isinstance(mixer, Mamba) else terms["mamba2"].factor
+            self._factor = 1.0 if is_mamba else terms["mamba2"].factor
 
     def decode_us(self, batch: int) -> tuple[float, float]:
         convolution = self._terms["conv_decode"].time_us(2 * batch * self._channel_bytes)
-        recurrence = self._terms["state_decode"].time_us(2 * batch * self._state_bytes)
+        recurrence = self._terms[self._decode].time_us(2 * batch * self._state_bytes)
         return self._layers * (convolution + self._factor * recurrence), 0.0
 
     def prefill_us(self, chunks: Sequence[Chunk]) -> float:

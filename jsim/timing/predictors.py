@@ -72,6 +72,7 @@ class OperatorTime:
         self._offset_ps = _ps(engine.offset_us)
         self._sequence_ps = _ps(engine.sequence_us + host.table_us * len(allocator.layout))
         self._page_ps = _ps(host.page_us)
+        self._least_page = profile.term("mapping").curve.page_bytes[0]
         self._is_given = allocator.kernel.prefill_factor or allocator.kernel.decode_factor
 
     def execute(self, step: Step) -> int:
@@ -106,7 +107,8 @@ class OperatorTime:
 
     def _stalled(self, compute_ps: int, mapping: Mapping) -> int:
         """Background calls really overlap the step before. This one stands in for it."""
-        blocking, background = (_ps(self._terms["mapping"].time_us(calls)) for calls in mapping)
+        curve = self._terms["mapping" if mapping.blocking.page_bytes >= self._least_page else "mapping_small"]
+        blocking, background = (_ps(curve.time_us(calls)) for calls in mapping)
         return blocking + max(compute_ps, background)
 
     def describe(self) -> dict[str, Any]:

@@ -15,7 +15,11 @@ _MAIN_TERMS = ("gemm", "decode", "prefill")
 class Kind(NamedTuple):
     curve: type
     label: str
+    elsewhere: Any = None
+    """If the term says nothing of another GPU, the curve that costs nothing there."""
 
+
+_NO_DIFFERENCE = curves.KernelFactors(1.0, 1.0)
 
 TERMS = {
     "gemm": Kind(curves.Gemm, "GEMMs"),
@@ -43,6 +47,7 @@ TERMS = {
     "kda": Kind(curves.Factor, "Kimi's delta attention"),
     "mamba2": Kind(curves.Factor, "Mamba-2 scans"),
     "mamba": Kind(curves.Recurrence, "Mamba scans"),
+    "mamba_decode": Kind(curves.Traffic, "Mamba decode"),
     "all_reduce_2": Kind(curves.AllReduce, "all-reduce"),
     "all_reduce_4": Kind(curves.AllReduce, "all-reduce"),
     "all_reduce_8": Kind(curves.AllReduce, "all-reduce"),
@@ -50,11 +55,12 @@ TERMS = {
     "engine": Kind(curves.EngineOverhead, "the engine"),
     "engine_2024": Kind(curves.EngineOverhead, "the engine"),
     "eager": Kind(curves.Launches, "eager launches"),
-    "split": Kind(curves.KernelFactors, "the split kernel"),
-    "contiguous": Kind(curves.KernelFactors, "the contiguous kernel"),
-    "page_first": Kind(curves.KernelFactors, "the page-first kernel"),
-    "page_size": Kind(curves.PageSizes, "the page size"),
+    "split": Kind(curves.KernelFactors, "the split kernel", _NO_DIFFERENCE),
+    "contiguous": Kind(curves.KernelFactors, "the contiguous kernel", _NO_DIFFERENCE),
+    "page_first": Kind(curves.KernelFactors, "the page-first kernel", _NO_DIFFERENCE),
+    "page_size": Kind(curves.PageSizes, "the page size", curves.PageSizes([64], [1.0], [1.0])),
     "mapping": Kind(curves.MappingTimes, "mapping calls"),
+    "mapping_small": Kind(curves.MappingTimes, "mapping calls for small pages"),
     "host": Kind(curves.HostTime, "the allocator's host time"),
 }
 
@@ -89,6 +95,8 @@ class Profile:
     base: "Profile | None" = None
     """Whose terms stand in for the others."""
     note: str = ""
+    device: str = ""
+    """What `jsim gpu calibrate` ran on, if the profile predicts the harness's kernels and not a server's."""
 
     @property
     def memory_bytes(self) -> int:
@@ -102,10 +110,11 @@ class Profile:
                 self.term("gemm").curve, "estimated", "With no fp8 arithmetic, the bf16 curve on fewer bytes."
             )
         term = self.base.term(name)
-        if (
-            replace(self.sheet, memory_gib=0) == replace(self.base.sheet, memory_gib=0)
-            or term.basis == "unpriced"
-        ):
+        if replace(self.sheet, memory_gib=0) == replace(self.base.sheet, memory_gib=0):
+            return term
+        if curve := TERMS[name].elsewhere:
+            return Term(curve, "unpriced", "Nobody has measured it on this GPU.")
+        if term.basis == "unpriced":
             return term
         scaled = {
             key: value * self._ratio(name, key) if key.endswith("per_us") else value

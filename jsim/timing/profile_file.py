@@ -15,7 +15,7 @@ ROOT = "h100"
 
 _SHIPPED = Path(__file__).with_name("profiles")
 # Wide enough for any GPU, and narrow enough to catch a figure in the wrong unit.
-_SHEET_RANGES = {
+SHEET_RANGES = {
     "memory_gib": (0.1, 4096),
     "memory_gb_per_s": (10, 1e5),
     "bf16_tflops": (0.01, 1e5),
@@ -43,7 +43,7 @@ def load_profile(name: str) -> Profile:
 
 def _profile(file: Fields, path: Path) -> Profile:
     file.require_version(FORMAT_VERSION)
-    file.allow_only(("format_version", "name", "base", "note", *_SHEET_RANGES, *TERMS))
+    file.allow_only(("format_version", "name", "base", "note", "device", *SHEET_RANGES, *TERMS))
     is_root = path == _SHIPPED / f"{ROOT}.toml"
     base = None if is_root else load_profile(file.choice("base", shipped_names(), default=ROOT))
 
@@ -51,15 +51,16 @@ def _profile(file: Fields, path: Path) -> Profile:
     defaults = asdict(base.sheet) if base and "base" in file else {}
     if "bf16_tflops" in file:
         speed_up = defaults["fp8_tflops"] / defaults["bf16_tflops"] if defaults else 2
-        defaults["fp8_tflops"] = speed_up * file.number("bf16_tflops", *_SHEET_RANGES["bf16_tflops"])
+        defaults["fp8_tflops"] = speed_up * file.number("bf16_tflops", *SHEET_RANGES["bf16_tflops"])
     sheet = DataSheet(
-        **{key: file.number(key, *bounds, defaults.get(key)) for key, bounds in _SHEET_RANGES.items()}
+        **{key: file.number(key, *bounds, defaults.get(key)) for key, bounds in SHEET_RANGES.items()}
     )
     own = {name: _term(name, file.table(name)) for name in TERMS if name in file}
     if "base" not in file and sheet.link_gb_per_s <= _PCIE_GB_PER_S:
         like = Profile("", sheet, {}, load_profile(_ON_PCIE))
         own = {name: like.term(name) for name in TERMS if TERMS[name].curve is AllReduce} | own
-    return Profile(file.text("name", default=path.stem), sheet, own, base, file.text("note", default=""))
+    note, device = (file.text(key, default="") for key in ("note", "device"))
+    return Profile(file.text("name", default=path.stem), sheet, own, base, note, device)
 
 
 def _term(name: str, table: Fields) -> Term:
@@ -95,7 +96,8 @@ def to_toml(profile: Profile) -> str:
 
     values: dict[str, Any] = {"format_version": FORMAT_VERSION, "name": profile.name}
     values |= {"base": profile.base.name} if profile.base else {}
-    values |= ({"note": profile.note} if profile.note else {}) | asdict(profile.sheet)
+    values |= {key: text for key, text in (("note", profile.note), ("device", profile.device)) if text}
+    values |= asdict(profile.sheet)
     tables = []
     for name, term in ((name, profile.own[name]) for name in TERMS if name in profile.own):
         table = tomli_w.dumps({name: {"basis": term.basis, "source": term.source, **asdict(term.curve)}})

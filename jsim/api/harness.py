@@ -1,0 +1,182 @@
+"""The harness's entry points. torch is imported only once one is called."""
+
+import logging
+import tempfile
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from jsim._version import __version__
+from jsim.allocators.registry import AllocatorSpec
+from jsim.api.calls import keywords_of, warn
+from jsim.errors import InputError, unknown
+from jsim.gpu_validate import tiny
+from jsim.gpu_validate.install import require
+from jsim.gpu_validate.network.limits import refuse_unrunnable
+from jsim.options.harness import CalibrateOptions, DeviceOptions, GpuCheckOptions, ValidateOptions
+from jsim.options.schema import File
+from jsim.options.server import ModelOptions
+from jsim.results.files import GPU_CHECK_FOLDER, VALIDATION_FOLDER, write_json
+from jsim.results.progress import progress_bar
+from jsim.results.validation import Validation
+from jsim.scenario import prepare
+from jsim.server import deploy
+from jsim.timing.profile import Profile
+from jsim.timing.profile_file import load_profile
+
+if TYPE_CHECKING:
+    from jsim.gpu_validate.kernels.choice import Kernels
+
+_CHECK_FORMAT_VERSION = 1
+_GPU_MODEL = "ministral-8b"
+_LOAD_FORMATS = ("dummy", "auto")
+_SHORT_CALIBRATION_S = 120.0
+
+
+def _kernels(options: DeviceOptions) -> "Kernels":
+    require("torch", "jsim gpu")
+    from jsim.gpu_validate.device import Device
+    from jsim.gpu_validate.kernels.choice import Kernels
+
+    return Kernels(Device.open(options.device), options.backend)
+
+
+@keywords_of(GpuCheckOptions)
+def check_gpu(options: GpuCheckOptions) -> list[dict[str, Any]]:
+    """Serve tiny models from each allocator's pages, and compare every logit with that of `transformers`.
+
+        assert all(row["passed"] for row in jsim.check_gpu(device="cpu", alloc="my_allocator.py"))
+
+    Returns what `jsim gpu check --json` prints.
+
+    Raises:
+        InputError: Something is not installed, or an option or a model cannot be used.
+    """
+    kernels = _kernels(options)
+    from jsim.gpu_validate.checking.check import check, default_allocators
+
+    assert options.model is None or isinstance(options.model, list)
+    models, allocs = list(map(str, options.model or tiny.CHECKED)), options.alloc or default_allocators()
+    if options.out:
+        GPU_CHECK_FOLDER.check(Path(options.out))
+    with (
+        progress_bar(len(models) * len(allocs), "runs", enabled=options.progress) as advance,
+        kernels.device.telling_of_memory("Try a smaller --model or --block-size."),
+    ):
+        rows = check(kernels, models, allocs, options.block_size, advance)
+    warn(kernels.warnings())
+    if options.out:
+        versions = {"format_version": _CHECK_FORMAT_VERSION, "jsim_version": __version__}
+        with GPU_CHECK_FOLDER.writing(Path(options.out)) as aside:
+            write_json(aside / "check.json", versions | kernels.describe() | {"runs": rows})
+    return rows
+
+
+@keywords_of(CalibrateOptions)
+def calibrate_gpu(options: CalibrateOptions) -> dict[str, Any]:
+    """Time operators and whole passes, and write the rows and the profiles that are fitted to them.
+
+        jsim.calibrate_gpu(out="mine")
+        jsim.run(gpu="mine/server.toml")
+
+    Returns what `jsim gpu calibrate --json` prints.
+
+    Raises:
+        InputError: Something is not installed, an option cannot be used, or the device ran out of memory.
+            The rows so far are kept.
+    """
+    summary = _calibrate(options, _kernels(options))
+    warn(summary["warnings"])
+    return summary
+
+
+def _calibrate(options: CalibrateOptions, kernels: "Kernels") -> dict[str, Any]:
+    require("scipy", "fitting a profile")
+    from jsim.gpu_validate.calibration.calibrate import Calibration
+
+    name = str(options.model or (_GPU_MODEL if kernels.device.is_gpu else tiny.CHECKED[0]))
+    refuse_unrunnable(deployment := deploy(ModelOptions(), tiny.resolve(name)))
+    given = load_profile(str(options.gpu)) if options.gpu else None
+    calibration = Calibration(kernels, deployment.target, given, Path(options.out), options.time_budget)
+    with progress_bar(calibration.num_cases, "cases", enabled=options.progress) as advance:
+        return calibration.run(advance)
+
+
+@keywords_of(ValidateOptions)
+def validate_gpu(options: ValidateOptions) -> Validation:
+    """Replay a workload on the device, and compare its steps, throughput and memory with the prediction.
+
+        print(jsim.validate_gpu(gpu="mine/profile.toml", workload="sharegpt", num_requests=100))
+
+    Beside the harness's own, the keywords are those of `jsim.run`.
+
+    Raises:
+        InputError: Something is not installed, the harness cannot run the case, or the device ran out of
+            memory. With `out`, the steps so far are kept.
+    """
+    if options.load_format not in _LOAD_FORMATS:
+        raise unknown("load format", options.load_format, _LOAD_FORMATS)
+    if options.step_time:
+        raise InputError("--step-time leaves no prediction to validate.")
+    AllocatorSpec.parse(options.alloc)
+    kernels = _kernels(options)
+    from jsim.gpu_validate.validation import validate
+
+    options = _sized_for(options, on_gpu=kernels.device.is_gpu)
+    if options.out:
+        VALIDATION_FOLDER.check(Path(options.out), keep=[options.trace, options.dataset, options.model])
+    # A first pass with any profile finds bad options before a calibration is spent on them.
+    scenario = prepare(options, load_profile(str(options.gpu or "h100")))
+    refuse_unrunnable(scenario.server.deployment)
+    if not options.gpu:
+        scenario = prepare(options, _own_profile(options, scenario.config["model"], kernels))
+    checkpoint = str(scenario.config["model"]) if options.load_format == "auto" else None
+    with progress_bar(len(scenario.source.trace), "requests", enabled=options.progress) as advance:
+        validation, failure = validate(
+            scenario,
+            options.alloc,
+            kernels,
+            checkpoint=checkpoint,
+            budget_s=options.time_budget,
+            on_done=advance,
+        )
+    warn(validation.summary["warnings"])
+    if options.out:
+        validation.save(options.out)
+    if isinstance(failure, InputError) and options.out:
+        raise InputError(f"{failure} The steps so far are in {options.out}.")
+    if failure:
+        raise failure
+    return validation
+
+
+def _sized_for(options: ValidateOptions, *, on_gpu: bool) -> ValidateOptions:
+    """A tiny model, which is the default on a CPU, gets a tiny server and workload for what is not given."""
+    model = options.model or (None if on_gpu else tiny.CHECKED[0])
+    if model not in tiny.names():
+        return options
+    small: dict[str, Any] = {"max_model_len": 512, "kv_cache_memory_bytes": 1 << 21, "num_requests": 24}
+    if options.enable_chunked_prefill:
+        small["max_num_batched_tokens"] = 128
+    if not (options.trace or options.dataset or options.workload):
+        small |= {"workload": "fixed", "input_len": 200, "output_len": 48}
+    unset = {name: value for name, value in small.items() if getattr(options, name) is None}
+    return replace(options, model=tiny.resolve(str(model)), **unset)
+
+
+def _own_profile(options: ValidateOptions, model: File, kernels: "Kernels") -> Profile:
+    from jsim.gpu_validate.calibration.notebook import PROFILE_FILE
+    from jsim.gpu_validate.calibration.profiles import shipped_profile
+
+    if profile := shipped_profile(kernels.device):
+        return profile
+    logging.getLogger("jsim").info(
+        f"{kernels.device.name} has no shipped profile, so it is calibrated first."
+    )
+    with tempfile.TemporaryDirectory() as folder:
+        short = CalibrateOptions(
+            model=model, time_budget=_SHORT_CALIBRATION_S, out=folder, progress=options.progress
+        )
+        if not _calibrate(short, kernels)["profiles"]:
+            raise InputError("a short calibration fitted nothing. Run jsim gpu calibrate, and pass --gpu.")
+        return load_profile(str(Path(folder, PROFILE_FILE)))

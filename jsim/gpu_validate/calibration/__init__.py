@@ -1,0 +1,1 @@
+"""Timing operators and whole passes."""

@@ -1,0 +1,144 @@
+"""Timing as many cases as a budget allows, and fitting profiles to them."""
+
+import time
+from collections.abc import Callable, Iterator
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from jsim._version import __version__
+from jsim.errors import InputError
+from jsim.fitting.passes import MODEL_FILE
+from jsim.fitting.profile import fit
+from jsim.gpu_validate.calibration import operators, passes
+from jsim.gpu_validate.calibration.bench import Bench
+from jsim.gpu_validate.calibration.notebook import PROFILE_FILE, SERVER_FILE, Notebook
+from jsim.gpu_validate.calibration.profiles import harness_profile, server_profile, starting_profile
+from jsim.gpu_validate.calibration.sweep import CPU, GPU
+from jsim.gpu_validate.device import OutOfMemoryError
+from jsim.gpu_validate.kernels.choice import Kernels
+from jsim.gpu_validate.network.random_weights import RandomWeights
+from jsim.models import toml_file
+from jsim.models.catalog import load_model
+from jsim.models.model import Model
+from jsim.timing.profile import TERMS, Profile
+from jsim.timing.profile_file import to_toml
+
+FORMAT_VERSION = 1
+
+# Shares of the time budget by which each part ends. The rest is for the fit.
+_OPERATORS_END, _PASSES_END = 0.72, 0.92
+_MEMORY_SHARE = 0.7
+
+
+class Calibration:
+    def __init__(
+        self, kernels: Kernels, model: Model, given: Profile | None, folder: Path, budget_s: float
+    ) -> None:
+        self._kernels, self._device, self._model, self._start = kernels, kernels.device, model, given
+        self._began, self._budget_s = time.monotonic(), budget_s
+        self._notebook = Notebook(folder, self._device)
+        self._sweep = sweep = GPU if self._device.is_gpu else CPU
+        models = [model, *map(load_model, sweep.presets)]
+        self._cases = operators.cases(sweep, models, kernels.backends[0].block_size)
+        self._batches = passes.batches(sweep)
+        self.num_cases = len(self._cases) + len(self._batches)
+        self._tried = 0
+        self._notes: list[str] = []
+
+    @torch.inference_mode()
+    def run(self, on_done: Callable[[], None]) -> dict[str, Any]:
+        """Returns the summary. However it ends, the rows so far are kept, and if it can they are fitted."""
+        kept = f"The rows so far are in {self._notebook.folder}. Try a smaller --model, or an idle device."
+        try:
+            with self._device.telling_of_memory(kept):
+                for part in (self._operators, self._passes):
+                    for _ in part():
+                        self._tried += 1
+                        on_done()
+        except (OutOfMemoryError, KeyboardInterrupt) as error:
+            if self._notebook.rows:
+                self._finish("memory" if isinstance(error, OutOfMemoryError) else "interrupt")
+            raise
+        if not self._notebook.rows:
+            raise InputError(f"not one case was timed in {self._budget_s:g} s. Raise --time-budget.")
+        return self._finish("time_budget" if self._tried < self.num_cases else None)
+
+    def _has_time(self, share: float) -> bool:
+        return time.monotonic() - self._began < share * self._budget_s
+
+    def _room_bytes(self) -> int:
+        room = min(self._sweep.pool_bytes, int(_MEMORY_SHARE * self._device.memory_bytes()[0]))
+        return room - room % 1024
+
+    def _operators(self) -> Iterator[None]:
+        bench = Bench(self._kernels, self._room_bytes())
+        self._start = starting_profile(self._start, bench)
+        for case in self._cases:
+            if not self._has_time(_OPERATORS_END):
+                return
+            try:
+                self._add(case.table, case.measure(bench))
+            except InputError as error:
+                self._notes.append(f"Some of {case.table} was left out: {error}")
+            yield
+
+    def _passes(self) -> Iterator[None]:
+        self._device.memory_bytes()  # which lets go of the bench's
+        if not self._has_time(_PASSES_END):
+            return
+        decoder = RandomWeights(self._device.where, self._kernels.dtype).decoder(self._model)
+        for batch in self._batches:
+            if not self._has_time(_PASSES_END):
+                return
+            self._add(
+                "passes", passes.measure(batch, self._model, decoder, self._kernels, self._room_bytes())
+            )
+            yield
+
+    def _add(self, table: str, row: dict[str, Any] | None) -> None:
+        if row is None:
+            return
+        if not self._notebook.rows:
+            self._notebook.summarize(self._summary("unfinished"))
+            self._notebook.write(MODEL_FILE, toml_file.to_toml(self._model))
+        self._notebook.add(table, row)
+
+    def _summary(self, cut_short: str | None) -> dict[str, Any]:
+        return {
+            "format_version": FORMAT_VERSION,
+            "jsim_version": __version__,
+            "date": datetime.now(UTC).date().isoformat(),
+            **self._kernels.describe(),
+            "backend": self._kernels.backends[0].name,
+            "model": self._model.name,
+            "seconds": round(time.monotonic() - self._began, 1),
+            "cut_short": cut_short,
+            "cases": self.num_cases,
+            "cases_tried": self._tried,
+            "rows": {table: len(rows) for table, rows in sorted(self._notebook.rows.items())},
+        }
+
+    def _finish(self, cut_short: str | None) -> dict[str, Any]:
+        notebook, device, backend = self._notebook, self._device, self._kernels.backends[0].name
+        notebook.summarize(self._summary(cut_short))
+        assert self._start
+        source = f"jsim gpu calibrate, with {backend} on {device.name}, driver {device.driver}"
+        fitted, terms, notes = fit(self._start, notebook.folder, None, "measured", source, doubt_units=False)
+        profiles = {}
+        if terms:
+            profiles[PROFILE_FILE] = harness_profile(fitted, list(terms), device, backend)
+        if terms and device.is_gpu:
+            profiles[SERVER_FILE] = server_profile(self._start, fitted, list(terms))
+        for name, profile in profiles.items():
+            notebook.write(name, to_toml(profile))
+        summary = self._summary(cut_short) | {
+            "profiles": list(profiles),
+            "measured": {name: each.error for name, each in terms.items()},
+            "inherited": {name: fitted.term(name).basis for name in TERMS if name not in terms},
+            "warnings": list(dict.fromkeys(self._notes + notes + self._kernels.warnings())),
+        }
+        notebook.summarize(summary)
+        return summary

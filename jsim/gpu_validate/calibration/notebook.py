@@ -1,0 +1,42 @@
+"""A calibration's folder, which is whole after every row."""
+
+from collections import defaultdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from jsim.errors import InputError
+from jsim.fitting.operators import TABLES
+from jsim.fitting.passes import MODEL_FILE
+from jsim.gpu_validate.calibration.bench import Row
+from jsim.gpu_validate.device import Device
+from jsim.replacing import replacing
+from jsim.results.files import Folder, to_json, write_csv
+
+SUMMARY_FILE, PROFILE_FILE, SERVER_FILE = "calibration.json", "profile.toml", "server.toml"
+_NAMES = (*(f"{table}.csv" for table in TABLES), MODEL_FILE, PROFILE_FILE, SERVER_FILE, SUMMARY_FILE)
+
+
+class Notebook:
+    def __init__(self, folder: Path, device: Device) -> None:
+        """Measurements cannot be had again, so none is ever replaced."""
+        self.folder = folder.expanduser()
+        self.rows: dict[str, list[Row]] = defaultdict(list)
+        self._stamp = {"device": device.name, "driver": device.driver}
+        Folder("calibration", _NAMES).check(folder)
+        if (self.folder / SUMMARY_FILE).exists():
+            raise InputError(f"{folder} holds a calibration already. Choose another --out.")
+
+    def add(self, table: str, row: Row) -> None:
+        rows = self.rows[table]
+        rows.append(row | self._stamp)
+        with replacing(self.folder / f"{table}.csv") as aside:
+            write_csv(aside, {name: np.array([each[name] for each in rows], object) for name in rows[0]})
+
+    def write(self, name: str, text: str) -> None:
+        with replacing(self.folder / name) as aside:
+            aside.write_text(text, encoding="utf-8", errors="replace")
+
+    def summarize(self, summary: dict[str, Any]) -> None:
+        self.write(SUMMARY_FILE, to_json(summary) + "\n")

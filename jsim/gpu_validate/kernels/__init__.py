@@ -1,0 +1,1 @@
+"""What reads and writes the cache, in plain torch, Triton and flash-attn."""

@@ -1,0 +1,108 @@
+"""Which kernels run: by what is asked for, what is installed, and what each can do."""
+
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import suppress
+from importlib.util import find_spec
+from itertools import islice
+from typing import Any
+
+import torch
+
+from jsim.errors import InputError, unknown
+from jsim.gpu_validate.device import Device
+from jsim.gpu_validate.install import require
+from jsim.gpu_validate.kernels import torch_operators
+from jsim.gpu_validate.kernels.flash_attention import Flash2, Flash3, Flash4
+from jsim.gpu_validate.kernels.interface import Backend, Operators, Task
+from jsim.gpu_validate.kernels.torch_attention import TorchAttention
+
+_FLASH = (Flash3, Flash4, Flash2)
+_NAMES = ("auto", "flash", *(each.name for each in _FLASH), "triton", "torch")
+_HOW_TO_INSTALL = {
+    "flash2": "pip install flash-attn --no-build-isolation",
+    "flash3": "build the hopper folder of github.com/Dao-AILab/flash-attention",
+}
+_INTERPRETED_PROCESSORS = 2
+
+
+class Kernels:
+    """The first of the `backends` that can do a task does it."""
+
+    def __init__(self, device: Device, wanted: str = "auto") -> None:
+        if wanted not in _NAMES:
+            raise unknown("back end", wanted, _NAMES)
+        self.device = device
+        self.backends: list[Backend] = []
+        self.operators: Operators = torch_operators
+        self.operators_name = "torch"
+        self.dtype = torch.bfloat16
+        self._refusals: list[str] = []
+        if wanted == "auto" or wanted.startswith("flash"):
+            self.backends += islice(_installed_flash(device, wanted), 1)
+        if wanted == "triton" or (wanted != "torch" and device.is_gpu and find_spec("triton")):
+            self._add_triton()
+        else:
+            self.backends.append(TorchAttention())
+
+    def _add_triton(self) -> None:
+        require("triton", "--backend triton")
+        if not self.device.is_gpu:
+            if "triton" not in sys.modules:
+                os.environ["TRITON_INTERPRET"] = "1"
+            elif os.environ.get("TRITON_INTERPRET") != "1":
+                raise InputError("on a CPU, Triton needs TRITON_INTERPRET=1 set before it is first imported.")
+        from jsim.gpu_validate.kernels import triton_operators
+        from jsim.gpu_validate.kernels.triton_attention import TritonAttention
+
+        self.operators, self.operators_name = triton_operators, "triton"
+        if self.device.is_gpu:
+            gpu: Any = torch.cuda.get_device_properties(self.device.where)
+            self.backends.append(
+                TritonAttention(gpu.multi_processor_count, gpu.shared_memory_per_block_optin)
+            )
+        else:
+            self.backends.append(TritonAttention(_INTERPRETED_PROCESSORS, 0))
+            self.dtype = torch.float16  # in bfloat16 the interpreter gives garbage, and no error
+
+    @property
+    def capturable(self) -> bool:
+        return all(backend.capturable for backend in self.backends)
+
+    def backend_for(self, *tasks: Task) -> Backend:
+        for backend in self.backends:
+            if not (reason := next(filter(None, map(backend.refusal, tasks)), None)):
+                return backend
+            if (told := f"{backend.name} {reason}") not in self._refusals:
+                self._refusals.append(told)
+        raise InputError(f"{told}. Try --backend torch.")
+
+    def warnings(self) -> list[str]:
+        return [f"{refusal}, so {self.backends[-1].name} did that part." for refusal in self._refusals]
+
+    def describe(self) -> dict[str, Any]:
+        """For a result."""
+        modules = {"torch": "torch", self.operators_name: self.operators_name}
+        modules |= {each.name: each.module for each in self.backends if isinstance(each, _FLASH)}
+        versions = {
+            name: str(getattr(sys.modules[module], "__version__", "")) for name, module in modules.items()
+        }
+        return {"device": self.device.name, "driver": self.device.driver, "versions": versions}
+
+
+def _installed_flash(device: Device, wanted: str) -> Iterator[Backend]:
+    major = torch.cuda.get_device_capability(device.where)[0] if device.is_gpu else 0
+    named = [each for each in _FLASH if wanted in ("auto", "flash", each.name)]
+    usable, found = [each for each in named if major in each.capabilities], False
+    for flash in usable:
+        with suppress(ImportError, OSError):  # a build for another torch fails with either
+            yield flash()
+            found = True
+    if wanted != "auto" and not usable:
+        raise InputError(f"{wanted} has no paged kernel for {device.name}. Try --backend triton.")
+    if wanted != "auto" and not found:
+        how = _HOW_TO_INSTALL.get(
+            usable[-1].name if len(usable) == 1 else "", "pip install 'jenga-sim[flash]'"
+        )
+        raise InputError(f"{wanted} is not installed, or does not load with this torch: {how}.")

@@ -1,0 +1,1 @@
+"""From an allocator's addresses to a device's memory."""

@@ -1,0 +1,36 @@
+"""Spoiling what has been freed, so that a kernel which reads it cannot get the right answer."""
+
+from jsim.cache.cache import Cache
+from jsim.gpu_validate.memory.pool import Pool, held_pages
+from jsim.policies.pages import NO_KEY
+
+NAN = 0xFF
+"""As every byte of any float."""
+LARGE = 0x70
+"""9,088 in float16: for a kernel that must not meet NaN."""
+
+
+class Poison:
+    """Every byte that is neither held nor cached holds the `filler`."""
+
+    def __init__(self, pool: Pool, filler: int) -> None:
+        self._pool, self._filler = pool, filler
+        self._live: dict[tuple[int, int], tuple[tuple[int, int], ...]] = {}
+        pool.bytes.fill_(filler)
+
+    def spread(self, cache: Cache) -> None:
+        """Call it once a step is scheduled, and before it runs."""
+        live = {
+            (group, page): tuple(self._pool.spans(group, page))
+            for request in cache.running
+            for group, pages in held_pages(cache, request)
+            for page in pages.tolist()
+        }
+        held, keys = {page for _, page in live}, cache.allocator.keys
+        for (group, page), spans in self._live.items():
+            if page not in held and keys[page] != NO_KEY:
+                live[group, page] = spans
+            elif live.get((group, page)) != spans:
+                for start, size in spans:
+                    self._pool.bytes[start : start + size] = self._filler
+        self._live = live

@@ -1,0 +1,14 @@
+"""Configs of a few narrow layers, which `transformers` and jsim both read."""
+
+from pathlib import Path
+
+CHECKED = ("tiny-gemma-2", "tiny-jamba", "tiny-mllama")
+
+
+def names() -> list[str]:
+    return sorted(path.stem for path in Path(__file__).parent.glob("*.json"))
+
+
+def resolve(model: str) -> str:
+    """A tiny model's file. Any other name stays as it is."""
+    return str(Path(__file__).with_name(f"{model}.json")) if model in names() else model

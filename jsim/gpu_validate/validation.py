@@ -1,0 +1,156 @@
+"""Replaying a workload on the device, beside what the simulation predicts for it."""
+
+import time
+from collections import defaultdict
+from collections.abc import Callable
+from contextlib import closing
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+
+from jsim.allocators.registry import AllocatorSpec
+from jsim.allocators.vattention import VAttention
+from jsim.cache.cache import Cache
+from jsim.errors import InputError
+from jsim.gpu_validate.device import OutOfMemoryError
+from jsim.gpu_validate.kernels.choice import Kernels
+from jsim.gpu_validate.memory.pool import held_pages
+from jsim.gpu_validate.network.checkpoint import Checkpoint
+from jsim.gpu_validate.network.decoder import Decoder
+from jsim.gpu_validate.network.pretrained import pretrained_model
+from jsim.gpu_validate.network.random_weights import RandomWeights
+from jsim.gpu_validate.runner import Runner, serving_dtypes, text_of
+from jsim.results.validation import Validation, validation_of
+from jsim.scenario import Scenario
+from jsim.sim.engine import Engine, Record
+from jsim.simulation import simulate
+from jsim.step import Step
+from jsim.timing.predictors import OperatorTime, Serving
+from jsim.units import PS_PER_S
+
+_WAY_OUT = "Lower --kv-cache-memory-bytes, --gpu-memory-utilization or --max-num-batched-tokens."
+
+
+class _TimeIsUpError(Exception):
+    pass
+
+
+class _Replay:
+    """An executor that runs each step and also predicts it. The clock goes by the device's time alone."""
+
+    def __init__(self, scenario: Scenario, cache: Cache, runner: Runner, deadline: float) -> None:
+        server, config = scenario.server, scenario.config
+        serving = Serving(config["engine_generation"], config["enforce_eager"])
+        self._predictor = OperatorTime(server.deployment, server.profile, cache.allocator, serving)
+        self._cache, self._runner, self._deadline = cache, runner, deadline
+        self._last_ended = time.monotonic()
+        self.steps: list[dict[str, float]] = []
+
+    def execute(self, step: Step) -> int:
+        if self.steps and time.monotonic() > self._deadline:
+            raise _TimeIsUpError
+        mapping_s = self._runner.pool.follow(self._cache) if step.mapping else 0.0
+        measured_s = self._runner.prepare(step.chunks)()[1] + mapping_s
+        text = text_of(step.chunks)
+        decodes = sum(chunk.is_decode for chunk in text)
+        row = {
+            "decodes": decodes,
+            "prefill_tokens": sum(end - start for _, start, end in text) - decodes,
+            "context_tokens": sum(chunk.end for chunk in step.chunks),
+            "images": len(step.images),
+            "predicted_s": self._predictor.execute(step) / PS_PER_S,
+            "measured_s": measured_s,
+            "mapping_s": mapping_s,
+            "ledger_bytes": self._cache.allocator.usage()[0],
+            "table_bytes": self._table_bytes(),
+        }
+        began, self._last_ended = self._last_ended, time.monotonic()
+        self.steps.append(row | {"wall_s": self._last_ended - began})
+        return max(1, round(measured_s * PS_PER_S))
+
+    def _table_bytes(self) -> int:
+        """Of the distinct pages that the running requests' block tables are made from."""
+        cache, held = self._cache, defaultdict(list)
+        for request in cache.running:
+            for number, pages in held_pages(cache, request):
+                held[number].append(pages)
+        total = 0
+        for number, group in enumerate(cache.allocator.layout):
+            marks = np.zeros(len(cache.allocator.keys), np.bool_)
+            marks[np.concatenate(held[number])] = True
+            total += int(np.count_nonzero(marks)) * (group.page_bytes - group.padding_bytes)
+        return total
+
+
+@torch.inference_mode()
+def validate(
+    scenario: Scenario,
+    alloc: str,
+    kernels: Kernels,
+    *,
+    checkpoint: str | None,
+    budget_s: float,
+    on_done: Callable[[], None],
+) -> tuple[Validation, BaseException | None]:
+    """And what cut it short, if that is to be raised once the steps so far are saved."""
+    device, deadline = kernels.device, time.monotonic() + budget_s
+    spec, warnings = _in_series(AllocatorSpec.parse(alloc))
+    predicted = simulate(scenario, alloc, spec, progress=False)
+    cache, trace = Cache(spec.build(scenario.server.setup)), scenario.source.trace
+    dtypes, graphs = (
+        serving_dtypes(scenario.server.deployment.target, kernels),
+        not scenario.config["enforce_eager"],
+    )
+    peak = device.watch_memory()
+    with device.telling_of_memory(_WAY_OUT):
+        runner = Runner(_decoder(scenario, kernels, checkpoint), cache, trace, kernels, dtypes, graphs=graphs)
+
+    replay = _Replay(scenario, cache, runner, deadline)
+    record: Record | None = None
+    cut_short, failure = None, None
+    with closing(runner):
+        try:
+            with device.telling_of_memory(_WAY_OUT):
+                record = Engine(trace, cache, scenario.limits, replay, on_done=on_done).run()
+        except _TimeIsUpError:
+            cut_short = "time_budget"
+        except (OutOfMemoryError, KeyboardInterrupt) as error:
+            if not replay.steps:
+                raise
+            cut_short, failure = "memory" if isinstance(error, InputError) else "interrupt", error
+        peak_bytes = peak(runner.pool.unseen_bytes)
+
+    profile = scenario.server.profile
+    if profile.device != device.name:
+        warnings.append(
+            f"{profile.name} was not calibrated on this device, and predicts other kernels than the "
+            "harness's. For the timing model's own error, pass calibrate's profile.toml as --gpu."
+        )
+    context: dict[str, Any] = {
+        **kernels.describe(),
+        **runner.describe(),
+        "cuda_graphs": runner.stopwatch.captures,
+        "weights": "checkpoint" if checkpoint else "random",
+        "cut_short": cut_short,
+        "warnings": warnings + kernels.warnings() + predicted.summary["warnings"],
+    }
+    return validation_of(predicted.summary, replay.steps, record, trace, peak_bytes, context), failure
+
+
+def _in_series(spec: AllocatorSpec) -> tuple[AllocatorSpec, list[str]]:
+    if not (issubclass(spec.allocator, VAttention) and spec.options["overlap"]):
+        return spec, []
+    note = "the harness makes every mapping call before its step, so vattention runs with overlap=false."
+    return replace(spec, given={**spec.given, "overlap": False}), [note]
+
+
+def _decoder(scenario: Scenario, kernels: Kernels, checkpoint: str | None) -> Decoder:
+    model, where = scenario.server.deployment.target, kernels.device.where
+    weights = RandomWeights(where, kernels.dtype)
+    if not checkpoint:
+        return weights.decoder(model)
+    decoder = Checkpoint(pretrained_model(checkpoint, kernels.dtype), model, where, kernels.dtype).decoder()
+    weights.add_vision(decoder, model)
+    return decoder
