@@ -1,5 +1,10 @@
 """Every attention back end and operator against plain arithmetic: on a GPU, or in Triton's interpreter."""
 
+import json
+import os
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 import torch
@@ -136,3 +141,18 @@ def test_triton_recurrences_read_and_save_states_as_torch_does(pieces, lengths):
 
 def test_counting_numbers_each_owners_items():
     assert [each.tolist() for each in counting(np.array([2, 0, 3]))] == [[0, 0, 2, 2, 2], [0, 1, 0, 1, 2]]
+
+
+def test_the_triton_kernels_compile_for_an_h100():
+    pytest.importorskip("triton")
+    command, compiling = (
+        [sys.executable, "-m", "tests.compile_kernels"],
+        os.environ | {"TRITON_INTERPRET": "0"},
+    )
+    compiled = json.loads(subprocess.check_output(command, env=compiling))
+
+    assert len({kernel["name"] for kernel in compiled}) == 9
+    assert all(kernel["target"] == "sm_90a" and kernel["shared"] <= 227 << 10 for kernel in compiled)
+    attention = [kernel for kernel in compiled if kernel["name"] == "attention"]
+    assert all(kernel["wide_loads"] and kernel["spilled"] <= 64 for kernel in attention)
+    assert [kernel["wgmma"] for kernel in attention] == [False, True, False, True]

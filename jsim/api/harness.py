@@ -118,19 +118,25 @@ def validate_gpu(options: ValidateOptions) -> Validation:
         raise unknown("load format", options.load_format, _LOAD_FORMATS)
     if options.step_time:
         raise InputError("--step-time leaves no prediction to validate.")
+    if options.window and options.load_format == "auto":
+        raise InputError("--window changes the model, so it goes with random weights only.")
     AllocatorSpec.parse(options.alloc)
     kernels = _kernels(options)
-    from jsim.gpu_validate.validation import validate
+    from jsim.gpu_validate.network.pretrained import require_weights
+    from jsim.gpu_validate.validation import require_room, validate
 
     options = _sized_for(options, on_gpu=kernels.device.is_gpu)
     if options.out:
         VALIDATION_FOLDER.check(Path(options.out), keep=[options.trace, options.dataset, options.model])
     # A first pass with any profile finds bad options before a calibration is spent on them.
     scenario = prepare(options, load_profile(str(options.gpu or "h100")))
-    refuse_unrunnable(scenario.server.deployment)
+    refuse_unrunnable(scenario.server.deployment, images=any(scenario.source.trace.images))
+    checkpoint = str(scenario.config["model"]) if options.load_format == "auto" else None
+    if checkpoint:
+        require_weights(checkpoint)
+    require_room(kernels.device, scenario.server.deployment.target, int(options.kv_cache_memory_bytes or 0))
     if not options.gpu:
         scenario = prepare(options, _own_profile(options, scenario.config["model"], kernels))
-    checkpoint = str(scenario.config["model"]) if options.load_format == "auto" else None
     with progress_bar(len(scenario.source.trace), "requests", enabled=options.progress) as advance:
         validation, failure = validate(
             scenario,
@@ -153,7 +159,7 @@ def validate_gpu(options: ValidateOptions) -> Validation:
 def _sized_for(options: ValidateOptions, *, on_gpu: bool) -> ValidateOptions:
     """A tiny model, which is the default on a CPU, gets a tiny server and workload for what is not given."""
     model = options.model or (None if on_gpu else tiny.CHECKED[0])
-    if model not in tiny.names():
+    if not model or tiny.resolve(str(model)) == model:
         return options
     small: dict[str, Any] = {"max_model_len": 512, "kv_cache_memory_bytes": 1 << 21, "num_requests": 24}
     if options.enable_chunked_prefill:

@@ -10,7 +10,6 @@ from torch import Tensor
 from jsim.allocators.base import Allocator
 from jsim.allocators.vattention import VAttention
 from jsim.cache.cache import Cache
-from jsim.errors import InputError
 from jsim.gpu_validate.content import token_ids
 from jsim.gpu_validate.kernels.batches import counting
 from jsim.gpu_validate.kernels.choice import Kernels
@@ -58,8 +57,6 @@ class Runner:
     ) -> None:
         self._decoder, self._cache, self._kernels = decoder, cache, kernels
         self._groups = cache.allocator.setup.groups
-        if any(trace.images) and not cache.image_alignment:
-            raise InputError("the harness runs images only through cross-attention. Try --image-share 0.")
         self._tokens = lru_cache(cache.allocator.setup.max_num_seqs)(
             partial(token_ids, trace, vocabulary=len(decoder.head))
         )

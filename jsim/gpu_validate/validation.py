@@ -14,7 +14,7 @@ from jsim.allocators.registry import AllocatorSpec
 from jsim.allocators.vattention import VAttention
 from jsim.cache.cache import Cache
 from jsim.errors import InputError
-from jsim.gpu_validate.device import OutOfMemoryError
+from jsim.gpu_validate.device import Device, OutOfMemoryError
 from jsim.gpu_validate.kernels.choice import Kernels
 from jsim.gpu_validate.memory.pool import held_pages
 from jsim.gpu_validate.network.checkpoint import Checkpoint
@@ -22,13 +22,15 @@ from jsim.gpu_validate.network.decoder import Decoder
 from jsim.gpu_validate.network.pretrained import pretrained_model
 from jsim.gpu_validate.network.random_weights import RandomWeights
 from jsim.gpu_validate.runner import Runner, serving_dtypes, text_of
+from jsim.models.model import Model
+from jsim.models.weights import weights_bytes
 from jsim.results.validation import Validation, validation_of
 from jsim.scenario import Scenario
 from jsim.sim.engine import Engine, Record
 from jsim.simulation import simulate
 from jsim.step import Step
 from jsim.timing.predictors import OperatorTime, Serving
-from jsim.units import PS_PER_S
+from jsim.units import PS_PER_S, format_bytes
 
 _WAY_OUT = "Lower --kv-cache-memory-bytes, --gpu-memory-utilization or --max-num-batched-tokens."
 
@@ -84,6 +86,17 @@ class _Replay:
         return total
 
 
+def require_room(device: Device, model: Model, pool_bytes: int) -> None:
+    """Asked beforehand, as a CPU that runs out has its process killed with no message."""
+    if (need := weights_bytes(model) + pool_bytes) > (free := device.memory_bytes()[0]):
+        what = "its weights and the pool" if pool_bytes else "its weights"
+        way_out = _WAY_OUT if weights_bytes(model) < free else "Try a smaller --model."
+        raise OutOfMemoryError(
+            f"{model.name} needs {format_bytes(need)} for {what}; {device.name} has {format_bytes(free)} "
+            f"free. {way_out}"
+        )
+
+
 @torch.inference_mode()
 def validate(
     scenario: Scenario,
@@ -103,6 +116,7 @@ def validate(
         serving_dtypes(scenario.server.deployment.target, kernels),
         not scenario.config["enforce_eager"],
     )
+    require_room(device, scenario.server.deployment.target, scenario.server.setup.pool_bytes)
     peak = device.watch_memory()
     with device.telling_of_memory(_WAY_OUT):
         runner = Runner(_decoder(scenario, kernels, checkpoint), cache, trace, kernels, dtypes, graphs=graphs)

@@ -1,9 +1,9 @@
 """Timing as many cases as a budget allows, and fitting profiles to them."""
 
-import time
 from collections.abc import Callable, Iterator
 from datetime import UTC, datetime
 from pathlib import Path
+from time import monotonic
 from typing import Any
 
 import torch
@@ -38,7 +38,7 @@ class Calibration:
         self, kernels: Kernels, model: Model, given: Profile | None, folder: Path, budget_s: float
     ) -> None:
         self._kernels, self._device, self._model, self._start = kernels, kernels.device, model, given
-        self._began, self._budget_s = time.monotonic(), budget_s
+        self._began, self._budget_s = monotonic(), budget_s
         self._notebook = Notebook(folder, self._device)
         self._sweep = sweep = GPU if self._device.is_gpu else CPU
         models = [model, *map(load_model, sweep.presets)]
@@ -67,7 +67,7 @@ class Calibration:
         return self._finish("time_budget" if self._tried < self.num_cases else None)
 
     def _has_time(self, share: float) -> bool:
-        return time.monotonic() - self._began < share * self._budget_s
+        return monotonic() - self._began < share * self._budget_s
 
     def _room_bytes(self) -> int:
         room = min(self._sweep.pool_bytes, int(_MEMORY_SHARE * self._device.memory_bytes()[0]))
@@ -114,7 +114,7 @@ class Calibration:
             **self._kernels.describe(),
             "backend": self._kernels.backends[0].name,
             "model": self._model.name,
-            "seconds": round(time.monotonic() - self._began, 1),
+            "seconds": round(monotonic() - self._began, 1),
             "cut_short": cut_short,
             "cases": self.num_cases,
             "cases_tried": self._tried,

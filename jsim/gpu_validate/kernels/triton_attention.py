@@ -202,4 +202,4 @@ def _merge(
         mixed = mixed * fading + tl.sum(some * shares[:, None], 0)
         peak, mass = higher, mass * fading + tl.sum(shares)
     place = tl.load(merge).to(tl.int64) * heads + head
-    tl.store(output + place * DIM + dims, mixed / tl.maximum(mass, 1e-30), (dims < DIM) & (count > 0))
+    tl.store(output + place * DIM + dims, mixed / tl.maximum(mass, 1e-30), dims < DIM * tl.minimum(count, 1))

@@ -70,7 +70,7 @@ def _convolve(
     total = tl.zeros((TOKENS, BLOCK), tl.float32) + tl.load(bias + channel, live, 0.0)
     for tap in tl.static_range(TAPS):
         inputs = _inputs(
-            x, x_stride, token + tap - (TAPS - 1), channel, live & (token < stop), start, source >= 0,
+            x, x_stride, token + tap - (TAPS - 1), channel, live & (token < stop), start, source,
             memory, past, offset, stride, PIECE, CHANNELS, TAPS,
         )  # fmt: skip
         total += inputs * tl.load(weight + tap * CHANNELS + channel, live, 0.0)
@@ -83,12 +83,18 @@ def _convolve(
         kept = live & (age < TAPS - 1)
         for run in range(tl.load(sequence + 2), stop_run):
             last = _inputs(
-                x, x_stride, tl.load(run_ends + run) - (TAPS - 1) + age, channel, kept, start, source >= 0,
+                x, x_stride, tl.load(run_ends + run) - (TAPS - 1) + age, channel, kept, start, source,
                 memory, past, offset, stride, PIECE, CHANNELS, TAPS,
             )  # fmt: skip
             tl.debug_barrier()  # the last run's page may be the source
             within = tl.minimum(age, TAPS - 2) * CHANNELS + channel % CHANNELS
             tl.store(memory + locate(table + run * PIECES, offset, within, stride, PIECE), last, kept)
+
+
+@triton.jit
+def _resumes(live: tl.tensor, source: tl.tensor) -> tl.tensor:
+    """`live & (source >= 0)`, which Triton 3.9's interpreter cannot take as a mask."""
+    return tl.where(live, source, -1) >= 0
 
 
 @triton.jit
@@ -99,7 +105,7 @@ def _inputs(
     channel: tl.tensor,
     live: tl.tensor,
     start: tl.tensor,
-    resumes: tl.tensor,
+    source: tl.tensor,
     memory: tl.tensor,
     past: tl.tensor,
     offset: tl.tensor,
@@ -112,7 +118,7 @@ def _inputs(
     fresh = tl.load(x + token.to(tl.int64) * x_stride + channel, live & (token >= start), 0.0)
     within = tl.minimum(token - start + TAPS - 1, TAPS - 2) * CHANNELS + channel % CHANNELS
     saved = tl.load(
-        memory + locate(past, offset, within, stride, PIECE), live & (token < start) & resumes, 0.0
+        memory + locate(past, offset, within, stride, PIECE), _resumes(live & (token < start), source), 0.0
     )
     return fresh.to(tl.float32) + saved
 
@@ -172,7 +178,7 @@ def _selective_scan(
     within = (channel % CHANNELS)[:, None] * SIZE + n % SIZE
     a, d = tl.load(rates + within, live, 0.0), tl.load(skips + channel, channel < CHANNELS, 0.0)
     past = locate(table + tl.maximum(source, 0) * PIECES, offset, within, stride, PIECE)
-    h = tl.load(memory + past, live & (source >= 0), 0.0).to(tl.float32)
+    h = tl.load(memory + past, _resumes(live, source), 0.0).to(tl.float32)
 
     for run in range(tl.load(sequence + 2), tl.load(sequence + 3)):
         stop = tl.load(run_ends + run)
@@ -237,7 +243,7 @@ def _delta_rule(
     live = (i < KEY_DIM)[:, None] & (j < VALUE_DIM)
     within = (head * KEY_DIM + i % KEY_DIM)[:, None] * VALUE_DIM + j % VALUE_DIM
     past = locate(table + tl.maximum(source, 0) * PIECES, offset, within, stride, PIECE)
-    s = tl.load(memory + past, live & (source >= 0), 0.0).to(tl.float32)
+    s = tl.load(memory + past, _resumes(live, source), 0.0).to(tl.float32)
     key_head = head // (HEADS // KEY_HEADS)
 
     for run in range(tl.load(sequence + 2), tl.load(sequence + 3)):

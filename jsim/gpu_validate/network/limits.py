@@ -8,12 +8,14 @@ from jsim.models.deployment import Deployment
 from jsim.models.model import BF16_BYTES, Kind, LayerGroup
 
 
-def refuse_unrunnable(deployment: Deployment) -> None:
+def refuse_unrunnable(deployment: Deployment, *, images: bool = False) -> None:
     model = deployment.target
     if model.shape is None:
         raise InputError(f"{model.name} has no [shape] to build a network from. See docs/models.md.")
     if model.shape.quantization != "none":
         raise InputError(f"the harness has no {model.shape.quantization} kernels. Try --quantization none.")
+    if images and not model.has(Kind.CROSS):
+        raise InputError("the harness runs images only through cross-attention. Try --image-share 0.")
     lacking = ["tensor parallelism"] * (deployment.gpus > 1) + ["speculative decoding"] * bool(
         deployment.draft
     )

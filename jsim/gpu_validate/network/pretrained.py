@@ -40,14 +40,17 @@ def tiny_model(name: str, scale: int) -> Any:
     return model.eval()
 
 
+def require_weights(name: str) -> None:
+    if name in preset_names() or Path(name).suffix.lower() == ".toml":
+        raise InputError(
+            f"{name} is a shape, with no weights. Give a checkpoint's folder or Hugging Face name."
+        )
+
+
 def pretrained_model(name: str, dtype: torch.dtype) -> Any:
     """From a folder or from Hugging Face, on the CPU. No code of the checkpoint's is run."""
+    require_weights(name)
     library, path = _transformers(), Path(name).expanduser()
-    if name in preset_names() or path.suffix.lower() == ".toml":
-        raise InputError(
-            f"{name} is a shape, with no weights. Give a checkpoint's folder, its Hugging Face name, or one "
-            f"of {', '.join(tiny.names())}."
-        )
     source = str(path.parent if path.is_file() else path) if path.exists() else name
     try:
         refuse_unknown(library.AutoConfig.from_pretrained(source, trust_remote_code=False).get_text_config())

@@ -2,6 +2,8 @@
 
 from pathlib import Path
 
+from jsim.errors import unknown
+
 CHECKED = ("tiny-gemma-2", "tiny-jamba", "tiny-mllama")
 
 
@@ -11,4 +13,8 @@ def names() -> list[str]:
 
 def resolve(model: str) -> str:
     """A tiny model's file. Any other name stays as it is."""
-    return str(Path(__file__).with_name(f"{model}.json")) if model in names() else model
+    if model in names():
+        return str(Path(__file__).with_name(f"{model}.json"))
+    if model.startswith("tiny") and Path(model).name == model and not Path(model).exists():
+        raise unknown("tiny model", model, names())
+    return model

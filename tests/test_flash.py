@@ -1,0 +1,121 @@
+"""The calls to flash-attn. Where it is installed they run for real; elsewhere on stand-ins that take the
+arguments of its functions and do what their documentation says."""
+
+import sys
+from types import SimpleNamespace
+
+import pytest
+import torch
+
+import jsim
+from jsim.gpu_validate.kernels import choice
+from jsim.gpu_validate.kernels.flash_attention import Flash2, Flash3, Flash4
+from jsim.gpu_validate.kernels.interface import Task
+from jsim.gpu_validate.kernels.views import Field, KvView
+from jsim.gpu_validate.network.pretrained import tiny_model
+from jsim.models.model import Kind
+from tests.harness import DEVICE, Problem, kernels
+
+CHUNKS = [[(300, 1), (0, 1)], [(270, 1), (0, 45), (50, 19)]]
+
+
+def paged(q, k, v, starts, counts, table, *, window_size, softmax_scale, softcap, causal):
+    assert k.untyped_storage().data_ptr() == v.untyped_storage().data_ptr(), "the cache was copied"
+    assert {starts.dtype, counts.dtype, table.dtype} == {torch.int32}
+    assert q.dtype == k.dtype == torch.float16
+    outputs = []
+    for row, count, start, stop in zip(table, counts, starts, starts[1:], strict=False):
+        keys, values = (
+            each[row].flatten(0, 1)[:count].repeat_interleave(q.shape[1] // k.shape[2], 1).float()
+            for each in (k, v)
+        )
+        scores = torch.einsum("qhd,khd->hqk", q[start:stop].float(), keys) * softmax_scale
+        scores = softcap * torch.tanh(scores / softcap) if softcap else scores
+        behind = (torch.arange(count - (stop - start), count)[:, None] - torch.arange(count)).to(q.device)
+        hidden = (behind < 0) & causal
+        if window_size[0] not in (None, -1):
+            hidden |= behind > window_size[0]
+        outputs.append(
+            torch.einsum("hqk,khd->qhd", scores.masked_fill(hidden, -torch.inf).softmax(-1), values)
+        )
+    return torch.cat(outputs).to(q.dtype)
+
+
+def varlen_2(q, k, v, cu_seqlens_q, cu_seqlens_k, max_seqlen_q, max_seqlen_k, *, block_table, **options):
+    assert k.shape[1] % 256 == 0
+    assert max_seqlen_q >= cu_seqlens_q.diff().max()
+    assert max_seqlen_k >= cu_seqlens_k.diff().max()
+    return paged(q, k, v, cu_seqlens_q, cu_seqlens_k.diff(), block_table, **options)
+
+
+def kvcache_2(q, k_cache, v_cache, *, cache_seqlens, block_table, **options):
+    starts = torch.arange(len(q) + 1, dtype=torch.int32)
+    return paged(q[:, 0], k_cache, v_cache, starts, cache_seqlens, block_table, **options)[:, None]
+
+
+def kvcache_3(q, k_cache, v_cache, *, cache_seqlens, page_table, cu_seqlens_q, max_seqlen_q, **options):
+    return paged(q, k_cache, v_cache, cu_seqlens_q, cache_seqlens, page_table, **options)
+
+
+def varlen_4(q, k, v, *, cu_seqlens_q, max_seqlen_q, seqused_k, page_table, **options):
+    assert -1 not in options["window_size"]
+    return paged(q, k, v, cu_seqlens_q, seqused_k, page_table, **options), None
+
+
+STAND_INS = {
+    Flash2: SimpleNamespace(flash_attn_varlen_func=varlen_2, flash_attn_with_kvcache=kvcache_2),
+    Flash3: SimpleNamespace(flash_attn_varlen_func=None, flash_attn_with_kvcache=kvcache_3),
+    Flash4: SimpleNamespace(flash_attn_varlen_func=varlen_4),
+}
+
+
+@pytest.fixture(params=STAND_INS)
+def flash(request, monkeypatch):
+    try:
+        return next(choice._installed_flash(DEVICE, request.param.name))
+    except jsim.InputError:
+        monkeypatch.setitem(sys.modules, request.param.module, STAND_INS[request.param])
+        monkeypatch.setattr(request.param, "capturable", False)
+        return request.param()
+
+
+@pytest.mark.parametrize("chunks", CHUNKS)
+@pytest.mark.parametrize("variant", [{}, {"layout": "page_first", "window": 40, "soft_cap": 3.0}])
+def test_flash_attends_over_views_of_the_pool(flash, chunks, variant):
+    problem = Problem(chunks, block_size=max(16, flash.block_multiple), dtype=torch.float16, **variant)
+    assert problem.error(kernels("torch"), flash) < 5e-3
+
+
+def test_flash_says_what_it_cannot_do(flash):
+    def refusal(block_size=256, stride=1 << 14, pieces=1, dtype=torch.float16, **task):
+        keys = Field(torch.empty(0, dtype=dtype), 0, stride, pieces)
+        return flash.refusal(Task(KvView.in_pages(keys, block_size, 2, 16), 4, **task))
+
+    assert refusal() is None
+    assert refusal(block_size=16) == (
+        "needs a --block-size that is a multiple of 256" if flash.name == "flash2" else None
+    )
+    assert "split" in refusal(pieces=2)
+    assert "aligned" in refusal(stride=(1 << 14) + 4)
+    assert "16-bit" in refusal(dtype=torch.float32)
+    assert "chunked" in refusal(kind=Kind.CHUNKED, window=8)
+    assert "images" in refusal(kind=Kind.CROSS, has_gaps=True)
+
+
+def test_a_check_names_what_flash_ran_and_what_it_left_to_another(monkeypatch, caplog):
+    tiny_model("tiny-gemma-2", 1)  # transformers looks for flash-attn as it is imported
+    monkeypatch.setitem(sys.modules, Flash3.module, STAND_INS[Flash3])
+    monkeypatch.setattr(Flash3, "capturable", False)
+    monkeypatch.setattr(choice, "_installed_flash", lambda *_: iter([Flash3()]))
+
+    jenga, gcd = jsim.check_gpu(device=DEVICE.where.type, model="tiny-gemma-2", alloc=["jenga", "gcd"])
+
+    assert (jenga["backend"], jenga["passed"], gcd["passed"]) == ("flash3", True, True)
+    assert gcd["backend"] in ("torch", "triton")
+    assert "flash3 cannot read entries that are split over pages" in caplog.text
+
+
+@pytest.mark.skipif(DEVICE.is_gpu, reason="of a machine with no GPU")
+def test_flash_on_a_cpu_is_refused():
+    with pytest.raises(jsim.InputError, match="flash has no paged kernel for CPU"):
+        jsim.check_gpu(device="cpu", backend="flash")
