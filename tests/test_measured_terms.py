@@ -1,0 +1,84 @@
+"""Fitting the tables that the harness writes, and where their terms apply."""
+
+from itertools import product
+
+import pandas as pd
+import pytest
+
+import jsim
+from jsim.fitting.passes import Batch, engine
+from jsim.gpu_validate.calibration.profiles import PORTABLE, server_profile
+from jsim.models.catalog import load_model
+from jsim.models.toml_file import to_toml
+from jsim.timing import curves
+from jsim.timing.profile import TERMS, Profile, Term
+from jsim.timing.profile_file import load_profile
+
+SLOWER = {("split", 16): (1.3, 1.1), ("layer_first", 1): (1.5, 1.2), ("layer_first", 64): (1.0, 1.0)}
+
+
+def fitted(folder, **tables):
+    for name, rows in tables.items():
+        pd.DataFrame(rows).to_csv(folder / f"{name}.csv", index=False)
+    profile = jsim.fit_profile(tables=folder, gpu="h100", measured=True, out=folder / "mine.toml")
+    return {name: profile["terms"][name]["curve"] for name in profile["fitted"]}
+
+
+@pytest.fixture
+def layouts():
+    heads = {"head_dim": 128, "q_heads": 32, "kv_heads": 8}
+    return [
+        heads
+        | {"layout": layout, "block_size": size, "batch": batch, "new_tokens": new}
+        | {"baseline_us": 100.125 * batch, "latency_us": 100.125 * batch * factors[new == 1]}
+        for ((layout, size), factors), batch, new in product(SLOWER.items(), (1, 2, 4), (1, 512))
+    ]
+
+
+def test_a_layout_and_a_page_size_are_ratios_to_their_baseline(tmp_path, layouts):
+    assert fitted(tmp_path, attention_layouts=layouts) == {
+        "split": {"prefill": 1.3, "decode": 1.1},
+        "page_size": {"block_size": [1, 64], "prefill": [1.5, 1], "decode": [1.2, 1]},
+    }
+
+
+def test_a_layouts_factor_is_not_carried_to_another_gpu():
+    slow = Term(curves.KernelFactors(2, 2), "measured", "")
+    base, other = load_profile("h100").with_terms({"split": slow}), load_profile("h200")
+    assert Profile("same", base.sheet, {}, base).term("split") == slow
+    elsewhere = Profile("other", other.sheet, {}, base).term("split")
+    assert (elsewhere.curve, elsewhere.basis) == (curves.KernelFactors(1, 1), "unpriced")
+
+
+def test_calls_for_pages_smaller_than_any_measured_are_still_estimates(tmp_path):
+    rows = [
+        {"call": call, "page_bytes": 2 << 20, "latency_us": us} for call, us in (("map", 90), ("unmap", 50))
+    ]
+    assert fitted(tmp_path, mapping=rows * 3) == {
+        "mapping": {"page_bytes": [2 << 20], "map_us": [90], "unmap_us": [50]}
+    }
+
+    def bases(alloc):
+        terms = jsim.run(workload="fixed", num_requests=1, gpu=tmp_path / "mine.toml", alloc=alloc).summary
+        return {name: basis for name, basis in terms["hardware"]["terms"].items() if "mapping" in name}
+
+    assert bases("vattention") == {"mapping": "measured"}
+    assert bases("vattention:page=64K") == {"mapping_small": "estimated"}
+
+
+def test_whole_passes_give_what_operators_lose_together(tmp_path):
+    (tmp_path / "model.toml").write_text(to_toml(load_model("ministral-8b")))
+    batches = [Batch(decodes, 2000, chunk) for decodes, chunk in product((1, 16, 200), (0, 512, 4096))]
+    rows = pd.DataFrame(batches)
+    true = curves.EngineOverhead(1.2, 300, 4)
+    columns = {name: column.to_numpy() for name, column in rows.items()}
+    rows["latency_us"] = engine(lambda: load_profile("h100"), tmp_path).predict(true, columns)
+    assert fitted(tmp_path, passes=rows)["engine"] == pytest.approx(vars(true), rel=0.01)
+
+
+def test_a_slow_attention_kernel_does_not_reach_the_servers_profile():
+    start = load_profile("h100")
+    ours = {name: Term(None, "measured", "ours") for name in TERMS}
+    server = server_profile(start, start.with_terms(ours), list(ours))
+    assert {name for name in TERMS if server.term(name).source == "ours"} == set(PORTABLE)
+    assert not {"gemm", "decode", "prefill", "state_prefill", "engine"} & set(PORTABLE)
