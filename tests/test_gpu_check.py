@@ -7,6 +7,7 @@ import sys
 import numpy as np
 import pytest
 import torch
+from transformers import AutoConfig, AutoModelForCausalLM
 from typer.testing import CliRunner
 
 import jsim
@@ -187,3 +188,24 @@ def test_without_torch_it_says_what_to_install_and_the_rest_works():
         assert refused.returncode == 2
         assert refused.stderr.startswith("Error: jsim gpu needs torch, which is not installed: pip install")
     assert without_torch("run", "--workload", "fixed").returncode == 0
+
+
+@pytest.mark.parametrize(
+    ("family", "settings"),
+    [
+        ("llama", {"tie_word_embeddings": True}),
+        ("mistral", {"sliding_window": 9}),
+        ("ministral", {"sliding_window": 9, "layer_types": ["full_attention", "sliding_attention"]}),
+        ("qwen2", {}),
+        ("qwen3", {}),
+    ],
+)
+def test_checkpoints_of_the_plain_families_load(tmp_path, family, settings):
+    sizes = {"vocab_size": 128, "hidden_size": 64, "intermediate_size": 96, "num_hidden_layers": 2}
+    heads = {"num_attention_heads": 4, "num_key_value_heads": 2, "head_dim": 16}
+    torch.manual_seed(0)
+    model = AutoModelForCausalLM.from_config(AutoConfig.for_model(family, **sizes, **heads, **settings))
+    for parameter in model.parameters():
+        parameter.data += 0.1 * torch.randn_like(parameter)
+    model.save_pretrained(tmp_path)
+    assert check(tmp_path, "jenga")["passed"]
