@@ -4,8 +4,9 @@
 python3 scripts/offline_gpu.py pack bundle      in a clone, on a machine that reaches PyPI
 python3 bundle/offline_gpu.py run results       on the host, once the bundle is copied there
 
-The host needs torch, Triton, cuda-bindings, transformers, NumPy, pandas, matplotlib and typer. Nothing is
-installed on it: the wheels that it lacks are unpacked into a temporary folder.
+The host needs torch, Triton, cuda-bindings, transformers, NumPy, pandas, matplotlib and typer; and for
+Triton, a C compiler and Python's headers. Nothing is installed on it: the wheels that it lacks are unpacked
+into a temporary folder.
 """
 
 import argparse
@@ -38,14 +39,19 @@ REPLAYS = {
 CPU_REPLAYS = {"fixed-jenga": "--alloc jenga"}
 
 # Shares of the whole time by which each part ends; and what a command takes outside its own budget.
-CHECK_END, CALIBRATE_END = 0.25, 0.62
+CHECK_END, CALIBRATE_END = 0.3, 0.62
 START_AND_END_S = 15
+LEAST_REPLAY_S = 30
+
+
+def require_empty(folder: Path) -> None:
+    if folder.exists() and (folder.is_file() or any(folder.iterdir())):
+        sys.exit(f"Error: {folder} is there already, and is no empty folder.")
 
 
 def pack(bundle: Path, python: str) -> int:
     pip, root = [sys.executable, "-m", "pip", "--quiet"], Path(__file__).resolve().parents[1]
-    if bundle.exists() and (bundle.is_file() or any(bundle.iterdir())):
-        sys.exit(f"Error: {bundle} is there already, and is no empty folder.")
+    require_empty(bundle)
     host = [
         "--only-binary=:all:",
         f"--python-version={python}",
@@ -111,9 +117,10 @@ def run(results: Path, device: str, seconds: float) -> int:
     wheels = sorted(Path(__file__).resolve().parent.glob("*.whl"))
     if not wheels:
         sys.exit("Error: no wheels lie beside this file. Run the copy that `pack` put in the bundle.")
-    if results.exists():
-        sys.exit(f"Error: {results} is there already. Name a new folder.")
-    results.mkdir(parents=True)
+    require_empty(results)
+    results.mkdir(parents=True, exist_ok=True)
+    if device != "cpu" and not any(map(shutil.which, (os.environ.get("CC", "gcc"), "clang"))):
+        sys.exit("Error: Triton builds its launchers with a C compiler, and there is none. Install gcc.")
     with tempfile.TemporaryDirectory() as site:
         host = Host(site, results, device, seconds)
         for wheel in wheels:
@@ -129,9 +136,11 @@ def run(results: Path, device: str, seconds: float) -> int:
             done = list(threads.map(check, MODELS))
         budget_s = max(1, host.left_s(CALIBRATE_END))
         done.append(host.jsim("calibration", f"calibrate --time-budget {budget_s:.0f}", host.left_s()))
-        for name, options in (CPU_REPLAYS if device == "cpu" else REPLAYS).items():
-            budget_s = max(1, host.left_s() - START_AND_END_S)
-            arguments = f"validate --gpu calibration/profile.toml --time-budget {budget_s:.0f} {options}"
+        profile = "--gpu calibration/profile.toml" * (results / "calibration/profile.toml").exists()
+        replays = CPU_REPLAYS if device == "cpu" else REPLAYS
+        for number, (name, options) in enumerate(replays.items()):
+            budget_s = max(1, host.left_s() - (len(replays) - number - 1) * LEAST_REPLAY_S - START_AND_END_S)
+            arguments = f"validate {profile} --time-budget {budget_s:.0f} {options}"
             done.append(host.jsim(name, arguments, host.left_s()))
     print(f"{sum(done)} of {len(done)} commands succeeded in {seconds - host.left_s():.0f} s. See {results}.")
     return not all(done)

@@ -49,6 +49,7 @@ def resources(binary):
         "registers": int(re.search(r"REG:(\d+)", usage)[1]),
         "spilled": int(re.search(r"STACK:(\d+)", usage)[1]),
         "shared": binary.metadata.shared,
+        "buffers": max(map(int, re.findall(r"memdesc<(\d+)x\d+x128xbf16", binary.asm["ttgir"])), default=0),
         "wgmma": "wgmma" in ptx,
         "wide_loads": bool(re.search(r"cp\.async\.cg.*0x10", ptx)),
     }
@@ -67,7 +68,13 @@ def bench_without_gpu():
 if __name__ == "__main__":
     with torch.inference_mode():
         bench, heads = bench_without_gpu(), Heads(32, 8, 128)
-        for layout, chunk in (("page_first", 1), ("page_first", 64), ("split", 1), ("contiguous", 64)):
+        for layout, chunk in (
+            ("page_first", 1),
+            ("page_first", 64),
+            ("split", 1),
+            ("contiguous", 64),
+            ("contiguous", 1),
+        ):
             attention._plain(heads, [(1000, chunk)], attention._Layout(layout, 16), {}, bench)
         dense._elementwise(2, 4096, 14336, heads, bench)
         for length in (1, 32):

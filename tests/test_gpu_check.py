@@ -12,6 +12,7 @@ from typer.testing import CliRunner
 
 import jsim
 from jsim.allocators.jenga import Jenga
+from jsim.allocators.paged import Paged
 from jsim.cache.points import PointIndex
 from jsim.cli import app
 from jsim.gpu_validate.checking import workload
@@ -93,6 +94,17 @@ def test_it_fails_when_two_pages_overlap(monkeypatch):
     )
     assert result.exit_code == 1
     assert "FAILS" in result.stdout
+
+
+@pytest.mark.parametrize(("allocator", "shift"), [(Paged, -512), (Paged, 1 << 30), (Jenga, 1 << 30)])
+def test_it_fails_when_a_page_is_out_of_line_or_outside_the_pool(monkeypatch, allocator, shift):
+    address = allocator.address
+    monkeypatch.setattr(
+        allocator, "address", lambda own, group, page: address(own, group, page) + shift * (page == 3)
+    )
+    row = check("tiny-gemma-2", allocator.__name__.lower())
+    assert not row["passed"]
+    assert row["failure"].startswith("page 3 of table")
 
 
 def test_it_fails_when_a_state_is_restored_from_the_wrong_checkpoint(monkeypatch):

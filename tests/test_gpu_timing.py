@@ -79,9 +79,11 @@ def test_a_calibration_is_never_overwritten(calibration, tmp_path):
 def test_a_calibration_stops_at_its_budget(tmp_path, monkeypatch):
     ticks = iter(range(10**6))
     monkeypatch.setattr(calibrate, "monotonic", lambda: next(ticks))
-    summary = jsim.calibrate_gpu(device="cpu", time_budget=30, out=tmp_path)
+    with pytest.raises(jsim.InputError, match=r"too few cases .* Raise --time-budget"):
+        jsim.calibrate_gpu(device="cpu", time_budget=24, out=tmp_path)
+    summary = json.loads((tmp_path / "calibration.json").read_text())
     assert summary["cut_short"] == "time_budget"
-    assert summary["seconds"] <= 30
+    assert summary["seconds"] <= 26
     assert len(summary["rows"]) == 10, "every table should have had its turn"
 
 
@@ -105,6 +107,22 @@ def test_a_calibration_that_is_cut_short_keeps_its_rows(tmp_path, monkeypatch, f
         jsim.calibrate_gpu(device="cpu", out=tmp_path)
     assert json.loads((tmp_path / "calibration.json").read_text())["cut_short"] == why
     assert sum(len(pd.read_csv(table)) for table in tmp_path.glob("*.csv")) == 12
+
+
+def test_a_case_that_fails_costs_only_its_own_row(tmp_path, monkeypatch):
+    def fail(*_):
+        raise RuntimeError("cuMemMap failed: CUDA_ERROR_NOT_SUPPORTED")
+
+    every = calibrate.operators.cases
+    some = ("mapping", "elementwise")
+    monkeypatch.setattr(
+        calibrate.operators, "cases", lambda *given: [c for c in every(*given) if c.table in some]
+    )
+    monkeypatch.setattr(calibrate.operators.mapping, "address_space_of", fail)
+    monkeypatch.setattr(passes, "batches", lambda _: [])
+    summary = jsim.calibrate_gpu(device="cpu", out=tmp_path)
+    assert list(summary["measured"]) == ["elementwise"]
+    assert "a case of mapping failed" in summary["warnings"][0]
 
 
 def test_validate_closes_the_loop(calibration, tmp_path):
@@ -136,7 +154,7 @@ def test_validate_closes_the_loop(calibration, tmp_path):
         ("tiny-jamba", "vllm", {}),
         ("tiny-qwen3.5", "jenga:checkpoint=32", {}),
         ("tiny-mllama", "gcd", {"image_tokens": 50}),
-        ("tiny-llama-4", "vattention:page=4K", {}),
+        ("tiny-llama-4", "vattention", {}),
     ],
 )
 def test_every_kind_of_layer_is_replayed_with_random_weights(model, alloc, more, caplog):

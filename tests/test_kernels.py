@@ -70,7 +70,7 @@ def test_triton_merges_the_splits_of_a_chunk_and_of_a_decode_beside_it(monkeypat
     backend = kernels("triton")
     from jsim.gpu_validate.kernels import triton_attention
 
-    monkeypatch.setattr(triton_attention, "tiling", lambda *_: triton_attention.Tiling(16, 32, 4, 2, 99, 128))
+    monkeypatch.setattr(triton_attention, "tiling", lambda *_: triton_attention.Tiling(16, 32, 4, 1, 99, 128))
     assert Problem([(250, 11), (300, 1), (2, 3)], heads=(2, 1, 16), window=200).error(backend) < 1e-5
 
 
@@ -155,4 +155,5 @@ def test_the_triton_kernels_compile_for_an_h100():
     assert all(kernel["target"] == "sm_90a" and kernel["shared"] <= 227 << 10 for kernel in compiled)
     attention = [kernel for kernel in compiled if kernel["name"] == "attention"]
     assert all(kernel["wide_loads"] and kernel["spilled"] <= 64 for kernel in attention)
-    assert [kernel["wgmma"] for kernel in attention] == [False, True, False, True]
+    assert [kernel["wgmma"] for kernel in attention] == [False, True, False, True, False]
+    assert len({(kernel["wgmma"], kernel["buffers"]) for kernel in attention}) == 2, "layouts differ in depth"

@@ -82,3 +82,6 @@ def test_a_slow_attention_kernel_does_not_reach_the_servers_profile():
     server = server_profile(start, start.with_terms(ours), list(ours))
     assert {name for name in TERMS if server.term(name).source == "ours"} == set(PORTABLE)
     assert not {"gemm", "decode", "prefill", "state_prefill", "engine"} & set(PORTABLE)
+
+    without_curves = server_profile(start, start.with_terms(ours), ["mixed", "cached_prefix", "split"])
+    assert [name for name in TERMS if without_curves.term(name).source == "ours"] == ["split"]

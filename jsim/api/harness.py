@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from jsim._version import __version__
 from jsim.allocators.registry import AllocatorSpec
+from jsim.allocators.vattention import VAttention
 from jsim.api.calls import keywords_of, warn
 from jsim.errors import InputError, unknown
 from jsim.gpu_validate import tiny
@@ -162,6 +163,8 @@ def _sized_for(options: ValidateOptions, *, on_gpu: bool) -> ValidateOptions:
     if not model or tiny.resolve(str(model)) == model:
         return options
     small: dict[str, Any] = {"max_model_len": 512, "kv_cache_memory_bytes": 1 << 21, "num_requests": 24}
+    if issubclass(AllocatorSpec.parse(options.alloc).allocator, VAttention):  # a request takes 20 MiB
+        small["kv_cache_memory_bytes"] = 1 << 29
     if options.enable_chunked_prefill:
         small["max_num_batched_tokens"] = 128
     if not (options.trace or options.dataset or options.workload):
@@ -183,6 +186,5 @@ def _own_profile(options: ValidateOptions, model: File, kernels: "Kernels") -> P
         short = CalibrateOptions(
             model=model, time_budget=_SHORT_CALIBRATION_S, out=folder, progress=options.progress
         )
-        if not _calibrate(short, kernels)["profiles"]:
-            raise InputError("a short calibration fitted nothing. Run jsim gpu calibrate, and pass --gpu.")
+        _calibrate(short, kernels)
         return load_profile(str(Path(folder, PROFILE_FILE)))

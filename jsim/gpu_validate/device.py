@@ -65,6 +65,10 @@ class Device:
                 return int(match[1]) << 10, total
         return total, total
 
+    def synchronize(self) -> None:
+        if self.is_gpu:
+            torch.cuda.synchronize(self.where)
+
     def watch_memory(self) -> Callable[[int], int | None]:
         """Returns a function for a GPU's peak from now on, given the bytes taken behind torch's back."""
         if not self.is_gpu:

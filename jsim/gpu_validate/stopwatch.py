@@ -24,6 +24,7 @@ class Stopwatch:
 
     def __init__(self, device: Device, *, capture: bool) -> None:
         self.captures = capture and device.is_gpu
+        self.num_captured = 0
         self._device = device
         self._graphs: dict[Hashable, Timed] = {}
         self._pool = torch.cuda.graph_pool_handle() if self.captures else None
@@ -46,6 +47,7 @@ class Stopwatch:
 
     def _capture(self, work: Callable[[], Any]) -> Timed:
         graph = torch.cuda.CUDAGraph()
+        self.num_captured += 1
         with torch.cuda.stream(_capture_stream(self._device.where)):
             # Relaxed, as a kernel may be compiled and loaded on the way: a step cannot be rehearsed,
             # because it overwrites states.

@@ -54,6 +54,7 @@ class _Replay:
         if self.steps and time.monotonic() > self._deadline:
             raise _TimeIsUpError
         mapping_s = self._runner.pool.follow(self._cache) if step.mapping else 0.0
+        graphs = self._runner.stopwatch.num_captured
         measured_s = self._runner.prepare(step.chunks)()[1] + mapping_s
         text = text_of(step.chunks)
         decodes = sum(chunk.is_decode for chunk in text)
@@ -65,6 +66,7 @@ class _Replay:
             "predicted_s": self._predictor.execute(step) / PS_PER_S,
             "measured_s": measured_s,
             "mapping_s": mapping_s,
+            "new_graph": self._runner.stopwatch.num_captured - graphs,
             "ledger_bytes": self._cache.allocator.usage()[0],
             "table_bytes": self._table_bytes(),
         }

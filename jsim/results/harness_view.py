@@ -13,13 +13,14 @@ from jsim.units import format_bytes, format_seconds
 _CUT_SHORT = {
     "time_budget": "Cut short by --time-budget.",
     "memory": "Cut short: the device ran out of memory.",
+    "failure": "Cut short by an error.",
     "interrupt": "Cut short by Ctrl-C.",
 }
 _FIGURES: Mapping[str, tuple[str, Callable[[Any], str]]] = {
     "requests_per_s": ("requests/s", "{:,.3f}".format),
     "output_tokens_per_s": ("output tokens/s", "{:,.1f}".format),
     "makespan_s": ("makespan", format_seconds),
-    "bytes_in_use": ("mean bytes in use", format_bytes),
+    "bytes_in_use": ("mean bytes in tables", format_bytes),
     "peak_device_bytes": ("peak device memory", format_bytes),
 }
 
@@ -36,7 +37,8 @@ def gpu_check_view(rows: Sequence[Mapping[str, Any]]) -> RenderableType:
     for model in dict.fromkeys(row["model"] for row in rows):
         table = _table(("allocator", "layout", "kernel"), ("error", "preempted", "hits", "evicted"))
         for row in (row for row in rows if row["model"] == model):
-            error = "NaN" if row["max_logit_error"] is None else f"{row['max_logit_error']:.0e}"
+            no_figure = "" if row["failure"] else "NaN"
+            error = no_figure if row["max_logit_error"] is None else f"{row['max_logit_error']:.0e}"
             table.add_row(
                 Text(printable(row["alloc"])),
                 row["layout"],
@@ -47,6 +49,7 @@ def gpu_check_view(rows: Sequence[Mapping[str, Any]]) -> RenderableType:
                 f"{row['evicted_tokens']:,}",
             )
         parts += [Text(printable(model), "bold"), table, ""]
+    parts += [Text(f"{printable(row['alloc'])}: {row['failure']}", "red") for row in rows if row["failure"]]
     passed, first = sum(row["passed"] for row in rows), rows[0]
     verdict = (
         f"{passed} of {len(rows)} runs on {first['device']} gave the logits of transformers to within "
@@ -117,4 +120,6 @@ def validation_view(summary: Mapping[str, Any]) -> RenderableType:
                     label, show(ours) if ours else "", show(real), f"{ours / real - 1:+.1%}" if ours else ""
                 )
         parts += [whole, ""]
+    steps_run, wrong = summary["step_error"]["all"]["steps"], summary["ledger_mismatches"]
+    parts.append(f"The ledger agreed with the block tables in {steps_run - wrong:,} of {steps_run:,} steps.")
     return Group(*parts, Text("\n".join(replay_provenance(summary)), "dim"))

@@ -101,6 +101,7 @@ def validation_of(
         "step_error": {"all": _spread(errors), **by_kind},
         "predicted": predicted,
         "measured": measured,
+        "ledger_mismatches": int((columns["ledger_bytes"] != columns["table_bytes"]).sum()),
         "device_s": float(columns["measured_s"].sum()),
         "wall_s": float(columns["wall_s"].sum()),
         **{key: simulated[key] for key in ("kv_pool_bytes", "model", "source", "hardware", "config")},

@@ -1,4 +1,4 @@
-"""Timing one operator: warm, many times over, and never out of the L2 cache."""
+"""Timing one operator: warm, and many times over."""
 
 import math
 from collections.abc import Callable

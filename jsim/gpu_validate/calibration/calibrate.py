@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
 from time import monotonic
 from typing import Any
@@ -13,7 +14,7 @@ from jsim.errors import InputError
 from jsim.fitting.passes import MODEL_FILE
 from jsim.fitting.profile import fit
 from jsim.gpu_validate.calibration import operators, passes
-from jsim.gpu_validate.calibration.bench import Bench
+from jsim.gpu_validate.calibration.bench import Bench, Row
 from jsim.gpu_validate.calibration.notebook import PROFILE_FILE, SERVER_FILE, Notebook
 from jsim.gpu_validate.calibration.profiles import harness_profile, server_profile, starting_profile
 from jsim.gpu_validate.calibration.sweep import CPU, GPU
@@ -31,6 +32,7 @@ FORMAT_VERSION = 1
 # Shares of the time budget by which each part ends. The rest is for the fit.
 _OPERATORS_END, _PASSES_END = 0.72, 0.92
 _MEMORY_SHARE = 0.7
+_CAUSES: dict[type, str] = {OutOfMemoryError: "memory", KeyboardInterrupt: "interrupt"}
 
 
 class Calibration:
@@ -45,26 +47,30 @@ class Calibration:
         self._cases = operators.cases(sweep, models, kernels.backends[0].block_size)
         self._batches = passes.batches(sweep)
         self.num_cases = len(self._cases) + len(self._batches)
+        self._way_out = f"The rows so far are in {folder}. Try a smaller --model, or an idle device."
         self._tried = 0
         self._notes: list[str] = []
 
     @torch.inference_mode()
     def run(self, on_done: Callable[[], None]) -> dict[str, Any]:
         """Returns the summary. However it ends, the rows so far are kept, and if it can they are fitted."""
-        kept = f"The rows so far are in {self._notebook.folder}. Try a smaller --model, or an idle device."
         try:
-            with self._device.telling_of_memory(kept):
+            with self._device.telling_of_memory(self._way_out):
                 for part in (self._operators, self._passes):
                     for _ in part():
                         self._tried += 1
                         on_done()
-        except (OutOfMemoryError, KeyboardInterrupt) as error:
+        except BaseException as error:
             if self._notebook.rows:
-                self._finish("memory" if isinstance(error, OutOfMemoryError) else "interrupt")
+                self._finish(_CAUSES.get(type(error), "failure"))
             raise
-        if not self._notebook.rows:
-            raise InputError(f"not one case was timed in {self._budget_s:g} s. Raise --time-budget.")
-        return self._finish("time_budget" if self._tried < self.num_cases else None)
+        summary = self._notebook.rows and self._finish(
+            "time_budget" if self._tried < self.num_cases else None
+        )
+        if not (summary and summary["profiles"]):
+            cause = self._notes[0] if self._notes else "Raise --time-budget, and name a new --out."
+            raise InputError(f"too few cases were timed in {self._budget_s:g} s to fit any term. {cause}")
+        return summary
 
     def _has_time(self, share: float) -> bool:
         return monotonic() - self._began < share * self._budget_s
@@ -79,10 +85,7 @@ class Calibration:
         for case in self._cases:
             if not self._has_time(_OPERATORS_END):
                 return
-            try:
-                self._add(case.table, case.measure(bench))
-            except InputError as error:
-                self._notes.append(f"Some of {case.table} was left out: {error}")
+            self._try(case.table, partial(case.measure, bench))
             yield
 
     def _passes(self) -> Iterator[None]:
@@ -93,12 +96,22 @@ class Calibration:
         for batch in self._batches:
             if not self._has_time(_PASSES_END):
                 return
-            self._add(
-                "passes", passes.measure(batch, self._model, decoder, self._kernels, self._room_bytes())
-            )
+            room = self._room_bytes()
+            self._try("passes", partial(passes.measure, batch, self._model, decoder, self._kernels, room))
             yield
 
-    def _add(self, table: str, row: dict[str, Any] | None) -> None:
+    def _try(self, table: str, measure: Callable[[], Row | None]) -> None:
+        """One kernel or driver call that fails should not cost all the others their rows."""
+        try:
+            with self._device.telling_of_memory(self._way_out):
+                row = measure()
+        except OutOfMemoryError:
+            raise
+        except Exception as error:  # a compiler's, a driver's or a library's
+            self._device.synchronize()  # which raises if the device is beyond use
+            cause = str(error).strip().rpartition("\n")[2]
+            self._notes.append(f"a case of {table} failed, and was left out. {type(error).__name__}: {cause}")
+            return
         if row is None:
             return
         if not self._notebook.rows:

@@ -66,6 +66,8 @@ def server_profile(start: Profile, fitted: Profile, measured: list[str]) -> Prof
     """The harness's attention may be slower than a server's, so its times stay out. GEMMs are cuBLAS's in
     both, and are taken where the GPU has no public ones."""
     taken = [*PORTABLE, *["gemm"] * (start.term("gemm").basis == "estimated")]
+    if not {"prefill", "decode"} <= set(measured):  # these would be ratios to another kernel's curves
+        taken = [name for name in taken if name not in ("cached_prefix", "mixed")]
     terms = {name: fitted.own[name] for name in taken if name in measured}
     note = f"For a real server. Measured here: {', '.join(terms) or 'nothing'}. All else is inherited."
     return replace(start.with_terms(terms), note=note)

@@ -1,8 +1,8 @@
 """Serving a tight workload for real, and comparing every token's logits."""
 
 import math
-from collections.abc import Callable, Sequence
-from contextlib import closing
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, contextmanager
 from typing import Any
 
 import torch
@@ -13,7 +13,7 @@ from jsim.gpu_validate.checking.subject import Subject
 from jsim.gpu_validate.checking.workload import BLOCK_SIZE, ROW_PAGE_BYTES, Stress, scaled, tight_case
 from jsim.gpu_validate.kernels.choice import Kernels
 from jsim.gpu_validate.memory import poison
-from jsim.gpu_validate.memory.pool import Dtypes
+from jsim.gpu_validate.memory.pool import Dtypes, MisplacedError
 from jsim.gpu_validate.memory.virtual import address_space_of
 from jsim.gpu_validate.runner import Runner, text_of
 from jsim.invariants.case import Case
@@ -55,7 +55,19 @@ class _Comparison:
         return PS_PER_S
 
 
+@contextmanager
+def _exact_products() -> Iterator[None]:
+    """TensorFloat-32, which a program may have switched on, would use up the tolerance."""
+    before = torch.get_float32_matmul_precision()
+    torch.set_float32_matmul_precision("highest")
+    try:
+        yield
+    finally:
+        torch.set_float32_matmul_precision(before)
+
+
 @torch.inference_mode()
+@_exact_products()
 def check(
     kernels: Kernels,
     models: Sequence[str],
@@ -85,8 +97,12 @@ def _run(
         spread = max(1, spec.options["page"] // (ROW_PAGE_BYTES * scale))
     case = tight_case(subject.rows, subject.groups(dtypes, spread), spec, block_size, scale)
     comparison = _Comparison(subject, case, kernels, dtypes)
+    stress, failure = Stress(0, 0, 0), None
     with closing(comparison.runner):
-        stress = Stress.of(comparison.engine.run())
+        try:
+            stress = Stress.of(comparison.engine.run())
+        except MisplacedError as error:
+            comparison.error, failure = math.inf, str(error)
     return {
         **comparison.runner.describe(),
         "device": device.name,
@@ -97,5 +113,6 @@ def _run(
         "prefix_hit_rate": stress.hit_tokens / int(subject.trace.input_len.sum()),
         "evicted_tokens": stress.evicted_tokens,
         "run_as": spec.text,
+        "failure": failure,
         "passed": comparison.error < TOLERANCES[dtypes.kv],
     }

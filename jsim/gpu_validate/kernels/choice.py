@@ -48,6 +48,7 @@ class Kernels:
 
     def _add_triton(self) -> None:
         require("triton", "--backend triton")
+        os.environ.setdefault("TRITON_DEFAULT_FP_FUSION", "1")  # as it was by default before Triton 3.10
         if not self.device.is_gpu:
             if "triton" not in sys.modules:
                 os.environ["TRITON_INTERPRET"] = "1"

@@ -29,20 +29,28 @@ class Tiling(NamedTuple):
     rows: int
     keys: int
     warps: int
-    stages: int
+    ahead: int
+    """The tiles of keys that are being loaded while one is worked on."""
     waves: int
     """Keys are split until each multiprocessor has about so many programs."""
     fewest_keys: int
     """In a split."""
 
+    def stages(self, view: KvView) -> int:
+        """Looking a page up takes stages of its own. Without them contiguous keys would seem quicker."""
+        return 1 + self.ahead * (1 if view.contiguous else 2)
 
-def tiling(rows: int, head_bytes: int, roomy: bool) -> Tiling:
+
+def tiling(rows: int, view: KvView, roomy: bool) -> Tiling:
     """For sequences of at most so many rows. `roomy` is a GPU with Hopper's shared memory."""
+    narrow = view.head_dim <= 128
+    if view.dtype.itemsize > 2 and view.head_dim > 32:  # without tensor cores, larger tiles spill
+        return Tiling(16, 16, 8, 1, 8, 256)
     if rows <= 16:
-        return Tiling(16, 64 if head_bytes <= 256 else 32, 4, 3 if roomy else 2, 8, 256)
-    if roomy and head_bytes <= 512:
-        return Tiling(128, 128 if head_bytes <= 256 else 64, 8, 3 if head_bytes <= 256 else 2, 2, 2048)
-    return Tiling(64 if head_bytes <= 512 else 32, 32, 4, 2, 2, 2048)
+        return Tiling(16, 64 if narrow else 32, 4, 2 if roomy else 1, 8, 256)
+    if roomy and view.dtype.itemsize == 2:
+        return Tiling(128, 128 if narrow else 64, 8, 1, 2, 2048)
+    return Tiling(64, 32, 4, 1, 2, 2048)
 
 
 class TritonAttention(Backend):
@@ -58,7 +66,7 @@ class TritonAttention(Backend):
     def plan(self, task: Task, reads: Reads, stage: Staging) -> Attend:
         kv_heads, group = task.view.heads, task.query_heads // task.view.heads
         longest = int(np.diff(reads.starts).max())
-        tiles = tiling(longest * group, task.view.head_dim * task.view.dtype.itemsize, self._roomy)
+        tiles = tiling(longest * group, task.view, self._roomy)
         rows = stage.fix(max(tiles.rows, triton.next_power_of_2(group)))
         programs = max(1, tiles.waves * self._processors // kv_heads)
         work = work_list(reads, rows // group, programs, tiles.fewest_keys)
@@ -74,7 +82,7 @@ class TritonAttention(Backend):
                 queries.stride(0), reads.table.stride(0), kv_heads,
                 scale * _LOG2_E, soft_cap * _LOG2_E, **layout,
                 CAPPED=bool(soft_cap), GROUP=group, ROWS=rows, KEYS=tiles.keys,
-                num_warps=tiles.warps, num_stages=tiles.stages,
+                num_warps=tiles.warps, num_stages=tiles.stages(view),
             )  # fmt: skip
             if len(merges):
                 _merge[len(merges), task.query_heads](

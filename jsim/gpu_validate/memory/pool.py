@@ -30,6 +30,10 @@ from jsim.step import Request
 _MOST_ENTRIES = 1 << 31
 
 
+class MisplacedError(InputError):
+    """An allocator gave an address that no kernel may be sent to."""
+
+
 class Dtypes(NamedTuple):
     kv: torch.dtype
     convolution: torch.dtype
@@ -85,15 +89,9 @@ class Pool:
 
     def entries(self, request: Request, group: int, slot: int, page: int) -> Sequence[int]:
         """What stands in a block table for one of the request's pages."""
-        allocator = self._allocator
         if slices := self._slices[group]:
-            return [(allocator.address(group, page) - slices.start) // allocator.layout[group].page_bytes]
-        unit, extents = self._unit, allocator.extents(group, page)
-        if any(size % unit for extent in extents for size in extent):
-            raise InputError(
-                f"page {page} of table {group} lies at {extents}. For a kernel to index it, offsets and "
-                f"lengths must be multiples of {unit}, the greatest common divisor of the page sizes."
-            )
+            return [self._nth(slices, group, page)]
+        unit, extents = self._unit, self._extents(group, page)
         if not self._scattered:
             return [extents[0][0] // unit]
         return [piece for start, size in extents for piece in range(start // unit, (start + size) // unit)]
@@ -101,10 +99,8 @@ class Pool:
     def spans(self, group: int, page: int) -> Sequence[tuple[int, int]]:
         """The offset in `bytes` and the length of each part of a held page."""
         if not (slices := self._slices[group]):
-            return self._allocator.extents(group, page)
-        nth = (self._allocator.address(group, page) - slices.start) // self._allocator.layout[
-            group
-        ].page_bytes
+            return self._extents(group, page)
+        nth = self._nth(slices, group, page)
         starts = (layer * slices.pages + nth for layer in range(len(self._layers[group])))
         return [(slices.start + start * slices.size, slices.size) for start in starts]
 
@@ -114,6 +110,29 @@ class Pool:
 
     def close(self) -> None:
         """No view may be used afterwards."""
+
+    def _extents(self, group: int, page: int) -> Sequence[tuple[int, int]]:
+        extents, unit = self._allocator.extents(group, page), self._unit
+        for start, size in extents:
+            if not 0 <= start <= len(self.bytes) - size:
+                raise MisplacedError(
+                    f"page {page} of table {group} lies outside the pool, at byte {start:,}."
+                )
+            if start % unit or size % unit:
+                raise MisplacedError(
+                    f"page {page} of table {group} has {size:,} bytes at {start:,}. For a kernel to find it, "
+                    f"both must be multiples of {unit:,}, the greatest common divisor of the page sizes."
+                )
+        return extents
+
+    def _nth(self, slices: _Slices, group: int, page: int) -> int:
+        address = self._allocator.address(group, page)
+        nth, rest = divmod(address - slices.start, self._allocator.layout[group].page_bytes)
+        if rest or not 0 <= nth < slices.pages:
+            raise MisplacedError(
+                f"page {page} of table {group}, at byte {address:,}, is none of its region's."
+            )
+        return nth
 
     def _layers_in(self, number: int) -> Iterator[tuple[int, int]]:
         """Each layer in a page: its layer group, and its bytes."""

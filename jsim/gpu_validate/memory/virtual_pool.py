@@ -21,7 +21,7 @@ from jsim.gpu_validate.memory.pool import Dtypes, Pool, held_pages
 from jsim.gpu_validate.memory.virtual import address_space_of
 from jsim.models.blocks import Attention
 from jsim.models.model import Kind
-from jsim.step import MappingCalls, Request
+from jsim.step import Request
 from jsim.units import ceil_div, round_up
 
 
@@ -39,8 +39,6 @@ class VirtualPool(Pool):
         self, allocator: VAttention, device: Device, dtypes: Dtypes, slots: int, tokens: int
     ) -> None:
         """There are addresses for so many `slots` of so many `tokens`."""
-        self.calls = MappingCalls(allocator.page_bytes)
-        """All that were made."""
         self._vattention = allocator
         self._buffers = []
         for page in allocator.layout:
@@ -76,10 +74,7 @@ class VirtualPool(Pool):
             space.unmap(offset)
         for offset, physical in fresh:
             space.map(offset, physical)
-        seconds = time.perf_counter() - start
-        self.calls.maps += len(fresh)
-        self.calls.unmaps += len(stale)
-        return seconds
+        return time.perf_counter() - start
 
     def close(self) -> None:
         self.space.close()

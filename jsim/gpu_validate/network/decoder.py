@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.functional import embedding, gelu, linear, rms_norm, scaled_dot_product_attention
 
 from jsim.gpu_validate.network.layers import CrossAttention, Norm, Pass
@@ -27,6 +28,7 @@ class Tower:
     layers: Sequence[Sequence[Tensor]]
     projector: Tensor
 
+    @sdpa_kernel([SDPBackend.FLASH_ATTENTION, SDPBackend.MATH])  # cuDNN would set itself up inside a capture
     def __call__(self, x: Tensor, lengths: list[int]) -> Tensor:
         for projection, output, up, down in self.layers:
             heads = linear(rms_norm(x, x.shape[1:]), projection).unflatten(1, (3, 1, self.heads, -1))

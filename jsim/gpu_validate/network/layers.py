@@ -14,6 +14,8 @@ from jsim.gpu_validate.kernels.views import KvView, StateView
 from jsim.gpu_validate.memory.pool import Place
 from jsim.models.blocks import Heads
 
+_GROUPING_GPUS = (9, 10)  # elsewhere `grouped_mm` waits for the host, which a CUDA graph cannot
+
 Site = tuple[int, int]
 """A layer group and a page group: layers that share a step's block table and mask."""
 
@@ -200,7 +202,9 @@ class Experts:
         up, down = self.mlps.up.mT, self.mlps.down.mT
         shares, chosen = linear(x, self.router).float().softmax(1).topk(self.active)
         y: Tensor
-        if x.dtype is torch.bfloat16:
+        if x.dtype is torch.bfloat16 and (
+            x.is_cpu or torch.cuda.get_device_capability()[0] in _GROUPING_GPUS
+        ):
             experts, order = chosen.flatten().sort()
             ends = torch.searchsorted(experts, torch.arange(len(up), device=x.device), right=True).int()
             inner = self.mlps.activate(grouped_mm(x[order // self.active], up, offs=ends), step)
