@@ -4,8 +4,8 @@
 
     print(jsim.run(workload="arxivqa", alloc="jenga"))
 
-The names in `__all__` are the public interface, and later releases keep it. So is `jsim.plugin`; the
-other submodules are private.
+The names in `__all__` are the public interface, and later releases keep it. So are `jsim.plots` and
+`jsim.plugin`; the other submodules are private.
 """
 
 from importlib import import_module
@@ -19,6 +19,8 @@ __all__ = [
     "Comparison",
     "InputError",
     "Result",
+    "Search",
+    "Sweep",
     "Validation",
     "__version__",
     "calibrate_gpu",
@@ -30,7 +32,11 @@ __all__ = [
     "describe_profile",
     "fit_profile",
     "list_models",
+    "load",
+    "plot",
     "run",
+    "search",
+    "sweep",
     "trace_stats",
     "validate_gpu",
     "write_trace",
@@ -40,22 +46,31 @@ if TYPE_CHECKING:
     from jsim.api.capacity import capacity
     from jsim.api.harness import calibrate_gpu, check_gpu, validate_gpu
     from jsim.api.models import describe_model, list_models
+    from jsim.api.plots import load, plot
     from jsim.api.profiles import describe_profile, fit_profile
     from jsim.api.runs import check_allocator, compare, run
+    from jsim.api.studies import search, sweep
     from jsim.api.traces import trace_stats, write_trace
     from jsim.results.capacity import Capacity
     from jsim.results.comparison import Comparison
     from jsim.results.result import Result
+    from jsim.results.search import Search
+    from jsim.results.sweep import Sweep
     from jsim.results.validation import Validation
 else:
     # Loaded on first use, so that `jsim --help` does not wait for NumPy.
     _HOMES = {
-        **{name: f"results.{name.lower()}" for name in ("Capacity", "Comparison", "Result", "Validation")},
+        **{
+            name: f"results.{name.lower()}"
+            for name in ("Capacity", "Comparison", "Result", "Search", "Sweep", "Validation")
+        },
         **dict.fromkeys(("check_allocator", "compare", "run"), "api.runs"),
         **dict.fromkeys(("describe_model", "list_models"), "api.models"),
         **dict.fromkeys(("trace_stats", "write_trace"), "api.traces"),
         **dict.fromkeys(("describe_profile", "fit_profile"), "api.profiles"),
         **dict.fromkeys(("calibrate_gpu", "check_gpu", "validate_gpu"), "api.harness"),
+        **dict.fromkeys(("load", "plot"), "api.plots"),
+        **dict.fromkeys(("search", "sweep"), "api.studies"),
         "capacity": "api.capacity",
     }
 

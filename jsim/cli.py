@@ -24,6 +24,7 @@ from jsim.options.commands import (
 from jsim.options.harness import CalibrateOptions, GpuCheckOptions, ValidateOptions
 from jsim.options.schema import Checked, Option, describe
 from jsim.options.server import GPU, ModelOptions
+from jsim.options.studies import PlotOptions, SearchOptions, SweepOptions
 
 Command = Callable[..., None]
 
@@ -91,6 +92,45 @@ def _compare(*, json: _Json = False, **options: Any) -> None:
     """Serve the same requests under several allocators."""
     comparison = jsim.compare(**options)
     _print_json(comparison.summaries) if json else _print(comparison)
+
+
+@app.command("sweep")
+@_with_options(SweepOptions)
+def _sweep(
+    *,
+    context: typer.Context,
+    file: Annotated[str | None, typer.Argument(help="A TOML file of options, which flags override.")] = None,
+    json: _Json = False,
+    **options: Any,
+) -> None:
+    """Run a grid of options, allocators and seeds. With --out, the same command resumes."""
+    sources = {name: context.get_parameter_source(name) for name in options}
+    given = {name: options[name] for name, source in sources.items() if source and source.name != "DEFAULT"}
+    sweep = jsim.sweep(file=file, **given)
+    _print_json(sweep.summaries) if json else _print(sweep)
+
+
+@app.command("search")
+@_with_options(SearchOptions)
+def _search(*, json: _Json = False, **options: Any) -> None:
+    """Find each allocator's highest request rate that meets --ttft-p99 and --tpot-p99."""
+    search = jsim.search(**options)
+    _print_json(search.summaries) if json else _print(search)
+
+
+@app.command("plot")
+@_with_options(PlotOptions)
+def _plot(
+    *,
+    folder: Annotated[str, typer.Argument(help="The --out of a run, a comparison or a sweep.")],
+    json: _Json = False,
+    **options: Any,
+) -> None:
+    """Draw the figures that suit a result, each with its data beside it, and write its tables."""
+    from jsim.results.phrases import listing
+
+    paths = jsim.plot(folder=folder, **options)
+    _print_json(list(map(str, paths))) if json else print(listing(paths))
 
 
 @app.command("capacity")

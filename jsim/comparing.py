@@ -1,32 +1,33 @@
 """One scenario under several allocators."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from jsim.allocators.registry import ALLOCATORS, DEFAULT_RULES, AllocatorSpec
 from jsim.errors import InputError
 from jsim.models.model import Kind
-from jsim.options.commands import CompareOptions
 from jsim.results.comparison import Comparison
 from jsim.results.result import Result
 from jsim.scenario import Scenario
 from jsim.simulation import simulate
 
 
-def contenders(options: CompareOptions) -> tuple[dict[str, AllocatorSpec], str]:
+def contenders(allocs: Sequence[str] | None, baseline: str | None) -> tuple[dict[str, AllocatorSpec], str]:
     """The allocators by the text that names each, and which of them is the baseline."""
-    specs = {text: AllocatorSpec.parse(text) for text in options.alloc or ALLOCATORS.built_in}
-    baseline = options.baseline or next(iter(specs))
+    specs = {text: AllocatorSpec.parse(text) for text in allocs or ALLOCATORS.built_in}
+    baseline = baseline or next(iter(specs))
     if baseline not in specs:
         namesakes = [text for text, spec in specs.items() if spec.name == baseline]
         if len(namesakes) == 1:
             baseline = namesakes[0]
         else:
             specs = {baseline: AllocatorSpec.parse(baseline)} | specs
-    if options.matched:
-        rules = _shared_rules(specs)
-        specs = {text: spec.matched(rules) for text, spec in specs.items()}
     return specs, baseline
+
+
+def matched(specs: Mapping[str, AllocatorSpec]) -> dict[str, AllocatorSpec]:
+    rules = _shared_rules(specs)
+    return {text: spec.matched(rules) for text, spec in specs.items()}
 
 
 def _shared_rules(specs: Mapping[str, AllocatorSpec]) -> dict[str, Any]:
@@ -52,13 +53,13 @@ def compare_all(
         except InputError as error:
             outcomes[text] = str(error)
         else:
-            result.summary["unmatched"] = _unmatched(scenario, result.summary) if matched else None
+            result.summary["unmatched"] = unmatched(scenario, result.summary) if matched else None
     if all(isinstance(outcome, str) for outcome in outcomes.values()):
         raise InputError(f"{baseline}: {outcomes[baseline]}")
     return Comparison(outcomes, baseline)
 
 
-def _unmatched(scenario: Scenario, summary: Mapping[str, Any]) -> list[str]:
+def unmatched(scenario: Scenario, summary: Mapping[str, Any]) -> list[str]:
     """What the allocator lacks of the policies that this scenario calls on."""
     setup, allocator = scenario.server.setup, summary["allocator"]
     embeddings = any(scenario.source.trace.images) and scenario.server.deployment.target.has(Kind.EMBEDDING)

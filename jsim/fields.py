@@ -2,7 +2,7 @@
 
 import reprlib
 import tomllib
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 from typing import Any, cast
 
@@ -25,6 +25,10 @@ class Fields:
 
     def __contains__(self, key: str) -> bool:
         return self._values.get(key) is not None
+
+    def items(self) -> Iterable[tuple[str, Any]]:
+        """Unchecked."""
+        return self._values.items()
 
     def is_text(self, key: str) -> bool:
         return isinstance(self._values.get(key), str)

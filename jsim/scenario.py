@@ -5,10 +5,10 @@ from typing import Any
 
 from jsim.errors import InputError
 from jsim.options.commands import Options
-from jsim.options.schema import describe
+from jsim.options.schema import values_of
 from jsim.server import Server, set_up
 from jsim.sim.scheduler import Limits
-from jsim.sources import Requests
+from jsim.sources import Requests, Shelf
 from jsim.timing.profile import Profile
 from jsim.traces.trace import Source
 
@@ -24,8 +24,8 @@ class Scenario:
     """Options that repeat the run, with the defaults that depend on other options filled in."""
 
 
-def prepare(options: Options, profile: Profile | None = None) -> Scenario:
-    requests = Requests(options)
+def prepare(options: Options, profile: Profile | None = None, shelf: Shelf | None = None) -> Scenario:
+    requests = Requests(options, shelf)
     model = options.model or requests.default_model
     server = set_up(options, model, profile)
     setup = replace(
@@ -45,7 +45,7 @@ def prepare(options: Options, profile: Profile | None = None) -> Scenario:
         options.scheduler_reserve_full_isl,
         options.max_concurrency,
     )
-    config = {option.name: getattr(options, option.name) for option in describe(Options)} | {
+    config = values_of(options, Options) | {
         "workload": requests.workload,
         "model": model,
         "max_model_len": server.setup.max_model_len,

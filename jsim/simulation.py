@@ -1,5 +1,6 @@
 """One scenario under one allocator, from wiring it up to its result."""
 
+import itertools
 import math
 from typing import Any
 
@@ -10,24 +11,37 @@ from jsim.errors import InputError
 from jsim.models.toml_file import as_fields
 from jsim.results.progress import progress_bar
 from jsim.results.result import Result
-from jsim.results.summary import request_columns, summarize
+from jsim.results.summary import Columns, request_columns, summarize
 from jsim.results.warnings import rate_warnings, rejections, run_warnings
 from jsim.scenario import Scenario
-from jsim.sim.engine import Engine
+from jsim.sim.engine import Engine, Watcher
 from jsim.sim.ledger import Accounts
+from jsim.sim.page_map import page_map
 from jsim.sim.speculation import Acceptance
 from jsim.timing.predictors import FixedTime, OperatorTime, Serving
+from jsim.units import PS_PER_S
 
 
-def simulate(scenario: Scenario, alloc: str, spec: AllocatorSpec, progress: bool) -> Result:
+def simulate(
+    scenario: Scenario, alloc: str, spec: AllocatorSpec, progress: bool, watcher: Watcher | None = None
+) -> Result:
     """`alloc` is what the user called it."""
     server, source, config = scenario.server, scenario.source, scenario.config
     allocator, draft, count = spec.build(server.setup), server.deployment.draft, len(source.trace)
     cache = Cache(allocator)
     executor = _executor(scenario, allocator)
     acceptance = Acceptance(config["acceptance_rate"], config["seed"]) if draft else None
+    pages: Columns = {}
+    to_half = itertools.count((count - 1) // 2, -1)
+
+    def on_done() -> None:
+        advance()
+        if not next(to_half):
+            pages.update(page_map(cache, engine.now_ps / PS_PER_S))
+
+    engine = Engine(source.trace, cache, scenario.limits, executor, acceptance, on_done, watcher)
     with progress_bar(count, f"requests under {alloc}", enabled=progress) as advance:
-        record = Engine(source.trace, cache, scenario.limits, executor, acceptance, advance).run()
+        record = engine.run()
     if record.accounts is None or len(record.refusals) == count:
         raise InputError(
             f"no request can be served. {' '.join(allocator.notes + rejections(record, cache, count))}"
@@ -52,7 +66,7 @@ def simulate(scenario: Scenario, alloc: str, spec: AllocatorSpec, progress: bool
         + rate_warnings(record, source.trace, config["request_rate"]),
     }
     summary = summarize(alloc, requests, record, server.setup.pool_bytes) | context
-    return Result(summary, requests, record.accounts.timeline)
+    return Result(summary, {"requests": requests, "timeline": record.accounts.timeline, "pages": pages})
 
 
 def _executor(scenario: Scenario, allocator: Allocator) -> FixedTime | OperatorTime:

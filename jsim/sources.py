@@ -1,7 +1,9 @@
 """From options to requests: a workload, a data set or a trace, and when each is sent."""
 
 import logging
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -19,22 +21,38 @@ from jsim.workloads.workload import Recipe
 if TYPE_CHECKING:
     from jsim.datasets.dataset import Dataset
 
-_DEFAULT_WORKLOAD = "arxivqa"
+DEFAULT_WORKLOAD = "arxivqa"
+_SHELVED = 4
 
 _log = logging.getLogger("jsim")
+
+
+class Shelf:
+    """The last few files that were read, for runs that differ in nothing that the reading depends on."""
+
+    def __init__(self) -> None:
+        self._sources: dict[object, Source] = {}
+
+    def get(self, key: object, read: Callable[[], Source]) -> Source:
+        """Only the first to get it is told how it was read."""
+        source = self._sources.pop(key, None) or read()
+        self._sources[key] = replace(source, reading="")
+        if len(self._sources) > _SHELVED:
+            del self._sources[next(iter(self._sources))]
+        return replace(source, notes=list(source.notes))
 
 
 class Requests:
     """Which model suits them is known at once. They themselves depend on the model."""
 
-    def __init__(self, options: SourceOptions) -> None:
-        self._options = options
+    def __init__(self, options: SourceOptions, shelf: Shelf | None = None) -> None:
+        self._options, self._shelf = options, shelf or Shelf()
         self._dataset: Dataset | None = None
         if options.dataset:
             from jsim.datasets import dataset
 
             self._dataset = dataset.Dataset(str(options.dataset))
-        usual = self._dataset.kind if self._dataset else _DEFAULT_WORKLOAD
+        usual = self._dataset.kind if self._dataset else DEFAULT_WORKLOAD
         self.workload = None if options.trace else options.workload or usual
         self._parts = parse_workload(self.workload) if self.workload else []
         self.default_model = default_model(self._parts) if self._parts else DEFAULT_MODEL
@@ -63,7 +81,9 @@ class Requests:
                 image_tokens=options.image_tokens,
                 limit=options.num_requests,
             )
-            return read_trace(Path(options.trace).expanduser(), hints)
+            return self._shelf.get(
+                (options.trace, hints), partial(read_trace, Path(options.trace).expanduser(), hints)
+            )
         assert model is not None
         recipe = Recipe(
             model=model,
@@ -75,7 +95,15 @@ class Requests:
             image_tokens=options.image_tokens,
             image_share=options.image_share,
         )
-        return self._convert(self._dataset, recipe) if self._dataset else generate(self._parts, recipe)
+        if not self._dataset:
+            return generate(self._parts, recipe)
+        # A window, or any other size of a layer, changes no request.
+        seen = (
+            replace(recipe, model=replace(model, groups=(), shape=None)),
+            model.has(Kind.CROSS, Kind.EMBEDDING),
+        )
+        key = options.dataset, options.tokenizer, self.workload, seen
+        return self._shelf.get(key, partial(self._convert, self._dataset, recipe))
 
     def _convert(self, dataset: "Dataset", recipe: Recipe) -> Source:
         from jsim.datasets.tokenizer import DEFAULT_TOKENIZER

@@ -34,6 +34,12 @@ def test_the_public_names():
         "trace_stats",
         "write_trace",
         "Validation",
+        "Search",
+        "Sweep",
+        "load",
+        "plot",
+        "search",
+        "sweep",
         "calibrate_gpu",
         "check_gpu",
         "validate_gpu",
@@ -85,7 +91,12 @@ def test_the_recorded_config_repeats_the_run():
 def test_the_files_hold_what_the_library_returns(trace, tmp_path):
     result = jsim.run(trace=trace, out=tmp_path / "new" / "folder")
     folder = tmp_path / "new" / "folder"
-    assert sorted(path.name for path in folder.iterdir()) == ["requests.csv", "summary.json", "timeline.csv"]
+    assert sorted(path.name for path in folder.iterdir()) == [
+        "pages.csv",
+        "requests.csv",
+        "summary.json",
+        "timeline.csv",
+    ]
     assert json.loads((folder / "summary.json").read_text()) == result.summary
     pd.testing.assert_frame_equal(pd.read_csv(folder / "timeline.csv"), result.timeline)
     stored = pd.read_csv(folder / "requests.csv").fillna({"reason": ""})

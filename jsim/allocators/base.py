@@ -89,6 +89,15 @@ class PageGroup:
         return [(index, groups[index].entry_bytes // groups[index].layers * count) for index, count in pairs]
 
 
+class LargePages(NamedTuple):
+    """Of an allocator that cuts each of its large pages into small ones of one group."""
+
+    number: int
+    size_bytes: int
+    under: Callable[[Pages], Pages]
+    """The large page of each small one."""
+
+
 class Allocator(ABC):
     """A subclass takes a `Setup`, then its own options as keyword-only arguments with defaults."""
 
@@ -122,6 +131,7 @@ class Allocator(ABC):
         self.oracle = False
         """Whether it is to be told each request's `output_len`."""
         self.kernel = Kernel()
+        self.large_pages: LargePages | None = None
         self.pending: step.Mapping | None = None
         """The driver calls that the next step must make."""
         self.orders: list[EvictionOrder] = []

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from jsim.allocators.base import USAGE, Allocator, Setup
+from jsim.allocators.base import USAGE, Allocator, LargePages, Setup
 from jsim.allocators.layouts import page_groups
 from jsim.allocators.pool import Pool
 from jsim.allocators.small_pages import CutPages, WholePages
@@ -55,6 +55,9 @@ class Jenga(Allocator):
         self._steps = [0] * len(_STEPS)
         super().__init__(setup, layout, self._num_large * max(self._ratios))
         self.kernel = Kernel("page_first", prefill_factor, decode_factor)
+        self.large_pages = LargePages(
+            self._num_large, self._large_bytes, lambda pages: pages % self._num_large
+        )
         self._start_empty()
         if max(self._ratios) > 1 and self._num_large < _FEW_LARGE_PAGES:
             self.notes.append(

@@ -55,17 +55,28 @@ class AllocatorSpec:
     allocator: type[Allocator]
     given: Mapping[str, Any]
     """The options that the user set."""
+    evict: type[EvictionOrder]
+    digests: Mapping[str, str]
+    """Of the plug-ins' files. With `evict` they are settled here, so that a spec runs where those are not."""
 
     @classmethod
     def parse(cls, text: str) -> Self:
         name, settings = _split(text.strip())
-        spec = cls(name, ALLOCATORS.find(name), {})
-        parameters = keywords(Rules) | keywords(spec.allocator)
+        spec = cls(name, ALLOCATORS.find(name), {}, Lru, _digests(name))
+        return spec._with(spec._read(settings))
+
+    def with_setting(self, key: str, text: str) -> Self:
+        return self._with({**self.given, **self._read(f"{key}={text}")})
+
+    def _read(self, settings: str) -> dict[str, Any]:
+        parameters = keywords(Rules) | keywords(self.allocator)
         parameters["evict"] = parameters["evict"].replace(annotation=str)
-        given = read_settings(settings, {key: parameters[key] for key in spec.options}, name)
-        if "evict" in given:
-            EVICTION_ORDERS.find(given["evict"])
-        return replace(spec, given=given)
+        return read_settings(settings, {key: parameters[key] for key in self.options}, self.name)
+
+    def _with(self, given: Mapping[str, Any]) -> Self:
+        evict = {**DEFAULT_RULES, **self.allocator.default_rules, **given}["evict"]
+        own = {name: digest for name, digest in self.digests.items() if name == self.name}
+        return replace(self, given=given, evict=EVICTION_ORDERS.find(evict), digests=own | _digests(evict))
 
     @property
     def options(self) -> dict[str, Any]:
@@ -86,7 +97,7 @@ class AllocatorSpec:
     def matched(self, rules: Mapping[str, Any]) -> Self:
         """With those of these policies that apply to it, and whatever it needs to follow them."""
         shared = {key: value for key, value in rules.items() if key in self.options}
-        return replace(self, given={**self.allocator.matched_options, **self.given, **shared})
+        return self._with({**self.allocator.matched_options, **self.given, **shared})
 
     def build(self, setup: Setup) -> Allocator:
         options = self.options
@@ -94,16 +105,19 @@ class AllocatorSpec:
         rules |= {key: options.pop(key) for key in DEFAULT_RULES if key in options}
         if rules["alpha"] != DEFAULT_RULES["alpha"] and rules["evict"] == "lru":
             raise InputError(f"{self.name}:alpha goes with evict=marconi.")
-        rules["evict"] = EVICTION_ORDERS.find(rules["evict"])
+        rules["evict"] = self.evict
         make: Any = self.allocator  # each subclass has a signature of its own
         allocator: Allocator = make(replace(setup, rules=Rules(**rules)), **options)
         return allocator
 
     def describe(self) -> dict[str, Any]:
         """For a result."""
-        names = (self.name, self.options.get("evict", ""))
-        files = {name: sha256 for name in names if (sha256 := digest(name))}
-        return {"name": self.name, "options": self.options} | ({"sha256": files} if files else {})
+        files = {"sha256": dict(self.digests)} if self.digests else {}
+        return {"name": self.name, "options": self.options} | files
+
+
+def _digests(name: str) -> dict[str, str]:
+    return {name: sha256} if (sha256 := digest(name)) else {}
 
 
 def _split(text: str) -> tuple[str, str]:

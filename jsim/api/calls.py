@@ -15,9 +15,12 @@ _Return = TypeVar("_Return")
 
 
 def keywords_of(
-    options: Callable[_P, _Options],
+    options: Callable[_P, _Options], complete: Callable[[dict[str, Any]], dict[str, Any]] = dict
 ) -> Callable[[Callable[[_Options], _Return]], Callable[_P, _Return]]:
-    """Let a function of an options object be called, and type-checked, with the object's keywords."""
+    """Let a function of an options object be called, and type-checked, with the object's keywords.
+
+    `complete` may add to those that were given.
+    """
 
     known = inspect.signature(options).parameters
 
@@ -25,7 +28,8 @@ def keywords_of(
         def with_keywords(*args: _P.args, **kwargs: _P.kwargs) -> _Return:
             for name in kwargs.keys() - known.keys():
                 raise unknown("option", name, known)
-            return function(options(*args, **kwargs))
+            make: Any = options
+            return function(make(*args, **complete(kwargs)))
 
         plain = [each.replace(annotation=each.empty) for each in known.values()]
         with_keywords.__signature__ = inspect.signature(function).replace(parameters=plain)  # type: ignore[attr-defined]

@@ -92,7 +92,6 @@ def calibrate_gpu(options: CalibrateOptions) -> dict[str, Any]:
 
 
 def _calibrate(options: CalibrateOptions, kernels: "Kernels") -> dict[str, Any]:
-    require("scipy", "fitting a profile")
     from jsim.gpu_validate.calibration.calibrate import Calibration
 
     name = str(options.model or (_GPU_MODEL if kernels.device.is_gpu else tiny.CHECKED[0]))

@@ -5,16 +5,17 @@ from typing import Any
 
 from jsim.allocators.registry import AllocatorSpec
 from jsim.api.calls import keywords_of, warn, warn_of_each
-from jsim.comparing import compare_all, contenders
+from jsim.comparing import compare_all, contenders, matched
 from jsim.options.commands import (
     CheckOptions,
     CompareOptions,
     RunOptions,
 )
+from jsim.results.chrome_trace import chrome_trace
 from jsim.results.comparison import Comparison
 from jsim.results.files import COMPARISON_FOLDER, RUN_FOLDER
 from jsim.results.progress import progress_bar
-from jsim.results.result import Result
+from jsim.results.result import Result, tables_of
 from jsim.scenario import prepare
 from jsim.simulation import simulate
 
@@ -37,7 +38,12 @@ def run(options: RunOptions) -> Result:
     scenario = prepare(options)
     if options.out:
         RUN_FOLDER.check(Path(options.out), keep=[options.trace, options.dataset, options.model])
-    result = simulate(scenario, options.alloc, spec, options.progress)
+    if options.chrome_trace:
+        with chrome_trace(Path(options.chrome_trace).expanduser()) as trace:
+            result = simulate(scenario, options.alloc, spec, options.progress, trace)
+            trace.add_counters(tables_of(result)["timeline"])
+    else:
+        result = simulate(scenario, options.alloc, spec, options.progress)
     warn(result.summary["warnings"])
     if options.out:
         result.save(options.out)
@@ -56,7 +62,8 @@ def compare(options: CompareOptions) -> Comparison:
     Raises:
         InputError: An option or a file cannot be used, or no allocator can serve any request.
     """
-    specs, baseline = contenders(options)
+    specs, baseline = contenders(options.alloc, options.baseline)
+    specs = matched(specs) if options.matched else specs
     scenario = prepare(options)
     if options.out:
         COMPARISON_FOLDER.check(Path(options.out), keep=[options.trace, options.dataset, options.model])

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jsim.cache.duplicates import NO_LINK, Duplicates, Links
-from jsim.policies.pages import NO_PAGES, Keys, Pages, make_keys
+from jsim.policies.pages import NO_PAGES, Keys, Pages, content_of, make_keys
 from jsim.step import Request
 
 ABSENT = -1
@@ -127,3 +127,7 @@ class PrefixIndex:
 def content_id(segment: int, group: int, num_groups: int) -> int:
     """The high part of a key."""
     return segment * num_groups + group
+
+
+def group_of(keys: Keys, num_groups: int) -> NDArray[np.int64]:
+    return content_of(keys) % num_groups

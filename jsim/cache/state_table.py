@@ -31,12 +31,15 @@ class StateTable(Table):
     def _before_release(self, *, finished: bool) -> None:
         """Give keys to what is cached only at the end."""
 
+    def held(self) -> Pages:
+        return as_pages(self.working, *reversed(self.checkpoints.values()))
+
     def release(self, *, finished: bool) -> Pages:
         self._before_release(finished=finished)
         self._mark_saved()
         if finished:
             self._group.points.forget_private(self._request)
-        return self._group.holders.drop(as_pages(self.working, *reversed(self.checkpoints.values())))
+        return self._group.holders.drop(self.held())
 
     def _save(self, length: int, page: int) -> None:
         key = self._group.points.publish(self._request, length, page)

@@ -36,6 +36,10 @@ class Table(ABC):
     def release(self, *, finished: bool) -> Pages:
         """Let go of every page. Returns those that nobody holds now. Unless finished, it may hit them."""
 
+    @abstractmethod
+    def held(self) -> Pages:
+        """Every page that it holds."""
+
     def stale(self) -> Pages:
         """Cached pages that count as used for as long as the request runs, although it does not hold them."""
         return NO_PAGES

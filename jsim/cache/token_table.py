@@ -65,6 +65,9 @@ class TokenTable(Table):
                     self.pages[slots.start : slots.stop], reading.policy.unfilled(slots, size)
                 )
 
+    def held(self) -> Pages:
+        return self.pages[self.first : self.end]
+
     def shortfall(self, upto: int) -> int:
         missing = self.policy.slots_for(upto, self.block_size) - self.end
         return missing if missing > 0 else 0

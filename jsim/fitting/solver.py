@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.optimize import least_squares
 
 from jsim.errors import InputError
 
@@ -53,10 +54,6 @@ def cross_validate(
 
     `shapes` numbers the rows' shapes in sorted order. They are dealt into folds at random, with a fixed seed.
     """
-    try:
-        from scipy.optimize import least_squares
-    except ImportError:
-        raise InputError("fitting needs SciPy: pip install 'jenga-sim[fit]'") from None
 
     def solve(rows: Mask) -> Floats:
         predict, times = predictor(rows), measured[rows]

@@ -1,7 +1,6 @@
 """Replaying a workload on the device, beside what the simulation predicts for it."""
 
 import time
-from collections import defaultdict
 from collections.abc import Callable
 from contextlib import closing
 from dataclasses import replace
@@ -16,7 +15,6 @@ from jsim.cache.cache import Cache
 from jsim.errors import InputError
 from jsim.gpu_validate.device import Device, OutOfMemoryError
 from jsim.gpu_validate.kernels.choice import Kernels
-from jsim.gpu_validate.memory.pool import held_pages
 from jsim.gpu_validate.network.checkpoint import Checkpoint
 from jsim.gpu_validate.network.decoder import Decoder
 from jsim.gpu_validate.network.pretrained import pretrained_model
@@ -76,14 +74,11 @@ class _Replay:
 
     def _table_bytes(self) -> int:
         """Of the distinct pages that the running requests' block tables are made from."""
-        cache, held = self._cache, defaultdict(list)
-        for request in cache.running:
-            for number, pages in held_pages(cache, request):
-                held[number].append(pages)
-        total = 0
+        cache, total = self._cache, 0
         for number, group in enumerate(cache.allocator.layout):
             marks = np.zeros(len(cache.allocator.keys), np.bool_)
-            marks[np.concatenate(held[number])] = True
+            for request in cache.running:
+                marks[cache.tables(request)[number].held()] = True
             total += int(np.count_nonzero(marks)) * (group.page_bytes - group.padding_bytes)
         return total
 

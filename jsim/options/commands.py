@@ -40,7 +40,7 @@ class CheckOptions(OneAllocator):
 
 
 @dataclass(kw_only=True)
-class _Contenders(Allocators):
+class Contenders(Allocators):
     baseline: Annotated[
         str | None, About("The allocator that speed-ups are over; the first by default.", metavar="NAME")
     ] = None
@@ -85,13 +85,17 @@ class Options(ServerOptions, SourceOptions):
 class RunOptions(Options, OneAllocator):
     out: Annotated[
         File | None,
-        About("A folder for summary.json, requests.csv and timeline.csv.", metavar="DIR"),
+        About("A folder for summary.json and the tables.", metavar="DIR"),
+    ] = None
+    chrome_trace: Annotated[
+        File | None,
+        About("A file of the steps and requests for Perfetto: .json or .json.gz.", metavar="FILE"),
     ] = None
     progress: Annotated[bool, PROGRESS] = True
 
 
 @dataclass(kw_only=True)
-class CompareOptions(Options, _Contenders):
+class CompareOptions(Options, Contenders):
     out: Annotated[File | None, About("A folder for the tables and a figure.", metavar="DIR")] = None
     progress: Annotated[bool, PROGRESS] = True
 

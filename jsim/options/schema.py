@@ -2,9 +2,11 @@
 
 import math
 import os
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields
+from functools import cache
 from numbers import Real
-from typing import Any, get_args
+from typing import Any, cast, get_args, get_origin
 
 from jsim.errors import InputError
 from jsim.units import MAX_TOKENS, parse_size
@@ -34,18 +36,24 @@ class Checked:
     """A set of options, which are checked and made plain when it is built."""
 
     def __post_init__(self) -> None:
-        options = describe(type(self))
-        for option in options:
+        for option in describe(type(self)):
             setattr(self, option.name, option.check(getattr(self, option.name)))
-        for option in options:
-            if getattr(self, option.name) == option.default:
-                continue
-            needs, excludes = option.about.needs, option.about.excludes
-            if needs and getattr(self, needs) is None:
+        self._check_together()
+
+    def _check_together(self) -> None:
+        for option in self._given():
+            if (needs := option.about.needs) and getattr(self, needs) is None:
                 raise InputError(f"{option.flag} goes with {_flag(needs)}.")
-            for other in excludes:
+        self._refuse_excluded()
+
+    def _refuse_excluded(self) -> None:
+        for option in self._given():
+            for other in option.about.excludes:
                 if getattr(self, other) is not None:
                     raise InputError(f"{option.flag} cannot be used with {_flag(other)}.")
+
+    def _given(self) -> list["Option"]:
+        return [option for option in describe(type(self)) if getattr(self, option.name) != option.default]
 
 
 @dataclass(frozen=True)
@@ -65,6 +73,8 @@ class Option:
         """The value as a plain bool, int, float or str, or an `InputError`."""
         if value is None and self.default is None:
             return None
+        if isinstance(value, Mapping) and any(get_origin(each) is Mapping for each in self.types):
+            return {str(name): _listed(values) for name, values in value.items()}
         if self.about.repeats:
             values = list(value) if isinstance(value, list | tuple) else [value]
             return [self._check_text(each) for each in values] or None
@@ -102,13 +112,29 @@ class Option:
         return int(value) if whole else float(value)
 
 
+def _listed(values: object) -> list[object]:
+    """Of plain values, whether they came in a list, a range or an array, or there is just one."""
+    many = values if isinstance(values, Iterable) and not isinstance(values, str) else [values]
+    return [getattr(each, "item", lambda each=each: each)() for each in many]
+
+
 def _flag(name: str) -> str:
     return "--" + name.replace("_", "-")
 
 
-def describe(options: type[Checked]) -> list[Option]:
+def describe(options: type[Checked]) -> Sequence[Option]:
+    return _described(cast(type, options))
+
+
+@cache  # a sweep checks the options of every point
+def _described(options: type) -> Sequence[Option]:
     described = []
     for field in fields(options):
         hint, about = get_args(field.type)
         described.append(Option(field.name, get_args(hint) or (hint,), field.default, about))
     return described
+
+
+def values_of(options: Checked, part: type[Checked]) -> dict[str, Any]:
+    """Those of the options that one of their base classes declares."""
+    return {option.name: getattr(options, option.name) for option in describe(part)}

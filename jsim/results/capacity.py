@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING, Any
 
 from jsim._version import __version__
+from jsim.results.printing import Printable
 from jsim.sim.capacity import Fit
 from jsim.sim.ledger import WASTE, waste
 
@@ -11,7 +12,7 @@ if TYPE_CHECKING:
     from rich.console import RenderableType
 
 
-class Capacity:
+class Capacity(Printable):
     """How many requests fit under each allocator. `print` shows it as the command does.
 
     docs/capacity.md defines every field. The constructor is private.
@@ -33,11 +34,6 @@ class Capacity:
         from jsim.results.capacity_view import capacity_view
 
         return capacity_view(self._title, self.summaries)
-
-    def __str__(self) -> str:
-        from jsim.results.console import plain_text
-
-        return plain_text(self.__rich__())
 
     def __repr__(self) -> str:
         counts = ", ".join(

@@ -5,9 +5,14 @@ from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from jsim._version import __version__
 from jsim.results.files import COMPARISON_FOLDER, write_csv, write_json
-from jsim.results.result import Result, same_completed
+from jsim.results.flat import columns_of, flattened
+from jsim.results.printing import Printable, frame
+from jsim.results.result import TABLES, Result, same_completed, tables_of
+from jsim.results.summary import Columns
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -17,19 +22,8 @@ if TYPE_CHECKING:
 FORMAT_VERSION = 1
 """Of a comparison's folder."""
 
-_NOT_FIGURES = (
-    "format_version",
-    "allocator",
-    "model",
-    "source",
-    "hardware",
-    "config",
-    "warnings",
-    "unmatched",
-)
 
-
-class Comparison:
+class Comparison(Printable):
     """The same requests under several allocators. `print` shows it as the command does.
 
     docs/compare.md defines every field. The constructor is private.
@@ -49,17 +43,10 @@ class Comparison:
     @property
     def table(self) -> "pd.DataFrame":
         """A row for each allocator, with its figures flattened: `ttft_s_p50`, `memory_dead`."""
-        import pandas as pd
+        return frame(self._columns())
 
-        rows = [
-            {key: value for key, value in each.items() if key not in _NOT_FIGURES} for each in self.summaries
-        ]
-        table = pd.json_normalize(rows, sep="_")
-        table["settings"] = [each.get("config", {}).get("alloc") for each in self.summaries]
-        table["kernel"] = [each.get("hardware", {}).get("kernel", {}).get("basis") for each in self.summaries]
-        table["unmatched"] = [", ".join(each.get("unmatched") or ()) for each in self.summaries]
-        figures = [name for name in table if name not in ("alloc", "speedup", "error")]
-        return table.reindex(columns=["alloc", "speedup", *figures, "error"])
+    def _columns(self) -> Columns:
+        return columns_of(list(map(flattened, self.summaries)), ["alloc", "speedup"], ["error"])
 
     def figure(self) -> "Figure":
         """Throughput, prefix hits and the ledger, side by side."""
@@ -69,18 +56,14 @@ class Comparison:
 
     def save(self, folder: str | PathLike[str]) -> None:
         """Write the tables and the figure, replacing those of an earlier comparison."""
-        import pandas as pd
-
         from jsim.results.figures import save_figure
 
-        tables = {"results": self.table}
-        for name in ("requests", "timeline"):
-            frames = {alloc: getattr(result, name) for alloc, result in self.results.items()}
-            tables[name] = pd.concat(frames, names=["alloc", None]).reset_index(0)
         with COMPARISON_FOLDER.writing(Path(folder)) as aside:
-            for name, table in tables.items():
+            write_csv(aside / "results.csv", self._columns())
+            for name in TABLES:
                 write_csv(
-                    aside / f"{name}.csv", {str(key): column.to_numpy() for key, column in table.items()}
+                    aside / f"{name}.csv",
+                    _stacked({alloc: tables_of(each)[name] for alloc, each in self.results.items()}),
                 )
             save_figure(self.figure(), aside / "comparison.png", aside / "comparison.pdf")
             versions = {"format_version": FORMAT_VERSION, "jsim_version": __version__}
@@ -91,13 +74,18 @@ class Comparison:
 
         return ComparisonView(self.summaries)
 
-    def __str__(self) -> str:
-        from jsim.results.console import plain_text
-
-        return plain_text(self.__rich__())
-
     def __repr__(self) -> str:
         return f"<Comparison of {', '.join(each['alloc'] for each in self.summaries)}>"
+
+
+def _stacked(tables: Mapping[str, Columns]) -> Columns:
+    """One under another, with a column that says whose each row is."""
+    names = next(iter(tables.values()))
+    lengths = [len(table[next(iter(names))]) for table in tables.values()]
+    whole = {
+        name: np.concatenate([table[name].astype(object) for table in tables.values()]) for name in names
+    }
+    return {"alloc": np.repeat(np.array(list(tables), object), lengths), **whole}
 
 
 def _speedup(result: Result, baseline: Result | None) -> float | None:

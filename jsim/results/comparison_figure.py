@@ -11,22 +11,12 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
 from jsim.results.console import provenance
-from jsim.results.figures import SETTINGS
+from jsim.results.figures import SETTINGS, STATE_STYLES, allocator_styles
 from jsim.results.phrases import LOSSES, percent, printable, shared_policies, subject
 
 _Style = tuple[str, str]
-"""A colour of Okabe and Ito's, and a hatch that tells it from its neighbours in grey."""
+"""A colour and a hatch."""
 
-_STATES: Mapping[str, _Style] = {
-    "needed": ("#009e73", ""),
-    "dead": ("#d55e00", "////"),
-    "padding": ("#cc79a7", "\\\\\\\\"),
-    "partial": ("#f0e442", ""),
-    "reserved": ("#0072b2", "...."),
-    "stranded": ("#e69f00", "xxxx"),
-    "cached": ("#a6d5f2", ""),
-    "free": ("#f2f2f2", ""),
-}
 _HITS: Mapping[str, _Style] = {
     "hit": ("#404040", ""),
     **dict(zip(LOSSES.values(), [("#c8c8c8", hatch) for hatch in ("", "xxxx", "////", "....")], strict=True)),
@@ -44,7 +34,7 @@ def draw_comparison(summaries: Sequence[Mapping[str, Any]]) -> Figure:
         speed, hits, ledger = figure.subplots(1, 3, sharey=True, width_ratios=(1.1, 1.1, 1.4))
         speed.set_yticks(range(len(names)), names)
         speed.set_ylim(len(names) - 0.5, -0.5)
-        _throughput(speed, served, first["baseline"])
+        _throughput(speed, served)
         for row in set(range(len(names))) - set(served):
             speed.annotate("cannot serve it", (0, row), (3, 0), textcoords="offset points", va="center")
 
@@ -56,7 +46,7 @@ def draw_comparison(summaries: Sequence[Mapping[str, Any]]) -> Figure:
         hits.set(title="Prefix hits, and why others were lost", xlabel="share of prompt tokens")
         hits.set_xlim(0, max(hits.get_xlim()[1], 0.1))
 
-        _stack(ledger, {row: each["memory"] for row, each in served.items()}, _STATES)
+        _stack(ledger, {row: each["memory"] for row, each in served.items()}, STATE_STYLES)
         ledger.set(
             title="Memory, and its waste", xlabel="share of the KV pool, averaged over time", xlim=(0, 1)
         )
@@ -77,9 +67,12 @@ def draw_comparison(summaries: Sequence[Mapping[str, Any]]) -> Figure:
     return figure
 
 
-def _throughput(axes: Axes, served: Mapping[int, Mapping[str, Any]], baseline: str) -> None:
-    colours = ["#a0a0a0" if each["alloc"] == baseline else "#404040" for each in served.values()]
-    bars = axes.barh(list(served), [each["requests_per_s"] for each in served.values()], 0.7, color=colours)
+def _throughput(axes: Axes, served: Mapping[int, Mapping[str, Any]]) -> None:
+    colours, _, hatches, _ = zip(
+        *allocator_styles(each["alloc"] for each in served.values()).values(), strict=True
+    )
+    rates = [each["requests_per_s"] for each in served.values()]
+    bars = axes.barh(list(served), rates, 0.7, color=colours, hatch=hatches, edgecolor="k", lw=0.3)
     labels = [
         (f"{each['speedup']:.2f}x" if each["speedup"] else "")
         + (f" rejected {each['rejected']:,}" * bool(each["rejected"]))

@@ -1,6 +1,7 @@
 """The summary as a person reads it."""
 
 import io
+from collections.abc import Iterator
 from itertools import accumulate, pairwise
 from typing import Any, NamedTuple
 
@@ -130,33 +131,42 @@ def _legend(summary: dict[str, Any], ascii_only: bool) -> Table:
 
 
 def provenance(*summaries: dict[str, Any]) -> Text:
-    """Of one run, or of several on the same requests."""
-    summary = summaries[0]
+    """Of one run or of several. What several share is said once."""
+    lines = [f"Simulated. {' '.join(dict.fromkeys(map(_step_times, summaries)))}"]
+    priced = [each["hardware"] for each in summaries if each["hardware"]["step_times"] != "estimated"]
+    if estimated := dict.fromkeys(term for each in priced for term in each.get("estimated_terms", ())):
+        lines.append(f"Only estimated: {', '.join(estimated)}.")
+    bases = {pair for each in summaries for pair in each["hardware"].get("terms", {}).items()}
+    if unpriced := [TERMS[name].label for name in ("page_size", "host") if (name, "unpriced") in bases]:
+        lines.append(f"Taken to cost nothing: {', '.join(unpriced)}.")
+    lines += kernel_lines(summaries)
+    caveats = {each["alloc"]: told for each in summaries if (told := each["allocator"]["caveats"])}
+    several = " in one of its runs" * (len({each["alloc"] for each in summaries}) < len(summaries))
+    lines += [
+        f"{printable(alloc)}{several}: {told}." for alloc, all_told in caveats.items() for told in all_told
+    ]
+    sources = {each["source"]["name"]: each["source"] for each in summaries}
+    lines += [line for source in sources.values() for line in _origin(source, with_span=not several)]
+    return Text("\n".join(dict.fromkeys(lines)), "dim")
+
+
+def _step_times(summary: dict[str, Any]) -> str:
     config = summary["config"]
     if config["step_time"]:
-        text = f"Simulated. Every step takes {config['step_time']:g} s."
-    else:
-        hardware = summary["hardware"]
-        text = f"Simulated. Step times: {printable(config['gpu'])}, {_BASES[hardware['step_times']]}."
-    terms = (term for each in summaries for term in each["hardware"].get("estimated_terms", ()))
-    if (estimated := dict.fromkeys(terms)) and summary["hardware"]["step_times"] != "estimated":
-        text += f"\nOnly estimated: {', '.join(estimated)}."
-    bases = {name: basis for each in summaries for name, basis in each["hardware"].get("terms", {}).items()}
-    if unpriced := [TERMS[name].label for name in ("page_size", "host") if bases.get(name) == "unpriced"]:
-        text += f"\nTaken to cost nothing: {', '.join(unpriced)}."
-    text += "".join(f"\n{line}" for line in kernel_lines(summaries))
-    for each in summaries:
-        text += "".join(f"\n{printable(each['alloc'])}: {told}." for told in each["allocator"]["caveats"])
-    source = summary["source"]
+        return f"Every step takes {config['step_time']:g} s."
+    return f"Step times: {printable(config['gpu'])}, {_BASES[summary['hardware']['step_times']]}."
+
+
+def _origin(source: dict[str, Any], *, with_span: bool) -> Iterator[str]:
     if source["stand_in"]:
-        text += f"\n{STAND_IN}"
+        yield STAND_IN
     elif "tokenizer" in source:
-        text += f"\nThe data set was counted with the tokenizer {printable(source['tokenizer'])}."
+        yield f"The data set was counted with the tokenizer {printable(source['tokenizer'])}."
     else:
-        text += f"\nThe trace was read as {source['format']}; its arrivals span {source['span_s']:,.1f} s."
-    if recipe := _RECIPES.get(source.get("recipe")):
-        text += f"\n{recipe}"
-    return Text(text, "dim")
+        span = f"; its arrivals span {source['span_s']:,.1f} s" * with_span
+        yield f"The trace was read as {source['format']}{span}."
+    if recipe := _RECIPES.get(source.get("recipe", "")):
+        yield recipe
 
 
 def glyphs(state: str, count: int, ascii_only: bool) -> Text:

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
+from typing import Any
 
 from jsim.errors import InputError
 from jsim.results.summary import Columns
@@ -63,10 +64,18 @@ class Folder:
             raise InputError(f"cannot write to {folder}: {error.strerror}.") from None
 
 
-RUN_FOLDER = Folder("run", ("requests.csv", "timeline.csv", "summary.json"))
+RUN_FOLDER = Folder("run", ("requests.csv", "timeline.csv", "pages.csv", "summary.json"))
 COMPARISON_FOLDER = Folder(
     "comparison",
-    ("requests.csv", "timeline.csv", "results.csv", "comparison.png", "comparison.pdf", "comparison.json"),
+    (
+        "requests.csv",
+        "timeline.csv",
+        "pages.csv",
+        "results.csv",
+        "comparison.png",
+        "comparison.pdf",
+        "comparison.json",
+    ),
 )
 GPU_CHECK_FOLDER = Folder("check", ("check.json",))
 VALIDATION_FOLDER = Folder("validation", ("steps.csv", "validation.png", "validation.pdf", "validation.json"))
@@ -80,6 +89,25 @@ def _is_ours(path: Path) -> bool:
     return isinstance(summary, dict) and "jsim_version" in summary
 
 
+def read_json(path: Path, newest: int) -> dict[str, Any]:
+    """One of ours, in a format up to the `newest`."""
+    try:
+        content = json.loads(path.read_bytes())
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}.") from None
+    except (ValueError, RecursionError):
+        raise InputError(f"{path} is damaged, or is not JSON.") from None
+    if not (
+        isinstance(content, dict) and "jsim_version" in content and type(content.get("format_version")) is int
+    ):
+        raise InputError(f"{path} was not written by jsim.")
+    if content["format_version"] > newest:
+        raise InputError(
+            f"{path} is in format {content['format_version']}, and jsim reads up to {newest}. Upgrade jsim."
+        )
+    return content
+
+
 def write_json(path: Path, value: object) -> None:
     path.write_text(to_json(value) + "\n", encoding="utf-8")
 
@@ -89,10 +117,10 @@ def write_csv(path: Path, columns: Columns) -> None:
         writer = csv.writer(file, lineterminator="\n")
         writer.writerow(columns)
         for row in zip(*(column.tolist() for column in columns.values()), strict=True):
-            writer.writerow(map(_cell, row))
+            writer.writerow(map(as_cell, row))
 
 
-def _cell(value: object) -> object:
+def as_cell(value: object) -> object:
     """NaN is an empty cell. Text that a spreadsheet would run as a formula gets an apostrophe."""
     if isinstance(value, str) and value.startswith(_FORMULA_STARTS):
         return f"'{value}"

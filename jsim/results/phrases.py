@@ -1,11 +1,14 @@
 """Parts of a summary in words, for the terminal and for figures."""
 
-from collections.abc import Iterable, Iterator, Mapping
+import math
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import fields
+from pathlib import Path
 from typing import Any
 
 from jsim.policies.rules import Rules
 from jsim.settings import write_value
+from jsim.units import format_bytes
 
 STAND_IN = "The requests are a generated stand-in, not recorded ones."
 LOSSES = {
@@ -65,7 +68,7 @@ def kernel_lines(summaries: Iterable[Mapping[str, Any]]) -> Iterator[str]:
             factors = f"{kernel['prefill']:g}x in prefill, {kernel['decode']:g}x in decode"
             yield f"Kernel of {alloc}, as {kernel['basis']}: {factors}."
     if unpriced:
-        yield f"Kernel unpriced, so timed as the paged one: {', '.join(unpriced)}."
+        yield f"Kernel unpriced, so timed as the paged one: {', '.join(dict.fromkeys(unpriced))}."
 
 
 def percent(share: float) -> str:
@@ -78,3 +81,30 @@ def figure(value: float) -> str:
 
 def printable(text: str) -> str:
     return text if text.isprintable() else repr(text)
+
+
+def ratio_with_ends(ratio: float, low: float, high: float, times: str = "x") -> str:
+    if math.isnan(ratio):
+        return "-"
+    return f"{ratio:.2f}{times}" + ("" if math.isnan(low) else f" [{low:.2f}, {high:.2f}]")
+
+
+def value_text(axis: str, value: Any) -> str:
+    """A value of a sweep's axis."""
+    if value is None:
+        return "default"
+    if isinstance(value, bool | str):
+        return write_value(value)
+    if axis.endswith(("_bytes", "page")):
+        return format_bytes(value).replace(".0 ", " ")
+    return f"{value:,}" if isinstance(value, int) else f"{value:,.10g}"
+
+
+def listing(paths: Sequence[Path]) -> str:
+    """Of the files that `jsim plot` wrote: each figure once."""
+    names = [path.stem for path in paths if path.suffix == ".csv" and path.stem != "table"]
+    lines = [
+        f"Wrote {len(paths):,} files to {printable(str(paths[0].parent))}:",
+        *(f"  {name}" for name in names),
+    ]
+    return "\n".join([*lines, "  table.md, table.tex; and notes.md, with what a caption should say"])

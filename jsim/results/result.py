@@ -1,56 +1,66 @@
 """What `jsim.run` returns."""
 
+from collections.abc import Mapping
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from jsim.results.files import RUN_FOLDER, write_csv, write_json
+from jsim.results.printing import Printable, frame
 from jsim.results.summary import Columns
+from jsim.sim import page_map
+from jsim.sim.ledger import LOAD, STATES
 
 if TYPE_CHECKING:
     import pandas as pd
     from rich.console import RenderableType
 
+TABLES = {
+    "requests": ("status", "ttft_s", "tpot_s", "e2e_s"),
+    "timeline": ("time_s", "duration_s", *(f"{state}_bytes" for state in STATES), *LOAD),
+    "pages": page_map.COLUMNS,
+}
+"""With the columns that figures are drawn from."""
 
-class Result:
+
+class Result(Printable):
     """One run, as `jsim.run` returns it. `print` shows it as the command does.
 
     docs/results.md defines every field and column. The constructor is private.
     """
 
-    def __init__(self, summary: dict[str, Any], requests: Columns, timeline: Columns) -> None:
+    def __init__(self, summary: dict[str, Any], tables: Mapping[str, Columns]) -> None:
         self.summary = summary
         """What `jsim run --json` prints."""
-        self._requests = requests
-        self._timeline = timeline
+        self._tables = tables
 
     @cached_property
     def requests(self) -> "pd.DataFrame":
         """A row for each request, in the trace's order."""
-        return _frame(self._requests)
+        return frame(self._tables["requests"])
 
     @cached_property
     def timeline(self) -> "pd.DataFrame":
         """The memory ledger and the load, averaged over equal intervals of time."""
-        return _frame(self._timeline)
+        return frame(self._tables["timeline"])
+
+    @cached_property
+    def pages(self) -> "pd.DataFrame":
+        """A row for each large page, once half of the requests have ended. Only `jenga` has any."""
+        return frame(self._tables["pages"])
 
     def save(self, folder: str | PathLike[str]) -> None:
-        """Write summary.json, requests.csv and timeline.csv, replacing those of an earlier run."""
+        """Write summary.json and the three tables, replacing those of an earlier run."""
         with RUN_FOLDER.writing(Path(folder)) as aside:
-            write_csv(aside / "requests.csv", self._requests)
-            write_csv(aside / "timeline.csv", self._timeline)
+            for name, columns in self._tables.items():
+                write_csv(aside / f"{name}.csv", columns)
             write_json(aside / "summary.json", self.summary)
 
     def __rich__(self) -> "RenderableType":
         from jsim.results.console import SummaryView
 
         return SummaryView(self.summary)
-
-    def __str__(self) -> str:
-        from jsim.results.console import plain_text
-
-        return plain_text(self.__rich__())
 
     def __repr__(self) -> str:
         summary = self.summary
@@ -61,10 +71,8 @@ class Result:
 
 
 def same_completed(one: Result, other: Result) -> bool:
-    return bool((one._requests["status"] == other._requests["status"]).all())
+    return bool((one._tables["requests"]["status"] == other._tables["requests"]["status"]).all())
 
 
-def _frame(columns: Columns) -> "pd.DataFrame":
-    import pandas as pd  # it takes longer to import than most runs take
-
-    return pd.DataFrame(columns)
+def tables_of(result: Result) -> Mapping[str, Columns]:
+    return result._tables

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from jsim._version import __version__
 from jsim.results.files import VALIDATION_FOLDER, write_csv, write_json
+from jsim.results.printing import Printable, frame
 from jsim.results.summary import Columns, request_columns, summarize
 from jsim.sim.engine import Record
 from jsim.traces.trace import Trace
@@ -25,7 +26,7 @@ STEP_KINDS = ("decode", "prefill", "mixed")
 _HELD = ("needed", "dead", "partial")
 
 
-class Validation:
+class Validation(Printable):
     """`print` shows it as the command does. docs/gpu.md defines the fields. The constructor is private."""
 
     def __init__(self, summary: dict[str, Any], steps: Columns) -> None:
@@ -36,9 +37,7 @@ class Validation:
     @cached_property
     def steps(self) -> "pd.DataFrame":
         """A row for each step."""
-        import pandas as pd
-
-        return pd.DataFrame(self._steps)
+        return frame(self._steps)
 
     def save(self, folder: str | PathLike[str]) -> None:
         """Write validation.json, steps.csv and the figure, replacing those of an earlier validation."""
@@ -55,11 +54,6 @@ class Validation:
         from jsim.results.harness_view import validation_view
 
         return validation_view(self.summary)
-
-    def __str__(self) -> str:
-        from jsim.results.console import plain_text
-
-        return plain_text(self.__rich__())
 
     def __repr__(self) -> str:
         summary = self.summary

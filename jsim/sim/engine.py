@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from heapq import heappop, heappush
+from typing import NamedTuple, Protocol
 
 import simpy
 
@@ -41,6 +42,27 @@ class Record:
     """None if no step ran."""
 
 
+class Span(NamedTuple):
+    """A step, and any that repeated it: each takes `slowdown_ps` longer than the one before."""
+
+    step: Step
+    start_ps: int
+    steps: int
+    first_ps: int
+    slowdown_ps: int
+
+
+class Watcher(Protocol):
+    """Is told what happens, and changes nothing."""
+
+    def arrived(self, request: Request, now_ps: int) -> None: ...
+
+    def ran(self, span: Span) -> None:
+        """Before the requests are given the step's tokens."""
+
+    def left(self, request: Request, now_ps: int, *, rejected: bool) -> None: ...
+
+
 class Engine:
     """The only part that knows output lengths and future arrivals. It uses them to end stretches.
 
@@ -57,13 +79,14 @@ class Engine:
         executor: Executor,
         acceptance: Acceptance | None = None,
         on_done: Callable[[], None] = lambda: None,
+        watcher: Watcher | None = None,
     ) -> None:
         self.scheduler = Scheduler(cache, limits)
         self._ledger = Ledger(cache)
         self._executor = executor
         self._predictor = executor if isinstance(executor, Predictor) and not acceptance else None
         self._acceptance = acceptance
-        self._on_done = on_done
+        self._on_done, self._watcher = on_done, watcher
 
         self._env = simpy.Environment(initial_time=0)
         self._now_ps = 0
@@ -82,6 +105,11 @@ class Engine:
         self._refusals: dict[int, Refusal] = {}
         self._last_step_ps = self._decode_steps = self._decodes = 0
         self._limited_ps = dict.fromkeys(Bottleneck, 0)
+
+    @property
+    def now_ps(self) -> int:
+        """Also in the midst of a step, when a request is turned away at the door."""
+        return int(self._env.now)
 
     def run(self) -> Record:
         self._env.run(self._env.process(self._server()))
@@ -103,6 +131,8 @@ class Engine:
         )
 
     def _receive(self, row: int) -> None:
+        if self._watcher:
+            self._watcher.arrived(self._requests[row], self._clients.arrival_ps[row])
         if refusal := self._at_door[row]:
             self._retire(self._requests[row], refusal)
         else:
@@ -154,6 +184,8 @@ class Engine:
             self._decodes += count * decodes
         load = (scheduler.num_running, len(scheduler.waiting), decodes)
         self._ledger.close_span(count, first_ps, slowdown_ps, step.lockstep, scheduler.active.values(), load)
+        if self._watcher:
+            self._watcher.ran(Span(step, self._now_ps, count, first_ps, slowdown_ps))
         return count, stretch_ps(count, first_ps, slowdown_ps)
 
     def _complete(self, step: Step, count: int) -> None:
@@ -197,6 +229,8 @@ class Engine:
             self._refusals[request.id] = refusal
         if self._acceptance:
             self._acceptance.forget(request)
+        if self._watcher:
+            self._watcher.left(request, self.now_ps, rejected=bool(refusal))
         self._clients.answer(request.id)
         self._on_done()
 

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from typing import Any
 
 from jsim.errors import InputError, unknown
 from jsim.settings import keywords, read_settings
@@ -21,7 +22,7 @@ WORKLOADS: dict[str, type[Workload]] = {
 
 def parse_workload(text: str) -> list[Part]:
     parts = []
-    for piece in re.split(r"\+(?!\d)", text):
+    for piece in _pieces(text):
         name, _, settings = (each.strip() for each in piece.partition(":"))
         if name not in WORKLOADS:
             raise unknown("workload", name, WORKLOADS)
@@ -31,6 +32,22 @@ def parse_workload(text: str) -> list[Part]:
     if not any(part.weight or part.final_weight for part in parts):
         raise InputError("every weight in --workload is 0.")
     return parts
+
+
+def with_setting(text: str, name: str, key: str, value: str) -> tuple[str, Any]:
+    """The text with one more setting of the workload of that name; and the setting's value."""
+    given = read_settings(f"{key}={value}", keywords(WORKLOADS[name]) | keywords(_weights), name)
+    pieces = _pieces(text)
+    named = [number for number, piece in enumerate(pieces) if piece.partition(":")[0].strip() == name]
+    if not named:
+        raise InputError(f"{name}:{key} is a setting of {name}, and the workload is {text}.")
+    for number in named:
+        pieces[number] += f"{',' if ':' in pieces[number] else ':'}{key}={value}"
+    return "+".join(pieces), given[key]
+
+
+def _pieces(text: str) -> list[str]:
+    return re.split(r"\+(?!\d)", text)
 
 
 def _weights(*, weight: float = 1.0, final_weight: float | None = None) -> tuple[float, float]:

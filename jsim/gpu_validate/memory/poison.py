@@ -1,7 +1,7 @@
 """Spoiling what has been freed, so that a kernel which reads it cannot get the right answer."""
 
 from jsim.cache.cache import Cache
-from jsim.gpu_validate.memory.pool import Pool, held_pages
+from jsim.gpu_validate.memory.pool import Pool
 from jsim.policies.pages import NO_KEY
 
 NAN = 0xFF
@@ -23,8 +23,8 @@ class Poison:
         live = {
             (group, page): tuple(self._pool.spans(group, page))
             for request in cache.running
-            for group, pages in held_pages(cache, request)
-            for page in pages.tolist()
+            for group, table in enumerate(cache.tables(request))
+            for page in table.held().tolist()
         }
         held, keys = {page for _, page in live}, cache.allocator.keys
         for (group, page), spans in self._live.items():

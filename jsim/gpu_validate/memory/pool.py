@@ -18,13 +18,10 @@ from torch import Tensor
 
 from jsim.allocators.base import Allocator
 from jsim.cache.cache import Cache
-from jsim.cache.state_table import StateTable
-from jsim.cache.token_table import TokenTable
 from jsim.errors import InputError
 from jsim.gpu_validate.kernels.views import Field, KvView, StateView
 from jsim.models.blocks import Attention, StateMixer
 from jsim.models.model import Kind, LayerGroup
-from jsim.policies.pages import Pages, as_pages
 from jsim.step import Request
 
 _MOST_ENTRIES = 1 << 31
@@ -54,15 +51,6 @@ class _Slices(NamedTuple):
     start: int
     pages: int
     size: int
-
-
-def held_pages(cache: Cache, request: Request) -> Iterator[tuple[int, Pages]]:
-    """Each of a running request's page groups, and its pages there."""
-    for number, table in enumerate(cache.tables(request)):
-        if isinstance(table, TokenTable):
-            yield number, table.pages[table.first : table.end]
-        elif isinstance(table, StateTable):
-            yield number, as_pages(table.working, *table.checkpoints.values())
 
 
 class Pool:

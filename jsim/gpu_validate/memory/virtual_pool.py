@@ -17,7 +17,7 @@ from jsim.cache.cache import Cache
 from jsim.cache.token_table import TokenTable
 from jsim.gpu_validate.device import Device
 from jsim.gpu_validate.kernels.views import KvView, StateView
-from jsim.gpu_validate.memory.pool import Dtypes, Pool, held_pages
+from jsim.gpu_validate.memory.pool import Dtypes, Pool
 from jsim.gpu_validate.memory.virtual import address_space_of
 from jsim.models.blocks import Attention
 from jsim.models.model import Kind
@@ -83,9 +83,9 @@ class VirtualPool(Pool):
         """The group, the place in its buffers and the page of each row that must be mapped."""
         ends = {}
         for request in cache.running:
-            for (group, pages), table in zip(held_pages(cache, request), cache.tables(request), strict=True):
+            for group, table in enumerate(cache.tables(request)):
                 first = table.first if isinstance(table, TokenTable) else 0
-                for slot, page in enumerate(pages.tolist(), first):
+                for slot, page in enumerate(table.held().tolist(), first):
                     yield group, self.entries(request, group, slot, page)[0], page
                 ends[self._vattention.slot_of(request), group] = self.entries(request, group, table.end, 0)[0]
         for slot, spare in enumerate(self._vattention.spare_rows()):

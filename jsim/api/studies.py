@@ -1,0 +1,114 @@
+"""Sweeps, and the search for a rate."""
+
+import logging
+from collections import Counter
+from contextlib import ExitStack
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from jsim.api.calls import keywords_of, warn_of_each
+from jsim.comparing import contenders, matched
+from jsim.errors import InputError
+from jsim.options.commands import Options
+from jsim.options.schema import values_of
+from jsim.options.studies import SearchOptions, SweepOptions
+from jsim.results.progress import progress_bar
+from jsim.results.search import Search
+from jsim.results.sweep import Sweep, add_run
+from jsim.scenario import prepare
+from jsim.studies.axes import named_values
+from jsim.studies.folder import new_manifest, opened
+from jsim.studies.inputs import Inputs
+from jsim.studies.plan import Plan
+from jsim.studies.search import search as search_one
+from jsim.studies.sweep_file import read_sweep_file
+from jsim.studies.sweeping import Sweeping
+from jsim.studies.workers import results_of
+
+_MOST_WARNINGS = 8
+
+_log = logging.getLogger("jsim")
+
+
+def _over_its_file(given: dict[str, Any]) -> dict[str, Any]:
+    """What is given replaces what the file says of the same option, be that a value or an axis."""
+    if not (checked := SweepOptions(file=given.get("file"), vary=given.get("vary"))).file:
+        return given
+    filed = read_sweep_file(Path(checked.file).expanduser())
+    ours, theirs = named_values(checked.vary), named_values(filed.pop("vary", None))
+    axes = {name: values for name, values in theirs.items() if name not in given} | ours
+    return {name: value for name, value in filed.items() if name not in ours} | given | {"vary": axes}
+
+
+@keywords_of(SweepOptions, _over_its_file)
+def sweep(options: SweepOptions) -> Sweep:
+    """Run a grid of options, allocators and seeds, on all cores or on a Dask cluster.
+
+        jsim.sweep(alloc=["paged", "jenga"], vary={"window": [1024, 8192]}, seeds=3, out="windows").speedups
+
+    The keywords are the options of `jsim sweep`. With `out`, each run is saved as it ends, and the same
+    call goes on from there. A point that cannot run is a row with its `error`.
+
+    Raises:
+        InputError: An axis, a value or a file cannot be used; or `out` holds another sweep.
+    """
+    plan = Plan(options)
+    inputs = Inputs(plan)
+    sweeping = Sweeping(plan, inputs, matched=options.matched)
+    manifest = new_manifest(plan.definition(), inputs.digests, plan.num_runs)
+    with ExitStack() as stack:
+        folder = options.out and stack.enter_context(opened(Path(options.out), manifest, options.file))
+        result = folder.sweep if folder else Sweep(manifest)
+        if done := result.manifest["finished"]:
+            _log.info(f"{options.out} has {done:,} of the {plan.num_runs:,} runs already.")
+        advance = stack.enter_context(progress_bar(plan.num_runs - done, "runs", enabled=options.progress))
+
+        def keep(record: dict[str, Any]) -> None:
+            folder.keep(record) if folder else add_run(result, record)
+            advance()
+
+        sweeping.run(result, keep, options.jobs, options.cluster)
+    _warn_of_rows(result.summaries)
+    return result
+
+
+def _warn_of_rows(summaries: list[dict[str, Any]]) -> None:
+    counts = Counter(warning for each in summaries for warning in each.get("warnings", ()))
+    for warning, count in counts.most_common(_MOST_WARNINGS):
+        _log.warning(
+            warning if count == len(summaries) else f"in {count:,} of {len(summaries):,} rows: {warning}"
+        )
+    if len(counts) > _MOST_WARNINGS:
+        _log.warning(
+            f"each run's summary has its own warnings, {len(counts) - _MOST_WARNINGS:,} more in all."
+        )
+
+
+@keywords_of(SearchOptions)
+def search(options: SearchOptions) -> Search:
+    """Find each allocator's highest request rate that meets the targets for p99 TTFT and TPOT.
+
+        jsim.search(workload="fixed", num_requests=2000, ttft_p99=1, tpot_p99=0.05, alloc="vllm").table
+
+    The keywords are the options of `jsim search`. An allocator with no such rate is a row with its `error`.
+
+    Raises:
+        InputError: An option or a file cannot be used, or no allocator has such a rate.
+    """
+    specs, baseline = contenders(options.alloc, options.baseline)
+    specs = matched(specs) if options.matched else specs
+    values: dict[str, Any] = values_of(options, Options) | {"request_rate": 1.0}
+    scenario = prepare(Options(**values))
+    limits = {"ttft_s": options.ttft_p99, "tpot_s": options.tpot_p99}
+    targets = {name: most for name, most in limits.items() if most}
+    tasks = ((alloc, partial(search_one, scenario, alloc, spec, targets)) for alloc, spec in specs.items())
+    answers = {}
+    with progress_bar(len(specs), "allocators", enabled=options.progress) as advance:
+        for alloc, answer in results_of(tasks, len(specs), options.jobs, options.cluster):
+            answers[alloc] = answer
+            advance()
+    if all("error" in answer for answer in answers.values()):
+        raise InputError(f"{baseline}: {answers[baseline]['error']}")
+    warn_of_each([answers[alloc] for alloc in specs])
+    return Search([answers[alloc] for alloc in specs], baseline, targets)

@@ -1,0 +1,27 @@
+"""Figures for a paper. Each function draws on the axes `ax`, or on new ones a column wide, and returns them.
+
+    ax = jsim.plots.metric_lines(jsim.load("windows"), "waste")
+    jsim.plots.save(ax.figure, "waste.pdf")
+
+docs/plots.md is the guide. Later releases keep the names in `__all__`; the submodules are private.
+"""
+
+from jsim.plots.bars import ledger_bars, speedup_bars
+from jsim.plots.canvas import data_of, new_axes, save
+from jsim.plots.curves import heat_map, latency_against_rate, metric_lines
+from jsim.plots.runs import batch_over_time, latency_cdf, ledger_over_time, page_map
+
+__all__ = [
+    "batch_over_time",
+    "data_of",
+    "heat_map",
+    "latency_against_rate",
+    "latency_cdf",
+    "ledger_bars",
+    "ledger_over_time",
+    "metric_lines",
+    "new_axes",
+    "page_map",
+    "save",
+    "speedup_bars",
+]

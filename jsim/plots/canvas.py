@@ -1,0 +1,149 @@
+"""A figure at a paper's size, with text that stays text, and the data that it was drawn from."""
+
+import logging
+import textwrap
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from os import PathLike
+from pathlib import Path
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import matplotlib as mpl
+import pandas as pd
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.text import Text
+
+from jsim.errors import InputError
+from jsim.results.figures import SETTINGS, save_figure
+from jsim.results.phrases import printable
+
+WIDTHS_IN = {1: 3.33, 2: 7.0}
+"""A column and a page of the ACM and USENIX templates."""
+
+_PAPER: Any = SETTINGS | {
+    "axes.linewidth": 0.6,
+    "axes.spines.right": False,
+    "axes.spines.top": False,
+    "lines.linewidth": 1.1,
+    "lines.markersize": 4,
+    "xtick.labelsize": 7,
+    "ytick.labelsize": 7,
+}
+_LEGEND_PT = 7
+_CHARACTER_IN, _KEY_IN, _MARGIN_IN, _LINE_IN = 0.058, 0.36, 0.5, 0.14
+_LONGEST_LABEL = 28
+
+_data: WeakKeyDictionary[Axes, pd.DataFrame] = WeakKeyDictionary()
+_ours: WeakKeyDictionary[Axes, float] = WeakKeyDictionary()
+
+
+def new_axes(columns: int = 1) -> Axes:
+    """In a figure one or two columns wide, with type of 7 and 8 points. Its height suits the plot."""
+    if columns not in WIDTHS_IN:
+        raise InputError(f"columns must be 1 or 2, not {columns!r}.")
+    with mpl.rc_context(_PAPER):
+        ax = Figure(figsize=(WIDTHS_IN[columns], 1.6 + 0.4 * columns), layout="constrained").add_subplot()
+    ax.tick_params(labelsize=7)
+    _ours[ax] = 0.0
+    return ax
+
+
+def data_of(ax: Axes) -> pd.DataFrame:
+    """The numbers that one of this module's functions last drew on the axes."""
+    if ax not in _data:
+        raise InputError("jsim.plots has drawn nothing on these axes.")
+    return _data[ax]
+
+
+def save(figure: Any, *paths: str | PathLike[str]) -> None:
+    """As PDF, SVG or PNG, by each name's ending. A PDF embeds TrueType fonts; an SVG has outlines."""
+    with warnings.catch_warnings(record=True) as raised:
+        warnings.simplefilter("always")
+        save_figure(figure, *map(Path, paths), dpi=300)
+    if any("missing from" in str(each.message) for each in raised):
+        logging.getLogger("jsim").warning(
+            "a label has letters that the font lacks. Set font.family in a matplotlibrc."
+        )
+
+
+@contextmanager
+def drawing(ax: Axes | None, data: pd.DataFrame, height_in: float | None = None) -> Iterator[Axes]:
+    """The caller's own axes keep their size and style."""
+    ax = ax or new_axes()
+    _data[ax] = data
+    if height_in and ax in _ours:
+        _figure(ax).set_figheight(height_in)
+    with mpl.rc_context(_PAPER if ax in _ours else {}):
+        yield ax
+
+
+def _figure(ax: Axes) -> Any:
+    return ax.figure
+
+
+def width_in(ax: Axes) -> float:
+    """About what the axes have of their figure, with their labels."""
+    spec = ax.get_subplotspec()
+    return float(_figure(ax).get_figwidth()) * (len(spec.colspan) / spec.get_geometry()[1] if spec else 1)
+
+
+def wrapped(text: str, width: int = _LONGEST_LABEL) -> str:
+    return "\n".join(textwrap.wrap(printable(text), width, break_on_hyphens=False))
+
+
+def literal(*texts: Text) -> None:
+    """Whatever dollar signs or backslashes a user's names hold, they are shown and not parsed."""
+    for text in texts:
+        text.set_parse_math(False)
+        text.set_usetex(False)
+
+
+def label(ax: Axes, x: str, y: str) -> None:
+    literal(ax.set_xlabel(x), ax.set_ylabel(y))
+
+
+def ticks(set_ticks: Callable[..., Any], places: Sequence[float], texts: Sequence[str], **style: Any) -> None:
+    set_ticks(list(places), list(texts), parse_math=False, usetex=False, **style)
+
+
+def legend(ax: Axes, keys: Sequence[tuple[Artist, str]], note: str = "") -> None:
+    """Above the axes, where it hides nothing, in as few rows as fit."""
+    names, room = [wrapped(name) for _, name in keys], width_in(ax) - _MARGIN_IN
+    widths = [_KEY_IN + _CHARACTER_IN * max(map(len, name.split("\n"))) for name in names]
+    rows = next(
+        (
+            rows
+            for rows in range(1, len(keys))
+            if sum(max(widths[n : n + rows]) for n in range(0, len(keys), rows)) < room
+        ),
+        len(keys),
+    )
+    title = wrapped(note, int(room / _CHARACTER_IN))
+    box = ax.legend(
+        [artist for artist, _ in keys],
+        ["x"] * len(keys),  # matplotlib would drop a name that begins with an underscore
+        title=title or None,
+        ncols=-(-len(keys) // rows),
+        loc="lower right",
+        bbox_to_anchor=(1, 1),
+        frameon=False,
+        fontsize=_LEGEND_PT,
+        title_fontsize=_LEGEND_PT,
+        borderaxespad=0.2,
+        borderpad=0.1,
+        columnspacing=0.9,
+        handlelength=1.7,
+        handletextpad=0.4,
+        labelspacing=0.3,
+    )
+    for text, name in zip(box.get_texts(), names, strict=True):
+        text.set_text(name)
+    literal(box.get_title(), *box.get_texts())
+    if ax in _ours:
+        lines = rows + sum(name.count("\n") for name in names) + len(title.splitlines())
+        _figure(ax).set_figheight(_figure(ax).get_figheight() + _LINE_IN * lines - _ours[ax])
+        _ours[ax] = _LINE_IN * lines

@@ -1,0 +1,108 @@
+"""The part of a sweep that a figure shows."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from itertools import product
+from numbers import Real
+from typing import Any
+
+import pandas as pd
+
+from jsim.errors import InputError, unknown
+from jsim.results.flat import flattened
+from jsim.results.intervals import mean_interval, ratio_interval
+from jsim.results.phrases import value_text
+from jsim.results.sweep import Sweep
+from jsim.settings import write_value
+from jsim.units import parse_size
+
+Where = Mapping[str, Any] | None
+"""For an axis or for `alloc`, the value or the values to keep."""
+
+
+class Grid:
+    """An axis that a figure does not show is held at the first of its values that `where` keeps."""
+
+    def __init__(self, sweep: Sweep, where: Where = None) -> None:
+        if not isinstance(sweep, Sweep):
+            raise InputError(f"this figure is of a Sweep, not of a {type(sweep).__name__}.")
+        self.baseline: str = sweep.manifest["baseline"]
+        self.axes = {"alloc": list(sweep.manifest["alloc"]), **sweep.axes}
+        for name, wanted in (where or {}).items():
+            name = self._known(name)
+            many = wanted if isinstance(wanted, Iterable) and not isinstance(wanted, str) else [wanted]
+            self.axes[name] = list(dict.fromkeys(self._value(name, each) for each in many))
+            if not self.axes[name]:
+                raise InputError(f"no value of {name} is left to draw.")
+        self.allocs: list[str] = self.axes.pop("alloc")
+        self.free = [name for name, values in self.axes.items() if len(values) > 1]
+        self._runs: dict[tuple[Any, ...], list[dict[str, Any]]] = defaultdict(list)
+        self._metrics = {"speedup"}
+        for each in sweep.summaries:
+            self._runs[each["alloc"], *each["point"].values()].append(row := flattened(each))
+            self._metrics |= {
+                key for key, value in row.items() if isinstance(value, Real) and not key.startswith("point_")
+            }
+
+    def _known(self, axis: str) -> str:
+        whose, colon, key = axis.rpartition(":")
+        if (name := whose + colon + key.replace("-", "_")) not in self.axes:
+            raise unknown("axis", axis, self.axes)
+        return name
+
+    def _value(self, axis: str, wanted: Any) -> Any:
+        forms = [wanted]
+        for read in (float, parse_size) if isinstance(wanted, str) else ():
+            with suppress(ValueError):
+                forms.append(read(wanted))
+        for value in self.axes[axis]:
+            if value in forms or wanted in (value_text(axis, value), write_value(value)):
+                return value
+        raise unknown(f"value of {axis}", str(wanted), (value_text(axis, each) for each in self.axes[axis]))
+
+    def axis(self, given: str | None, but: str | None = None) -> str:
+        """The one that is given, or else the first that has several values."""
+        if given:
+            return self._known(given)
+        if not (names := [name for name in (*self.free, *self.axes) if name != but]):
+            raise InputError(f"this figure needs a sweep with {'two axes' if but else 'an axis'}.")
+        return names[0]
+
+    def held(self, *shown: str) -> str:
+        """In words."""
+        return ", ".join(
+            f"{name} = {value_text(name, values[0])}"
+            for name, values in self.axes.items()
+            if name not in shown
+        )
+
+    def cells(self, *shown: str) -> list[tuple[dict[str, Any], list[dict[str, Any]]]]:
+        """Each point's allocators, and their runs."""
+        values = [each if name in shown else each[:1] for name, each in self.axes.items()]
+        return [
+            (
+                {"alloc": alloc, **dict(zip(self.axes, point, strict=True))},
+                self._runs.get((alloc, *point), []),
+            )
+            for *point, alloc in product(*values, self.allocs)
+        ]
+
+    def means(self, metric: str, *shown: str) -> pd.DataFrame:
+        """Over the seeds, with the ends of the 95% interval. A speed-up has its hit rate beside it."""
+        if metric not in self._metrics - {"seed"}:
+            raise unknown("metric", metric, self._metrics - {"seed"})
+        rows, interval = [], ratio_interval if metric == "speedup" else mean_interval
+        for cell, runs in self.cells(*shown):
+            names = ("seeds", metric, f"{metric}_low", f"{metric}_high")
+            rows.append(cell | dict(zip(names, interval(run.get(metric) for run in runs), strict=True)))
+            if metric == "speedup":
+                rows[-1]["prefix_hit_rate"] = mean_interval(run.get("prefix_hit_rate") for run in runs).mean
+        return table(rows, ["alloc", *self.axes])
+
+
+def table(rows: Sequence[Mapping[str, Any]], names: Sequence[str]) -> pd.DataFrame:
+    """The named columns keep their values as they are, where pandas would make floats of them."""
+    return pd.DataFrame(rows).assign(
+        **{name: pd.Series([row[name] for row in rows], dtype=object) for name in names}
+    )

@@ -1,0 +1,91 @@
+"""Names and units for the axes of figures."""
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from matplotlib.axis import Axis
+from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter, PercentFormatter
+
+from jsim.results.phrases import value_text
+
+_LATENCIES = {"ttft_s": "TTFT", "tpot_s": "TPOT", "e2e_s": "end-to-end latency"}
+_METRICS = {
+    "requests_per_s": "throughput (requests/s)",
+    "output_tokens_per_s": "throughput (output tokens/s)",
+    "makespan_s": "makespan (s)",
+    "mean_decode_batch": "decode batch (requests)",
+    "prefix_hit_rate": "prefix hits (of prompt tokens)",
+    "waste": "waste (of memory in use)",
+    "kv_pool_bytes": "KV pool (bytes)",
+    "completed": "completed (requests)",
+    "rejected": "rejected (requests)",
+}
+_SHARES = {
+    "memory_": "{} (of the pool)",
+    "lost_hits_": "hits lost: {} (of prompt tokens)",
+    "limited_by_": "limited by {} (of the time)",
+}
+_AXES = {
+    "request_rate": "request rate (requests/s)",
+    "image_share": "share of requests with images",
+    "kv_cache_memory_bytes": "KV pool",
+    "step_time": "step time (s)",
+    "think_time": "think time (s)",
+    "max_concurrency": "clients",
+    "tensor_parallel_size": "GPUs",
+    "gpu": "GPU",
+    "input_len": "prompt (tokens)",
+    "output_len": "output (tokens)",
+}
+_IN_TOKENS = re.compile(
+    r"window|lag|checkpoint|retention|eager|shortest|longest|.*(block_size|_len|_tokens|_threshold)"
+)
+
+
+def metric_label(metric: str, baseline: str = "") -> str:
+    if metric == "speedup":
+        return f"speed-up over {baseline}"
+    for name, words in _LATENCIES.items():
+        if metric.startswith(name):
+            return f"{metric[len(name) + 1 :]} {words} (s)".strip()
+    for prefix, words in _SHARES.items():
+        if metric.startswith(prefix):
+            return words.format(metric.removeprefix(prefix).replace("_", " "))
+    return _METRICS.get(metric, metric.replace("_", " "))
+
+
+def is_share(metric: str) -> bool:
+    return metric in ("waste", "prefix_hit_rate") or metric.startswith(tuple(_SHARES))
+
+
+def format_metric(axis: Axis, metric: str) -> None:
+    if axis.get_scale() == "log":
+        low, high = axis.get_view_interval()
+        axis.set_major_locator(
+            LogLocator(subs=(1,) if high > 300 * low else (1, 2, 5) if high > 4 * low else range(1, 10))
+        )
+        axis.set_minor_formatter(NullFormatter())
+    times = "\N{MULTIPLICATION SIGN}" * (metric == "speedup")
+    axis.set_major_formatter(
+        PercentFormatter(1) if is_share(metric) else FuncFormatter(lambda x, _: f"{x:,.6g}{times}")
+    )
+
+
+def axis_label(axis: str) -> str:
+    whose, _, key = axis.rpartition(":")
+    words = _AXES.get(key) or key.replace("_", " ") + " (tokens)" * bool(_IN_TOKENS.fullmatch(key))
+    return f"{whose}'s {words}" if whose else words
+
+
+def tick_texts(axis: str, values: Sequence[Any]) -> list[str]:
+    """Whole multiples of 1,024 tokens are short as K, which is how `--window` takes them too."""
+    large = [each for each in values if type(each) is int and each >= 1024]
+    in_k = _IN_TOKENS.fullmatch(axis.rpartition(":")[2]) and not any(each % 1024 for each in large)
+    return [f"{each // 1024:,}K" if in_k and each in large else value_text(axis, each) for each in values]
+
+
+def in_best_unit(size_bytes: float) -> tuple[str, int]:
+    return next(
+        (each for each in (("GiB", 2**30), ("MiB", 2**20), ("KiB", 2**10)) if size_bytes >= each[1]), ("B", 1)
+    )

@@ -1,0 +1,113 @@
+"""A run's steps and requests in Chrome's trace event format, which ui.perfetto.dev opens."""
+
+import gzip
+import json
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO, Any
+
+from jsim._version import __version__
+from jsim.errors import InputError
+from jsim.replacing import replacing
+from jsim.results.summary import Columns
+from jsim.sim.engine import Span, Watcher, stretch_ps
+from jsim.sim.ledger import STATES
+from jsim.step import Request
+from jsim.units import PS_PER_NS
+
+_SERVER, _REQUESTS = 1, 2
+_OPENING = '{"otherData": {"jsim_version": '
+
+
+@contextmanager
+def chrome_trace(path: Path) -> Iterator["ChromeTrace"]:
+    """Events are written as they happen. The file takes its place only once it is whole."""
+    opener: Any = gzip.open if path.suffix == ".gz" else Path.open
+    try:
+        with opener(path, "rt", encoding="ascii") as earlier:
+            is_ours = earlier.read(len(_OPENING)) == _OPENING
+    except (OSError, ValueError, EOFError):
+        is_ours = not path.exists()
+    if not is_ours:
+        raise InputError(f"{path} exists and is no Chrome trace of jsim's. Choose another name.")
+    with replacing(path) as aside, opener(aside, "wt", encoding="ascii") as file:
+        file.write(f'{_OPENING}"{__version__}", "simulated": true}}, "traceEvents": [')
+        yield ChromeTrace(file)
+        file.write("\n]}\n")
+
+
+class ChromeTrace(Watcher):
+    """A request is a row of phases: waiting, prefill and decode; or else preempted, and then recompute."""
+
+    def __init__(self, file: IO[str]) -> None:
+        self._file, self._comma = file, ""
+        self._phases: dict[Request, str] = {}
+        for pid, name in ((_SERVER, "server (simulated)"), (_REQUESTS, "requests")):
+            self._write("M", "process_name", 0, pid, args={"name": name})
+        self._write("M", "thread_name", 0, _SERVER, args={"name": "steps"})
+
+    def arrived(self, request: Request, now_ps: int) -> None:
+        self._write("M", "thread_name", 0, _REQUESTS, request.id + 1, args={"name": f"request {request.id}"})
+        self._enter(request, "waiting", now_ps)
+
+    def ran(self, span: Span) -> None:
+        step, start_ps = span.step, span.start_ps
+        for request in step.preempted:
+            self._enter(request, "preempted", start_ps)
+        prefills = [chunk for chunk in step.chunks if not chunk.is_decode]
+        for chunk in step.chunks:
+            again = "recompute" if chunk.request.num_preemptions else "prefill"
+            self._enter(chunk.request, "decode" if chunk.is_decode else again, start_ps)
+        decodes = step.lockstep.size + len(step.chunks) - len(prefills)
+        name = "mixed" if decodes and prefills else "prefill" if prefills else "decode"
+        details = {"decodes": decodes, "prefill_tokens": sum(end - start for _, start, end in prefills)}
+        for number in range(span.steps):
+            begin, end = (
+                start_ps + stretch_ps(n, span.first_ps, span.slowdown_ps) for n in (number, number + 1)
+            )
+            self._write("X", name, begin, _SERVER, dur=round(_us(end) - _us(begin), 3), args=details)
+        for request, _, upto in prefills:  # a step with any is not repeated
+            if upto >= request.num_tokens:
+                self._enter(request, "decode", start_ps + span.first_ps)
+
+    def left(self, request: Request, now_ps: int, *, rejected: bool) -> None:
+        self._enter(request, None, now_ps)
+        if rejected:
+            self._write("i", "rejected", now_ps, _REQUESTS, request.id + 1, s="t")
+
+    def add_counters(self, timeline: Columns) -> None:
+        tracks = {"KV pool (bytes)": {state: f"{state}_bytes" for state in STATES}}
+        tracks["requests"] = {name: name for name in ("running", "waiting")}
+        for row, time_s in enumerate(timeline["time_s"].tolist()):
+            for name, series in tracks.items():
+                values = {label: round(timeline[column].item(row), 2) for label, column in series.items()}
+                self._write("C", name, round(time_s * 1e12), _SERVER, args=values)
+
+    def _enter(self, request: Request, phase: str | None, now_ps: int) -> None:
+        if (before := self._phases.get(request)) == phase:
+            return
+        if before:
+            self._write("E", self._phases.pop(request), now_ps, _REQUESTS, request.id + 1)
+        if phase:
+            self._phases[request] = phase
+            details = {"prompt_tokens": request.prompt_len, "computed_tokens": request.num_computed}
+            self._write(
+                "B", phase, now_ps, _REQUESTS, request.id + 1, args=details if phase != "decode" else {}
+            )
+
+    def _write(self, phase: str, name: str, at_ps: int, pid: int, tid: int = 0, **more: Any) -> None:
+        event: Mapping[str, Any] = {
+            "ph": phase,
+            "name": name,
+            "ts": _us(at_ps),
+            "pid": pid,
+            "tid": tid,
+            **more,
+        }
+        self._file.write(f"{self._comma}\n{json.dumps(event)}")
+        self._comma = ","
+
+
+def _us(time_ps: int) -> float:
+    return time_ps // PS_PER_NS / 1000

@@ -1,0 +1,43 @@
+"""Means over seeds, with 95% intervals."""
+
+import math
+import statistics
+from collections.abc import Iterable
+from functools import cache
+from typing import NamedTuple
+
+
+class Interval(NamedTuple):
+    """NaN where there are too few values: none for the mean, one for its ends."""
+
+    seeds: int
+    mean: float
+    low: float
+    high: float
+
+
+def mean_interval(values: Iterable[float | None]) -> Interval:
+    """By Student's t. Missing values are passed over."""
+    known = _known(values)
+    if len(known) < 2:
+        return Interval(len(known), known[0] if known else math.nan, math.nan, math.nan)
+    mean = statistics.fmean(known)
+    half = _t(len(known) - 1) * statistics.stdev(known) / math.sqrt(len(known))
+    return Interval(len(known), mean, mean - half, mean + half)
+
+
+def ratio_interval(ratios: Iterable[float | None]) -> Interval:
+    """The same in logarithms: the geometric mean, for which twice as fast and half as fast cancel."""
+    seeds, *logs = mean_interval(map(math.log, _known(ratios)))
+    return Interval(seeds, *map(math.exp, logs))
+
+
+def _known(values: Iterable[float | None]) -> list[float]:
+    return [float(value) for value in values if value is not None and not math.isnan(value)]
+
+
+@cache
+def _t(degrees: int) -> float:
+    from scipy.special import stdtrit
+
+    return float(stdtrit(degrees, 0.975))

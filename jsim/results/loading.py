@@ -1,0 +1,95 @@
+"""Opening a result's folder again."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from jsim.errors import InputError
+from jsim.results import comparison, summary
+from jsim.results.comparison import Comparison
+from jsim.results.files import as_cell, read_json
+from jsim.results.result import TABLES, Result
+from jsim.results.summary import Columns
+from jsim.results.sweep import MANIFEST, Sweep, read_sweep
+
+_TEXTS = ("alloc", "status", "reason", "holds")
+
+
+def load_folder(folder: Path) -> Result | Comparison | Sweep:
+    readers: dict[str, Callable[[Path], Result | Comparison | Sweep]] = {
+        MANIFEST: read_sweep,
+        "comparison.json": _read_comparison,
+        "summary.json": _read_run,
+    }
+    found = [name for name in readers if (folder / name).is_file()]
+    if not folder.is_dir():
+        raise InputError(f"there is no folder {folder}.")
+    if not found:
+        raise InputError(
+            f"{folder} has no {', '.join(readers)}, so it is no --out of a sweep, comparison or run."
+        )
+    if len(found) > 1:
+        raise InputError(
+            f"{folder} has both {found[0]} and {found[1]}. Move one result to a folder of its own."
+        )
+    return readers[found[0]](folder)
+
+
+def _read_run(folder: Path) -> Result:
+    own = read_json(folder / "summary.json", summary.FORMAT_VERSION)
+    return _result(folder, own, {name: _read_table(folder, name) for name in TABLES})
+
+
+def _read_comparison(folder: Path) -> Comparison:
+    path = folder / "comparison.json"
+    summaries = read_json(path, comparison.FORMAT_VERSION).get("summaries")
+    tables = {name: _read_table(folder, name, "alloc") for name in TABLES}
+    try:
+        outcomes: dict[str, Result | str] = {}
+        for each in summaries or ():
+            own = {
+                name: rows[rows["alloc"] == as_cell(each["alloc"])].drop(columns="alloc")
+                for name, rows in tables.items()
+            }
+            run = {key: value for key, value in each.items() if key not in ("baseline", "speedup")}
+            outcomes[each["alloc"]] = each.get("error") or _result(folder, run, own)
+        return Comparison(outcomes, next(each["baseline"] for each in summaries or () if "baseline" in each))
+    except (LookupError, TypeError, AttributeError, StopIteration):
+        raise InputError(f"{path} is damaged.") from None
+
+
+def _result(folder: Path, own: dict[str, Any], tables: dict[str, pd.DataFrame]) -> Result:
+    try:
+        count = own["completed"] + own["rejected"]
+    except (LookupError, TypeError):
+        raise InputError(f"the summary in {folder} is damaged.") from None
+    if len(tables["requests"]) != count or tables["timeline"].empty:
+        raise InputError(f"the tables in {folder} are cut short, or are not those of its summary.")
+    columns: dict[str, Columns] = {
+        name: {str(key): column.to_numpy() for key, column in rows.items()} for name, rows in tables.items()
+    }
+    return Result(own, columns)
+
+
+def _read_table(folder: Path, name: str, *further: str) -> pd.DataFrame:
+    """Also as a spreadsheet saves it again, with semicolons and decimal commas."""
+    path, wanted = folder / f"{name}.csv", (*further, *TABLES[name])
+    if name == "pages" and not path.exists():
+        return pd.DataFrame(columns=list(wanted))
+    try:
+        with path.open(encoding="utf-8-sig") as file:
+            marks: Any = {"sep": ";", "decimal": ","} if ";" in file.readline() else {}
+        types: Any = dict.fromkeys(_TEXTS, object)
+        rows: pd.DataFrame = pd.read_csv(path, dtype=types, keep_default_na=False, na_values=[""], **marks)
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}.") from None
+    except ValueError:
+        raise InputError(f"{path} is damaged.") from None
+    for column in wanted:
+        is_number = column in rows and (rows.empty or np.issubdtype(rows[column].to_numpy().dtype, np.number))
+        if column not in rows or not (column in _TEXTS or is_number):
+            raise InputError(f"{path} is damaged: its column {column} is missing, or is not all numbers.")
+    return rows.fillna(dict.fromkeys(_TEXTS, ""))

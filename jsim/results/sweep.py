@@ -1,0 +1,133 @@
+"""What `jsim.sweep` returns, and reading it from its folder."""
+
+import json
+from collections.abc import Iterator, Mapping
+from itertools import product
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from jsim.errors import InputError
+from jsim.results.files import read_json
+from jsim.results.flat import columns_of, flattened
+from jsim.results.intervals import mean_interval, ratio_interval
+from jsim.results.printing import Printable, frame
+from jsim.results.summary import Columns
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from rich.console import RenderableType
+
+FORMAT_VERSION = 1
+MANIFEST, JOURNAL = "sweep.json", "runs.jsonl"
+
+_BESIDE_A_SPEEDUP = ("requests_per_s", "prefix_hit_rate", "waste")
+
+
+class Sweep(Printable):
+    """A grid of runs. `print` shows it as the command does.
+
+    docs/sweeps.md defines every field and column. The constructor is private.
+    """
+
+    def __init__(self, manifest: Mapping[str, Any]) -> None:
+        self.manifest: dict[str, Any] = dict(manifest) | {"finished": 0}
+        """What sweep.json holds."""
+        self.axes: dict[str, list[Any]] = {axis["name"]: axis["values"] for axis in manifest["axes"]}
+        """Each varied column, and its values."""
+        self._points = [dict(zip(self.axes, values, strict=True)) for values in product(*self.axes.values())]
+        first = manifest["options"]["seed"]
+        self._seeds = range(first, first + manifest["seeds"])
+        self._records: dict[tuple[int, int, str], Mapping[str, Any]] = {}
+
+    @property
+    def summaries(self) -> list[dict[str, Any]]:
+        """What `jsim sweep --json` prints: a row's `point`, `seed`, `speedup`, and summary or `error`."""
+        return [each for _, _, runs in self._cells() for each in runs]
+
+    @property
+    def results(self) -> "pd.DataFrame":
+        """A row for each run, as in results.csv."""
+        return frame(self._results())
+
+    @property
+    def speedups(self) -> "pd.DataFrame":
+        """A row for each point and allocator, over its seeds, as in speedups.csv."""
+        return frame(self._speedups())
+
+    def _add(self, record: Mapping[str, Any]) -> None:
+        self._records |= {(point, record["seed"], record["alloc"]): record for point in record["points"]}
+        self.manifest["finished"] += 1
+
+    def _cells(self) -> Iterator[tuple[dict[str, Any], str, list[dict[str, Any]]]]:
+        """Each point and allocator that has any runs, in the grid's order, however the runs ended."""
+        for (number, point), alloc in product(enumerate(self._points), self.manifest["alloc"]):
+            keys = ((number, seed, alloc) for seed in self._seeds)
+            if runs := [{"point": point} | self._run(*key) for key in keys if key in self._records]:
+                yield point, alloc, runs
+
+    def _run(self, point: int, seed: int, alloc: str) -> dict[str, Any]:
+        """A speed-up is over the baseline on the same requests, if both completed the same ones."""
+        record, baseline = self._records[point, seed, alloc], self.manifest["baseline"]
+        if "error" in record:
+            return {"seed": seed, "alloc": alloc, "error": record["error"]}
+        summary, other = record["summary"], self._records.get((point, seed, baseline), {})
+        speedup = None
+        if other.get("completed_sha256") == record["completed_sha256"]:
+            speedup = summary["requests_per_s"] / other["summary"]["requests_per_s"]
+        return {"seed": seed, **summary, "baseline": baseline, "speedup": speedup}
+
+    def _results(self) -> Columns:
+        rows = [
+            flattened({key: each[key] for key in each if key != "point"}) | each["point"]
+            for each in self.summaries
+        ]
+        return columns_of(rows, ["alloc", "seed", *self.axes, "speedup"], ["error"])
+
+    def _speedups(self) -> Columns:
+        rows = []
+        for point, alloc, runs in self._cells():
+            interval = ratio_interval(run.get("speedup") for run in runs)
+            ends = dict(zip(("seeds", "speedup", "speedup_low", "speedup_high"), interval, strict=True))
+            means = {name: mean_interval(run.get(name) for run in runs).mean for name in _BESIDE_A_SPEEDUP}
+            rows.append({"alloc": alloc, **point, **ends, **means})
+        return columns_of(rows, ["alloc", *self.axes])
+
+    def __rich__(self) -> "RenderableType":
+        from jsim.results.sweep_view import sweep_view
+
+        return sweep_view(self.manifest, self._speedups(), self.summaries)
+
+    def __repr__(self) -> str:
+        over = f" over {', '.join(self.axes)}" if self.axes else ""
+        return f"<Sweep{over}: {self.manifest['finished']:,} of {self.manifest['runs']:,} runs>"
+
+
+def tables_of(sweep: Sweep) -> dict[str, Columns]:
+    return {"results": sweep._results(), "speedups": sweep._speedups()}
+
+
+def has_run(sweep: Sweep, point: int, seed: int, alloc: str) -> bool:
+    return (point, seed, alloc) in sweep._records
+
+
+def add_run(sweep: Sweep, record: Mapping[str, Any]) -> None:
+    sweep._add(record)
+
+
+def read_sweep(folder: Path, *, to_go_on: bool = False) -> Sweep:
+    """A last line without its end was torn by a kill, and does not count. Lost runs can be made again."""
+    manifest, journal = read_json(folder / MANIFEST, FORMAT_VERSION), folder / JOURNAL
+    where = folder / MANIFEST
+    try:
+        sweep = Sweep(manifest)
+        for number, line in enumerate(journal.read_bytes().split(b"\n")[:-1] if journal.exists() else (), 1):
+            where = Path(f"{journal}, line {number}")
+            sweep._add(json.loads(line))
+        finished = manifest["finished"]
+    except OSError as error:
+        raise InputError(f"cannot read {journal}: {error.strerror}.") from None
+    except (ValueError, LookupError, TypeError):
+        raise InputError(f"{where} is damaged.") from None
+    if sweep.manifest["finished"] < finished and not to_go_on:
+        raise InputError(f"{journal} is missing or cut short: it should hold {finished:,} runs.")
+    return sweep

@@ -1,0 +1,82 @@
+"""A sweep as a person reads it."""
+
+import math
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from rich.console import Group, RenderableType
+from rich.table import Table
+from rich.text import Text
+
+from jsim.results.console import provenance
+from jsim.results.phrases import figure, percent, printable, ratio_with_ends, value_text
+from jsim.results.summary import Columns
+
+_MOST_ROWS = 200
+_MOST_REASONS = 5
+
+
+def sweep_view(
+    manifest: Mapping[str, Any], speedups: Columns, summaries: Sequence[dict[str, Any]]
+) -> RenderableType:
+    axes, seeds = [axis["name"] for axis in manifest["axes"]], manifest["seeds"]
+    table = Table(box=None, pad_edge=False, header_style="bold")
+    for heading in (*axes, ""):
+        table.add_column(Text(printable(heading)), overflow="fold")
+    for heading in ("speed-up" + ", 95%" * (seeds > 1), "req/s", "hits", "waste"):
+        table.add_column(heading, justify="right", no_wrap=True)
+    rows = [dict(zip(speedups, each, strict=True)) for each in zip(*speedups.values(), strict=True)]
+    above: list[str] = []
+    for row in rows[:_MOST_ROWS]:
+        point = [printable(value_text(name, row[name])) for name in axes]
+        table.add_row(*map(Text, [""] * len(axes) if point == above else point), *_cells(row, manifest))
+        above = point
+
+    served = [each for each in summaries if "error" not in each]
+    title = f"{manifest['finished']:,} of {manifest['runs']:,} runs, with {seeds:,} seed{'s' * (seeds > 1)}"
+    more = [f"... and {len(rows) - _MOST_ROWS:,} more rows."] * (len(rows) > _MOST_ROWS)
+    footer = [provenance(*served)] if served else []
+    return Group(
+        Text(title, "bold"), "", table, *more, "", *map(Text, cautions(manifest, summaries)), *footer
+    )
+
+
+def _cells(row: Mapping[str, Any], manifest: Mapping[str, Any]) -> list[Text | str]:
+    name = Text(printable(row["alloc"]))
+    if math.isnan(row["requests_per_s"]):
+        return [name, "cannot run"]
+    speedup = ratio_with_ends(row["speedup"], row["speedup_low"], row["speedup_high"])
+    if 0 < row["seeds"] < manifest["seeds"]:
+        speedup += f" of {row['seeds']}"
+    shown = "baseline" if row["alloc"] == manifest["baseline"] else speedup
+    return [
+        name,
+        Text(shown),
+        figure(row["requests_per_s"]),
+        percent(row["prefix_hit_rate"]),
+        percent(row["waste"]),
+    ]
+
+
+def cautions(manifest: Mapping[str, Any], summaries: Sequence[Mapping[str, Any]]) -> Iterator[str]:
+    """What a reader of the table or of a figure must know."""
+    served = [each for each in summaries if "error" not in each]
+    if manifest["finished"] < manifest["runs"]:
+        yield f"Unfinished: {manifest['runs'] - manifest['finished']:,} runs are missing."
+    reasons = Counter(each["error"] for each in summaries if "error" in each)
+    for reason, count in reasons.most_common(_MOST_REASONS):
+        yield f"{count:,} could not run: {printable(reason)}"
+    if len(reasons) > _MOST_REASONS:
+        yield "The column `error` has the other reasons."
+    if count := sum(each["speedup"] is None for each in served):
+        yield f"{count:,} have no speed-up, as the baseline did not complete the same requests."
+    if count := sum(each["rejected"] > 0 for each in served):
+        yield f"{count:,} rejected some requests, which their figures leave out."
+    if unmatched := {each["alloc"]: each["unmatched"] for each in served if each["unmatched"]}:
+        yield from (
+            f"Not matched: {printable(alloc)} {' and '.join(lacks)}." for alloc, lacks in unmatched.items()
+        )
+    distinct = {(str(each["point"]), each["alloc"], each["makespan_s"]) for each in served}
+    if len(distinct) < len(served) and len(distinct) == len({key[:2] for key in distinct}):
+        yield "The seeds changed nothing, as nothing here is drawn at random. The intervals say nothing."

@@ -1,0 +1,91 @@
+"""A sweep as a TOML file: its options by name, and a `[vary]` table. Paths count from the file's folder."""
+
+import os
+import re
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+from jsim.allocators.plugins import SUFFIX
+from jsim.errors import InputError, unknown
+from jsim.fields import Fields
+from jsim.models.catalog import preset_names
+from jsim.options.schema import describe
+from jsim.options.studies import SweepOptions
+from jsim.studies.axes import DEFAULT, column_of
+from jsim.timing.profile_file import shipped_names
+
+FORMAT_VERSION = 1
+
+_OPTIONS = {option.name: option for option in describe(SweepOptions) if option.name != "file"}
+_PATHS = ("model", "speculative_model", "gpu", "trace", "dataset", "tokenizer")
+_PLUGINS = ("alloc", "baseline", "evict")
+
+
+def read_sweep_file(path: Path) -> dict[str, Any]:
+    """As keywords of `jsim.sweep`."""
+    file = Fields.from_toml(path)
+    file.require_version(FORMAT_VERSION)
+    values = {column_of(key): value for key, value in file.items() if key != "format_version"}
+    for name in values.keys() - _OPTIONS.keys():
+        raise file.error(str(unknown("option", name, _OPTIONS)))
+    if "vary" in values:
+        values["vary"] = dict(_flattened(dict(file.table("vary").items())))
+
+    def locate(name: str) -> str:
+        beside = path.parent / Path(name).expanduser()
+        return os.path.normpath(beside) if beside.exists() else name
+
+    if isinstance(values.get("out"), str):
+        values["out"] = path.parent / Path(values["out"]).expanduser()
+    values = _with_paths(values, locate)
+    try:
+        return {name: _OPTIONS[name].check(value) for name, value in values.items()}
+    except InputError as error:
+        raise file.error(str(error)) from None
+
+
+def to_toml(manifest: Mapping[str, Any], folder: Path) -> str:
+    """A file that repeats the sweep, from inside its folder."""
+    import tomli_w
+
+    def locate(name: str) -> str:
+        is_near = Path(name).exists() and not Path(name).is_absolute()
+        return Path(os.path.relpath(name, folder)).as_posix() if is_near else name
+
+    values = {name: value for name, value in manifest["options"].items() if value != _OPTIONS[name].default}
+    values |= {key: manifest[key] for key in ("alloc", "baseline", "matched", "seeds")}
+    values["vary"] = {
+        axis["name"]: [DEFAULT if each is None else each for each in axis["values"]]
+        for axis in manifest["axes"]
+    }
+    heading = f"# Run by jsim {manifest['jsim_version']}. To repeat it: jsim sweep sweep.toml --out NEW\n"
+    return heading + tomli_w.dumps({"format_version": FORMAT_VERSION, **_with_paths(values, locate)})
+
+
+def _flattened(table: Mapping[str, Any]) -> Any:
+    """`jenga.lag = [...]` is TOML's way to write `"jenga:lag" = [...]`."""
+    for key, value in table.items():
+        if isinstance(value, dict):
+            yield from ((f"{key}:{inner}", each) for inner, each in value.items())
+        else:
+            yield key, value
+
+
+def _with_paths(values: Mapping[str, Any], locate: Callable[[str], str]) -> dict[str, Any]:
+    """With `locate` applied to whatever may name a file."""
+
+    def moved(name: str, value: Any) -> Any:
+        if isinstance(value, dict):
+            return {key: moved(column_of(key).rpartition(":")[2], each) for key, each in value.items()}
+        if isinstance(value, list):
+            return [moved(name, each) for each in value]
+        if not isinstance(value, str) or value in (DEFAULT, *preset_names(), *shipped_names()):
+            return value
+        if name in _PLUGINS:
+            return re.sub(
+                rf"(^|(?<=evict=))[^=]*?{re.escape(SUFFIX)}(?=$|[:,])", lambda file: locate(file[0]), value
+            )
+        return locate(value) if name in _PATHS else value
+
+    return {name: moved(name, value) for name, value in values.items()}

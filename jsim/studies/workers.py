@@ -1,0 +1,133 @@
+"""Where tasks run: in this process, in a pool of others, or on a Dask cluster.
+
+A task is bytes that hold all it needs, plug-ins too, so a worker reads no file and shares no disk.
+"""
+
+import logging
+import os
+import pickle
+import signal
+import sys
+import threading
+import time
+import warnings
+import zlib
+from collections.abc import Callable, Generator, Iterable, Iterator
+from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, CancelledError, Executor, Future, wait
+from contextlib import contextmanager, suppress
+from typing import Any, TypeVar
+
+from jsim._version import __version__
+from jsim.errors import InputError
+from jsim.studies.inputs import code_digest
+
+Task = Callable[[], Any]
+_Label = TypeVar("_Label")
+
+_AHEAD = 2
+_CONNECT_S = 15
+_POLL_S = 1.0
+_PLUGIN_MODULES = "jsim_plugin_"
+_AGAIN = "The same command with --out goes on from the runs that ended."
+
+_log = logging.getLogger("jsim")
+
+
+def results_of(
+    tasks: Iterable[tuple[_Label, Task]], count: int, jobs: int | None, cluster: str | None
+) -> Generator[tuple[_Label, Any], None, None]:
+    """As each of the `count` tasks ends. Only a few are made ahead, as each holds a whole trace."""
+    import loky
+
+    jobs = min(jobs or loky.cpu_count(), count)
+    if not count or (jobs == 1 and not cluster):
+        yield from ((label, task()) for label, task in tasks)
+        return
+    running: dict[Future[Any], _Label] = {}
+    with _on_cluster(cluster) if cluster else _on_cores(jobs) as (executor, slots):
+        waiting, room = iter(tasks), _AHEAD * slots()
+        while True:
+            while len(running) < room and (labelled := next(waiting, None)):
+                running[executor.submit(_unpack_and_run, code_digest(), _pack(labelled[1]))] = labelled[0]
+            if not running:
+                return
+            ended, _ = wait(running, _POLL_S, FIRST_COMPLETED)
+            for future in sorted(ended, key=lambda each: each.cancelled() or bool(each.exception())):
+                yield running.pop(future), future.result()
+            room = _AHEAD * slots()
+
+
+def _pack(task: Task) -> bytes:
+    import cloudpickle
+
+    for name in [name for name in sys.modules if name.startswith(_PLUGIN_MODULES)]:
+        cloudpickle.register_pickle_by_value(sys.modules[name])
+    return zlib.compress(cloudpickle.dumps(task), 1)
+
+
+def _unpack_and_run(code: str, packed: bytes) -> Any:
+    if code != code_digest():
+        raise InputError(
+            f"a worker has other code of jsim ({__version__}) than the sweep. Install the same on all."
+        )
+    return pickle.loads(zlib.decompress(packed))()
+
+
+def _follow(parent: int) -> None:
+    """A worker leaves Ctrl-C to its parent, and ends if that is killed."""
+
+    def watch() -> None:
+        while os.getppid() == parent:
+            time.sleep(_POLL_S)
+        os._exit(1)
+
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    if os.name == "posix":
+        threading.Thread(target=watch, daemon=True).start()
+
+
+@contextmanager
+def _on_cores(jobs: int) -> Iterator[tuple[Executor, Callable[[], int]]]:
+    import loky
+
+    executor = loky.ProcessPoolExecutor(
+        jobs, initializer=_follow, initargs=(os.getpid(),), env={"OPENBLAS_NUM_THREADS": "1"}
+    )
+    try:
+        yield executor, lambda: jobs
+    except BrokenExecutor:
+        raise InputError(
+            f"a worker was killed, perhaps for want of memory. Try fewer --jobs. {_AGAIN}"
+        ) from None
+    finally:
+        executor.shutdown(kill_workers=True)
+
+
+@contextmanager
+def _on_cluster(address: str) -> Iterator[tuple[Executor, Callable[[], int]]]:
+    """Dask runs again what a lost worker had."""
+    try:
+        from distributed import Client, KilledWorker
+    except ImportError:
+        raise InputError("--cluster needs Dask: pip install 'jenga-sim[cluster]'") from None
+    try:
+        client = Client(address, timeout=_CONNECT_S, set_as_default=False)
+    except (OSError, ValueError, TypeError) as error:
+        raise InputError(f"cannot reach a Dask scheduler at {address}: {error}") from None
+
+    def slots() -> int:
+        return max(1, sum(client.nthreads().values()))
+
+    try:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Sending large graph")  # a long trace
+            if not client.nthreads():
+                _log.info(f"{address} has no workers yet. Waiting for one.")
+            yield client.get_executor(pure=False), slots
+    except KilledWorker:
+        raise InputError(f"one run killed several workers, perhaps for want of memory. {_AGAIN}") from None
+    except (OSError, CancelledError):
+        raise InputError(f"the scheduler at {address} was lost. {_AGAIN}") from None
+    finally:
+        with suppress(OSError):
+            client.close()
