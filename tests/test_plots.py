@@ -91,7 +91,7 @@ def test_functions_draw_on_the_callers_axes_and_say_what_they_hold_fixed(folders
     sweep, figure = jsim.load(folders / "sweep"), Figure(figsize=(9, 4))
     left, right = figure.subplots(1, 2)
     assert plots.metric_lines(sweep, "requests_per_s", where={"request_rate": 30}, ax=left) is left
-    assert left.get_legend().get_title().get_text() == "request_rate = 30"
+    assert left.get_legend().get_title().get_text() == "request rate (requests/s): 30"
     assert (
         left.lines[1].get_ydata().tolist()
         == plots.data_of(left).query("alloc == 'jenga'")["requests_per_s"].tolist()
@@ -153,6 +153,33 @@ def test_a_users_text_stays_text(tmp_path, monkeypatch):
             ).returncode
             == 0
         )
+
+
+def test_no_picture_is_left_beside_other_data_than_its_own(folders, tmp_path):
+    for rate, ending in ((1, "png"), (30, "svg")):
+        where = [f"request_rate={rate}"]
+        jsim.plot(
+            folder=folders / "sweep", metric="waste", where=where, format=ending, columns=1, out=tmp_path
+        )
+    assert [path.name for path in tmp_path.glob("*col.*")] == ["waste-by-window-1col.svg"]
+
+
+def test_figures_keep_to_what_ran():
+    vary = {"model": ["llama-3.1-70b", "llama-3.1-8b"], "request_rate": [9, 1]}
+    sweep = jsim.sweep(
+        workload="fixed", num_requests=4, output_len=1, alloc=["paged", "jenga"], vary=vary, jobs=1
+    )
+    figures = for_sweep(sweep, None, None).figures
+    assert "tpot_s_p99-by-request_rate" not in figures
+    data = plots.data_of(figures["ttft_s_p99-by-request_rate"]())
+    assert (set(data["model"]), data["request_rate"].tolist()) == ({"llama-3.1-8b"}, [1, 1, 9, 9])
+    with pytest.raises(jsim.InputError, match="no allocator and point to draw"):
+        plots.metric_lines(sweep, where={"model": "llama-3.1-70b"})
+
+
+def test_a_cdf_stops_short_by_the_requests_that_were_rejected():
+    result = jsim.run(alloc="paged", **SMALL | {"kv_cache_memory_bytes": "450MiB"})
+    assert plots.data_of(plots.latency_cdf(result))["share"].max() == result.summary["completed"] / 8 < 1
 
 
 def test_plot_replaces_only_its_own_files(folders, tmp_path):
@@ -245,19 +272,20 @@ def test_a_chrome_trace_has_every_step_and_each_requests_phases(tmp_path, name):
     content = (tmp_path / name).read_bytes()
     events = json.loads(gzip.decompress(content) if name.endswith(".gz") else content)["traceEvents"]
 
-    steps = [event for event in events if event["ph"] == "X"]
+    steps = [event for event in events if event["ph"] == "X" and not event["tid"]]
     assert len(steps) == result.summary["steps"]
     assert all(one["ts"] + one["dur"] <= other["ts"] + 1e-6 for one, other in pairwise(steps))
     phases = defaultdict(list)
-    for event in (event for event in events if event["ph"] in "BE"):
+    for event in (event for event in events if event["ph"] == "X" and event["tid"]):
         phases[event["tid"] - 1].append(event)
     assert result.summary["preemptions"]
     for row, request in result.requests.iterrows():
-        own, names = phases[row], [event["name"] for event in phases[row][::2]]
-        assert "".join(event["ph"] for event in own) == "BE" * len(names)
-        assert [event["ts"] for event in own] == sorted(event["ts"] for event in own)
+        own, names = phases[row], [event["name"] for event in phases[row]]
+        assert [one["ts"] + one["dur"] for one in own[:-1]] == pytest.approx(
+            [other["ts"] for other in own[1:]]
+        )
         assert names.count("preempted") == request["preemptions"]
-        times = [own[0]["ts"], own[2 * names.index("decode")]["ts"], own[-1]["ts"]]
+        times = [own[0]["ts"], own[names.index("decode")]["ts"], own[-1]["ts"] + own[-1]["dur"]]
         expected = [1e6 * (request["arrival_s"] + each) for each in (0, request["ttft_s"], request["e2e_s"])]
         assert times == pytest.approx(expected, abs=0.01)
 

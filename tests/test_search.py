@@ -31,7 +31,7 @@ def test_the_rate_meets_the_targets_and_one_a_little_higher_does_not():
 
 
 def test_a_run_too_short_to_build_a_queue_is_pointed_out(caplog):
-    jsim.search(ttft_p99=5, alloc="jenga", **CASE)
+    jsim.search(ttft_p99=0.6, alloc="jenga", **CASE)
     assert "too short to show that this rate can last" in caplog.text
 
 
@@ -50,6 +50,7 @@ def test_an_allocator_that_cannot_serve_is_a_row():
         ({}, "give a target"),
         ({"ttft_p99": 1, "request_rate": 3}, "sets the load"),
         ({"ttft_p99": 1000}, "even when all requests come at once"),
+        ({"ttft_p99": 8}, "too short to show"),
         ({"tpot_p99": 1e-4}, "no rate meets the targets"),
     ],
 )

@@ -8,6 +8,7 @@ import signal
 import subprocess
 import sys
 import time
+from contextlib import nullcontext
 from pathlib import Path
 
 import numpy as np
@@ -17,6 +18,9 @@ from scipy import stats
 from typer.testing import CliRunner
 
 import jsim
+from jsim.allocators.jenga import Jenga
+from jsim.allocators.paged import Paged
+from jsim.allocators.registry import ALLOCATORS
 from jsim.cli import app
 from jsim.studies import folder as sweep_folder
 from jsim.studies import sweeping
@@ -74,7 +78,7 @@ def test_an_allocators_setting_is_varied_where_it_applies_and_the_others_run_onc
 
 
 def test_matched_policies_follow_the_axis():
-    sweep = jsim.sweep(vary="jenga:lag=0,64", alloc=["vllm", "jenga"], matched=True, **SMALL)
+    sweep = jsim.sweep(vary="lag=0,64", alloc=["vllm", "jenga"], matched=True, **SMALL)
     assert [each["allocator"]["options"]["lag"] for each in sweep.summaries] == [0, 0, 64, 64]
 
 
@@ -84,6 +88,7 @@ def test_matched_policies_follow_the_axis():
         ("tp=1,2", "tensor_parallel_size", [1, 2]),
         ("--enable-prefix-caching=True,false", "enable_prefix_caching", [True, False]),
         ("request-rate=0.5, default", "request_rate", [0.5, None]),
+        ("arxivqa:questions=default,2", "arxivqa:questions", [None, 2]),
         ("gpu=h100,a100", "gpu", ["h100", "a100"]),
         (
             'workload=fixed,"arxivqa:questions=2,question_len=9"',
@@ -126,13 +131,14 @@ def test_an_option_may_need_one_that_is_varied():
         ({"vary": "jenga:page=2MB"}, "unknown jenga option"),
         ({"vary": "gcd:lag=0"}, "neither a workload nor"),
         ({"vary": "sharegpt:think_time=1,2"}, "the workload is arxivqa"),
+        ({"vary": "jenga:lag=0,8", "matched": True}, "Vary lag, not"),
         ({"vary": "seed=1,2"}, "--seeds"),
         ({"vary": "input-len=10,20"}, "both given and varied"),
         ({"vary": "lag=0,1", "alloc": "jenga:lag=5"}, "two places"),
         ({"vary": "burstiness=0.5,2"}, "goes with --request-rate"),
         ({"vary": "window=1K,2K", "model": "llama-3.1-8b"}, "nothing to change"),
         ({"vary": {"window": range(1, 400), "block_size": range(1, 400)}}, "the limit is 100,000"),
-        ({"cluster": "tcp://127.0.0.1:1"}, "cannot be used with"),
+        ({"cluster": "inproc://none"}, "cannot be used with"),
     ],
 )
 def test_bad_input_is_refused_before_the_first_run(options, message, simulations, tmp_path):
@@ -165,6 +171,47 @@ def test_turning_requests_away_is_no_speed_up():
     paged, jenga = sweep.summaries
     assert paged["rejected"] > jenga["rejected"]
     assert jenga["speedup"] is None
+    assert sweep.speedups["requests_per_s"].isna().tolist() == [True, False]
+    assert "rejects more" in str(sweep)
+
+
+def test_a_failed_seed_leaves_no_mean_and_a_fault_is_tried_again(tmp_path, monkeypatch):
+    simulate, faults = sweeping.simulate, iter([False, True])
+
+    def flaky(*given, **more):
+        if next(faults, False):
+            raise OSError("Too many open files")
+        return simulate(*given, **more)
+
+    monkeypatch.setattr(sweeping, "simulate", flaky)
+    sweep = jsim.sweep(seeds=3, out=tmp_path, **PAIR)
+    assert sweep.results["error"].dropna().str.match(
+        r"OSError: Too many .*test_sweeps.py, line"
+    ).tolist() == [True]
+    assert sweep.speedups[["speedup", "waste"]].isna().values.tolist() == [[False, False], [True, True]]
+    assert "No means" in str(sweep)
+
+    again = jsim.sweep(seeds=3, out=tmp_path, **PAIR)
+    assert (again.manifest["finished"], again.speedups["seeds"].tolist()) == (6, [3, 3])
+    assert jsim.load(tmp_path).summaries == again.summaries
+
+
+def test_a_change_to_a_registered_plug_in_is_noticed(tmp_path, monkeypatch):
+    for base in (Paged, Jenga):
+        monkeypatch.setitem(ALLOCATORS._classes, "mine", type("Mine", (base,), {"__module__": "notebook"}))
+        with pytest.raises(jsim.InputError, match="Mine has changed") if base is Jenga else nullcontext():
+            jsim.sweep(alloc="mine", out=tmp_path, **SMALL)
+
+
+def test_repeating_a_saved_sweep_warns_of_a_changed_input_and_a_flag_displaces_its_rival(tmp_path, caplog):
+    (trace := tmp_path / "trace.csv").write_text(TRACE)
+    jsim.sweep(trace=trace, alloc="jenga", out=tmp_path / "out")
+    jsim.sweep(file=tmp_path / "out/sweep.toml")
+    assert "is not what" not in caplog.text
+    trace.write_text(TRACE + "2,5,5\n")
+    jsim.sweep(file=tmp_path / "out/sweep.toml")
+    assert "trace.csv is not what" in caplog.text
+    assert jsim.sweep(file=tmp_path / "out/sweep.toml", workload="fixed").summaries[0]["completed"] == 200
 
 
 def test_a_trace_is_read_once(tmp_path, monkeypatch):
@@ -301,7 +348,10 @@ def test_other_peoples_files_and_another_running_sweep_are_left_alone(tmp_path, 
         jsim.sweep(out=tmp_path / "out", **PAIR)
 
     monkeypatch.setattr(sweeping, "simulate", meanwhile)
-    assert "another sweep is writing" in jsim.sweep(out=tmp_path / "out", **PAIR).summaries[0]["error"]
+    with pytest.raises(jsim.InputError, match="another sweep is writing"):
+        jsim.sweep(out=tmp_path / "out", **PAIR)
+    with pytest.raises(jsim.InputError, match="holds a sweep"):
+        jsim.run(out=tmp_path / "out")
 
 
 def test_a_toml_file_is_overridden_by_flags_and_the_saved_one_repeats_the_sweep(tmp_path, monkeypatch):

@@ -13,6 +13,7 @@ from jsim.errors import InputError, unknown
 _Base = TypeVar("_Base")
 
 SUFFIX = ".py"
+MODULE_PREFIX = "jsim_plugin_"
 
 
 class Catalog(Generic[_Base]):
@@ -84,7 +85,7 @@ def _read(path: Path) -> bytes:
 def _run_file(path: Path) -> ModuleType:
     """Afresh each time, so that an edit shows without a restart."""
     source = _read(path)
-    module = ModuleType(f"jsim_plugin_{hashlib.sha256(bytes(path.resolve())).hexdigest()[:12]}")
+    module = ModuleType(f"{MODULE_PREFIX}{hashlib.sha256(bytes(path.resolve())).hexdigest()[:12]}")
     module.__file__ = str(path)
     sys.modules[module.__name__] = module
     try:

@@ -46,8 +46,6 @@ def plot(options: PlotOptions) -> list[Path]:
     for ending in set(formats) - set(FORMATS):
         raise unknown("format", ending, FORMATS)
     if isinstance(source := load(options.folder), Sweep):
-        if all("error" in each for each in source.summaries):
-            raise InputError(f"{options.folder} has no finished run to draw.")
         choice = for_sweep(source, options.metric, named_values(options.where, "--where"))
     elif options.metric or options.where:
         raise InputError(f"--metric and --where go with a sweep, and {options.folder} holds none.")

@@ -7,18 +7,18 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from jsim.api.calls import keywords_of, warn_of_each
+from jsim.api.calls import keywords_of, warn, warn_of_each
 from jsim.comparing import contenders, matched
 from jsim.errors import InputError
 from jsim.options.commands import Options
-from jsim.options.schema import values_of
+from jsim.options.schema import describe, values_of
 from jsim.options.studies import SearchOptions, SweepOptions
 from jsim.results.progress import progress_bar
 from jsim.results.search import Search
 from jsim.results.sweep import Sweep, add_run
 from jsim.scenario import prepare
 from jsim.studies.axes import named_values
-from jsim.studies.folder import new_manifest, opened
+from jsim.studies.folder import drift, new_manifest, opened
 from jsim.studies.inputs import Inputs
 from jsim.studies.plan import Plan
 from jsim.studies.search import search as search_one
@@ -32,13 +32,19 @@ _log = logging.getLogger("jsim")
 
 
 def _over_its_file(given: dict[str, Any]) -> dict[str, Any]:
-    """What is given replaces what the file says of the same option, be that a value or an axis."""
+    """What is given replaces what the file says of that option or of one that it excludes."""
     if not (checked := SweepOptions(file=given.get("file"), vary=given.get("vary"))).file:
         return given
     filed = read_sweep_file(Path(checked.file).expanduser())
     ours, theirs = named_values(checked.vary), named_values(filed.pop("vary", None))
-    axes = {name: values for name, values in theirs.items() if name not in given} | ours
-    return {name: value for name, value in filed.items() if name not in ours} | given | {"vary": axes}
+    overridden = {*given, *ours}
+    for option in describe(SweepOptions):
+        pairs = [(option.name, other) for other in option.about.excludes]
+        overridden |= {
+            one for pair in pairs for one, other in (pair, pair[::-1]) if given.get(other) is not None
+        }
+    axes = {name: values for name, values in theirs.items() if name in ours or name not in overridden} | ours
+    return {name: value for name, value in filed.items() if name not in overridden} | given | {"vary": axes}
 
 
 @keywords_of(SweepOptions, _over_its_file)
@@ -57,6 +63,8 @@ def sweep(options: SweepOptions) -> Sweep:
     inputs = Inputs(plan)
     sweeping = Sweeping(plan, inputs, matched=options.matched)
     manifest = new_manifest(plan.definition(), inputs.digests, plan.num_runs)
+    if options.file:
+        warn(drift(Path(options.file).expanduser(), manifest))
     with ExitStack() as stack:
         folder = options.out and stack.enter_context(opened(Path(options.out), manifest, options.file))
         result = folder.sweep if folder else Sweep(manifest)
@@ -68,8 +76,18 @@ def sweep(options: SweepOptions) -> Sweep:
             folder.keep(record) if folder else add_run(result, record)
             advance()
 
-        sweeping.run(result, keep, options.jobs, options.cluster)
-    _warn_of_rows(result.summaries)
+        try:
+            sweeping.run(result, keep, options.jobs, options.cluster)
+        except KeyboardInterrupt:
+            if folder:
+                _log.info(f"{result.manifest['finished']:,} runs are saved. The same command goes on.")
+            raise
+    summaries = result.summaries
+    if all("error" in each for each in summaries):
+        raise InputError(
+            f"no run of the sweep could be made. {summaries[0]['alloc']}: {summaries[0]['error']}"
+        )
+    _warn_of_rows(summaries)
     return result
 
 

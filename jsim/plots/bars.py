@@ -14,13 +14,13 @@ from matplotlib.ticker import PercentFormatter
 from jsim.errors import InputError
 from jsim.plots import canvas
 from jsim.plots.curves import TALLEST, name_ticks
-from jsim.plots.grid import Grid, Where, table
+from jsim.plots.grid import Grid, Where, legend_name, table
 from jsim.plots.runs import results_in
 from jsim.plots.units import axis_label, format_metric, metric_label, tick_texts
 from jsim.results.comparison import Comparison
 from jsim.results.figures import STATE_STYLES, allocator_styles
 from jsim.results.flat import flattened
-from jsim.results.intervals import mean_interval, ratio_interval
+from jsim.results.intervals import over_seeds, ratio_interval
 from jsim.results.phrases import percent
 from jsim.results.result import Result
 from jsim.results.sweep import Sweep
@@ -51,12 +51,12 @@ def ledger_bars(
             shown = [grid.axis(x)]
         cells, note, named = grid.cells(*shown), grid.held(*shown), ["alloc", *grid.axes]
     else:
-        cells = [({"alloc": alloc}, [flattened(run.summary)]) for alloc, run in results_in(source).items()]
+        cells = [
+            ({"alloc": alloc}, [flattened(run.summary) | {"comparable": True}])
+            for alloc, run in results_in(source).items()
+        ]
         named = ["alloc"]
-    means = [
-        cell | {name: mean_interval(run.get(name) for run in runs).mean for name in columns}
-        for cell, runs in cells
-    ]
+    means = [cell | {name: over_seeds(runs, name).mean for name in columns} for cell, runs in cells]
     data = table(means, named)
 
     names, places = [canvas.wrapped(alloc, 20) for alloc in data["alloc"]], np.arange(len(data), dtype=float)
@@ -119,18 +119,9 @@ def speedup_bars(
             at = places - 0.41 + width * (number + 0.5)
             ax.bar(at, mean, width, color=style.colour, hatch=style.hatch, **_EDGE)
             ax.errorbar(at, mean, (mean - low, high - mean), **_WHISKERS)
-            for place in at[np.isnan(mean)]:
-                ax.text(
-                    place,
-                    0.02,
-                    "n/a",
-                    size=5.5,
-                    rotation=90,
-                    ha="center",
-                    va="bottom",
-                    transform=ax.get_xaxis_transform(),
-                )
-            keys.append((Patch(facecolor=style.colour, hatch=style.hatch, **_EDGE), alloc))
+            missing = at[np.isnan(mean)]
+            ax.plot(missing, 0 * missing + 0.03, "kx", ms=2.5, mew=0.5, transform=ax.get_xaxis_transform())
+            keys.append((Patch(facecolor=style.colour, hatch=style.hatch, **_EDGE), legend_name(alloc, data)))
         ax.axhline(1, color="k", lw=0.5, zorder=0)
         ax.axvline(places[-1] - 0.5, color="0.5", lw=0.5, ls=":")
         ax.set_ylim(0, min(ax.get_ylim()[1], TALLEST * max(1, data["speedup"].max())))
@@ -146,7 +137,7 @@ def _geometric_means(grid: Grid, x: str) -> list[dict[str, Any]]:
     ratios: dict[str, dict[int, list[float]]] = {alloc: defaultdict(list) for alloc in grid.allocs}
     served = set()
     for cell, runs in grid.cells(x):
-        for run in (run for run in runs if run.get("speedup")):
+        for run in (run for run in runs if run.get("speedup") and over_seeds(runs, "speedup").seeds):
             served.add(cell[x])
             ratios[cell["alloc"]][run["seed"]].append(run["speedup"])
     rows = []

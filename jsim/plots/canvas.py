@@ -1,7 +1,7 @@
 """A figure at a paper's size, with text that stays text, and the data that it was drawn from."""
 
 import logging
-import textwrap
+import re
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -92,7 +92,13 @@ def width_in(ax: Axes) -> float:
 
 
 def wrapped(text: str, width: int = _LONGEST_LABEL) -> str:
-    return "\n".join(textwrap.wrap(printable(text), width, break_on_hyphens=False))
+    """At spaces, and after the marks between an allocator's settings; within a word only if it must be."""
+    lines = [""]
+    for part in re.findall(rf"[^ :,]{{1,{width}}}[:,]? ?|[ :,]", printable(text)):
+        if lines[-1] and len(lines[-1] + part.rstrip()) > width:
+            lines.append("")
+        lines[-1] += part
+    return "\n".join(line.strip() for line in lines)
 
 
 def literal(*texts: Text) -> None:

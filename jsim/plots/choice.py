@@ -16,7 +16,7 @@ from jsim.plots.runs import LATENCIES, batch_over_time, latency_cdf, ledger_over
 from jsim.results.comparison import Comparison
 from jsim.results.console import provenance
 from jsim.results.flat import flattened
-from jsim.results.intervals import mean_interval
+from jsim.results.intervals import over_seeds
 from jsim.results.phrases import subject
 from jsim.results.result import Result
 from jsim.results.sweep import Sweep
@@ -31,6 +31,7 @@ _IN_THE_TABLE = (
     "mean_decode_batch",
     "ttft_s_p99",
     "tpot_s_p99",
+    "rejected",
 )
 _MOST_BARS = 60
 
@@ -41,6 +42,7 @@ class Choice(NamedTuple):
     table: pd.DataFrame
     axes: list[str]
     """Among the table's columns."""
+    baseline: str | None
     notes: list[str]
     """What a caption must say."""
 
@@ -65,55 +67,67 @@ def for_runs(source: Result | Comparison) -> Choice:
     columns = ["alloc", *["speedup"] * several, *_IN_THE_TABLE]
     served = [result.summary for result in results.values()]
     notes = [f"{subject(served[0])}.", *provenance(*served).plain.splitlines()]
+    notes += [f"{each['alloc']} could not run: {each['error']}" for each in summaries if "error" in each]
     notes += [
-        f"{each['alloc']} rejected {each['rejected']:,} requests." for each in served if each["rejected"]
+        f"{each['alloc']} rejected {each['rejected']:,} requests, which its figures leave out."
+        for each in served
+        if each["rejected"]
     ]
-    return Choice(
-        figures, table(list(map(flattened, summaries)), ["alloc"]).reindex(columns=columns), [], notes
-    )
+    if any(each.get("speedup", 1) is None for each in summaries):
+        notes.append("There is a speed-up only where the baseline completed the same requests.")
+    data = table(list(map(flattened, summaries)), ["alloc"]).reindex(columns=columns)
+    return Choice(figures, data, [], None, notes)
 
 
 def for_sweep(sweep: Sweep, metrics: Sequence[str] | None, where: Where) -> Choice:
     grid = Grid(sweep, where)
     data = grid.means("speedup", *grid.axes).drop(columns="prefix_hit_rate")
     for name in _IN_THE_TABLE:
-        data[name] = [mean_interval(run.get(name) for run in runs).mean for _, runs in grid.cells(*grid.axes)]
-    served = [each for each in sweep.summaries if "error" not in each]
+        data[name] = [over_seeds(runs, name).mean for _, runs in grid.cells(*grid.axes)]
+    served = [each for each in grid.summaries if "error" not in each]
     notes = [
         f"{'; '.join(dict.fromkeys(map(subject, served)))}.",
         f"Means of {sweep.manifest['seeds']:,} seeds, with 95% intervals by Student's t."
         if sweep.manifest["seeds"] > 1
         else "One seed, so there are no intervals.",
-        *cautions(sweep.manifest, sweep.summaries),
+        *cautions(sweep.manifest, grid.summaries),
         *provenance(*served).plain.splitlines(),
     ]
-    return Choice(dict(_of_sweep(sweep, grid, metrics, where)), data, list(grid.axes), notes)
+    return Choice(dict(_of_sweep(sweep, grid, metrics, where)), data, list(grid.axes), grid.baseline, notes)
 
 
 def _of_sweep(
     sweep: Sweep, grid: Grid, metrics: Sequence[str] | None, where: Where
 ) -> Iterator[tuple[str, Callable[..., Axes]]]:
+    """Of the usual figures, those that would be empty are left out."""
+
+    def has(metric: str, *shown: str) -> bool:
+        return metric in grid.metrics and bool(grid.means(metric, *shown)[metric].notna().any())
+
     others = [alloc for alloc in grid.allocs if alloc != grid.baseline]
-    drawn = metrics or [metric for metric in _USUAL if others or metric != "speedup"]
-    if not metrics:
-        yield "ledger", partial(ledger_bars, sweep, where=where)
-        if others and not grid.free:
-            yield "speedup", partial(speedup_bars, sweep, where=where)
-    for x in grid.free or list(grid.axes)[: bool(metrics)]:
-        for metric in drawn:
+    usual = [metric for metric in _USUAL if others or metric != "speedup"]
+    for x in (grid.free or [grid.axis(None)]) if metrics else grid.free:
+        for metric in metrics or [metric for metric in usual if has(metric, x)]:
             yield f"{_slug(metric)}-by-{_slug(x)}", partial(metric_lines, sweep, metric, x, where=where)
-        if others and not metrics and len(grid.axes[x]) * len(grid.allocs) <= _MOST_BARS:
+    for metric in (
+        (metrics or [metric for metric in usual if has(metric, *grid.free[:2])][:1]) if grid.free[1:] else ()
+    ):
+        for alloc in others if metric == "speedup" else grid.allocs:
+            yield (
+                f"{_slug(metric)}-map-{_slug(alloc)}",
+                partial(heat_map, sweep, metric, alloc=alloc, where=where),
+            )
+    if metrics:
+        return
+    yield "ledger", partial(ledger_bars, sweep, where=where)
+    if others and not grid.free and has("speedup"):
+        yield "speedup", partial(speedup_bars, sweep, where=where)
+    for x in grid.free:
+        if others and has("speedup", x) and len(grid.axes[x]) * len(grid.allocs) <= _MOST_BARS:
             yield f"speedup-bars-by-{_slug(x)}", partial(speedup_bars, sweep, x, where=where)
-    if "request_rate" in grid.free and not metrics:
-        for metric in _AGAINST_RATE:
+    for metric in _AGAINST_RATE if "request_rate" in grid.free else ():
+        if has(metric, "request_rate"):
             yield f"{metric}-by-request_rate", partial(latency_against_rate, sweep, metric, where=where)
-    if len(grid.free) > 1:
-        for metric in metrics or drawn[:1]:
-            for alloc in others if metric == "speedup" else grid.allocs:
-                yield (
-                    f"{_slug(metric)}-map-{_slug(alloc)}",
-                    partial(heat_map, sweep, metric, alloc=alloc, where=where),
-                )
 
 
 def _slug(text: str) -> str:

@@ -12,7 +12,7 @@ from matplotlib.lines import Line2D
 
 from jsim.errors import InputError
 from jsim.plots import canvas
-from jsim.plots.grid import Grid, Where
+from jsim.plots.grid import Grid, Where, legend_name
 from jsim.plots.units import axis_label, format_metric, is_share, metric_label, tick_texts
 from jsim.results.figures import allocator_styles
 from jsim.results.phrases import figure
@@ -54,28 +54,30 @@ def _lines(grid: Grid, metric: str, x: str | None, ax: Axes | None, *, log: bool
     values, data = grid.axes[x], grid.means(metric, x)
     is_numeric = all(type(each) in (int, float) for each in values)
     places = np.array(values, float) if is_numeric else np.arange(len(values), dtype=float)
-    order, keys = np.argsort(places), []
+    keys = []
     with canvas.drawing(ax, data) as ax:
         for number, (alloc, style) in enumerate(allocator_styles(grid.allocs).items()):
-            mean, low, high = _interval(data[data["alloc"] == alloc], metric)[:, order]
+            mean, low, high = _interval(data[data["alloc"] == alloc], metric)
             look: dict[str, Any] = {"color": style.colour, "marker": style.marker, "mec": "k", "mew": 0.3}
             look["ms"] = 5.5 - 2.5 * number / len(grid.allocs)  # so that one does not hide another
             if is_numeric:
                 ax.fill_between(
-                    places[order],
+                    places,
                     np.maximum(low, _NEXT_TO_NOTHING),
                     high,
                     color=style.colour,
                     alpha=0.18,
                     lw=0,
                 )
-                ax.plot(places[order], mean, ls=style.line, clip_on=False, **look)
+                ax.plot(places, mean, ls=style.line, clip_on=False, **look)
             else:
                 beside = places + 0.7 * ((number + 0.5) / len(grid.allocs) - 0.5)
                 ax.errorbar(beside, mean, (mean - low, high - mean), ls="none", elinewidth=0.8, **look)
-            keys.append((Line2D([], [], ls=style.line if is_numeric else "none", **look), alloc))
+            keys.append(
+                (Line2D([], [], ls=style.line if is_numeric else "none", **look), legend_name(alloc, data))
+            )
         if is_numeric:
-            _numeric_axis(ax, x, sorted(values))
+            _numeric_axis(ax, x, values)
         else:
             name_ticks(ax, tick_texts(x, values))
         _metric_axis(ax, metric, data, log=log)
@@ -109,6 +111,8 @@ def _numeric_axis(ax: Axes, x: str, values: Sequence[float]) -> None:
         ax.set_xscale("log")
     scaled = np.log(values) if ax.get_xscale() == "log" else np.array(values, float)
     inches = (scaled - scaled[0]) / (np.ptp(scaled) or 1) * 0.85 * (canvas.width_in(ax) - 0.6)
+    ax.update_datalim([(values[0], 0), (values[-1], 0)], updatey=False)  # also where nothing ran
+    ax.autoscale_view()
     texts, shown = tick_texts(x, values), [0]
     for number in range(1, len(values)):
         if inches[number] - inches[shown[-1]] > 0.033 * (len(texts[number]) + len(texts[shown[-1]]) + 2):
@@ -139,7 +143,7 @@ def heat_map(
 ) -> Axes:
     """One allocator's mean over two axes; by default the first that is not the baseline.
 
-    The scale of colours is the same for all allocators that `where` keeps. A cell with no figure is grey.
+    The scale of colours is the same for all allocators that `where` keeps. A cell with no figure is white.
     """
     grid = Grid(sweep, where)
     x = grid.axis(x, but=y)
@@ -158,7 +162,7 @@ def heat_map(
         mesh = ax.pcolormesh(
             *(np.arange(n + 1) - 0.5 for n in cells.shape[::-1]), cells, cmap="cividis", norm=scale
         )
-        ax.set_facecolor("0.88")
+        ax.set_facecolor("w")
         _write_values(ax, cells, metric, scale)
         bar = ax.figure.colorbar(mesh, ax=ax, aspect=14, pad=0.02)
         format_metric(bar.ax.yaxis, metric)
@@ -182,5 +186,5 @@ def _write_values(ax: Axes, cells: np.ndarray, metric: str, scale: Normalize) ->
     room = (canvas.width_in(ax) - 1.6) / cells.shape[1]
     if room >= _DIGIT_IN * max(map(len, texts.values())) and len(cells) <= _MOST_WRITTEN_ROWS:
         for (row, column), text in texts.items():
-            ink = "w" if scale(cells[row, column]) < 0.55 else "k"
+            ink = "w" if text != "-" and scale(cells[row, column]) < 0.55 else "k"
             ax.text(column, row, text, ha="center", va="center", size=6.5, color=ink)

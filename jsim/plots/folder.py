@@ -1,6 +1,6 @@
 """Writing a result's figures, their data and its table."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 import pandas as pd
@@ -46,7 +46,7 @@ def write_figures(
             canvas.save(ax.figure, *(aside / file for file in files))
             _write_table(aside / f"{name}.csv", canvas.data_of(ax))
             on_done()
-        table = table_of(choice.table, choice.axes)
+        table = table_of(choice.table, choice.axes, choice.baseline)
         notes = "".join(f"- {markdown_text(note)}\n" for note in choice.notes)
         _write_table(aside / "table.csv", choice.table)
         for name, text in (
@@ -55,9 +55,28 @@ def write_figures(
             ("notes.md", notes),
         ):
             (aside / name).write_text(text, encoding="utf-8", errors="backslashreplace")
+        stale = _outdated(folder, aside, choice.figures) & set(earlier) - set(names)
         versions = {"format_version": FORMAT_VERSION, "jsim_version": __version__}
-        write_json(aside / _INDEX, versions | {"files": sorted({*earlier, *names})})
+        write_json(aside / _INDEX, versions | {"files": sorted({*earlier, *names} - stale)})
+        for name in stale:
+            (folder / name).unlink(missing_ok=True)
     return [out / name for name in names]
+
+
+def _outdated(folder: Path, aside: Path, figures: Iterable[str]) -> set[str]:
+    """The pictures, in any form, of figures whose data is about to change."""
+    tables = {name: folder / f"{name}.csv" for name in figures}
+    changed = (
+        name
+        for name, old in tables.items()
+        if old.exists() and old.read_bytes() != (aside / old.name).read_bytes()
+    )
+    return {
+        f"{name}-{columns}col.{ending}"
+        for name in changed
+        for columns in canvas.WIDTHS_IN
+        for ending in FORMATS
+    }
 
 
 def _write_table(path: Path, data: pd.DataFrame) -> None:

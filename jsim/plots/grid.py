@@ -4,14 +4,14 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from itertools import product
-from numbers import Real
 from typing import Any
 
 import pandas as pd
 
 from jsim.errors import InputError, unknown
+from jsim.plots.units import setting_text
 from jsim.results.flat import flattened
-from jsim.results.intervals import mean_interval, ratio_interval
+from jsim.results.intervals import over_seeds
 from jsim.results.phrases import value_text
 from jsim.results.sweep import Sweep
 from jsim.settings import write_value
@@ -22,7 +22,7 @@ Where = Mapping[str, Any] | None
 
 
 class Grid:
-    """An axis that a figure does not show is held at the first of its values that `where` keeps."""
+    """An axis that a figure does not show is held at the first point that `where` keeps and that ran."""
 
     def __init__(self, sweep: Sweep, where: Where = None) -> None:
         if not isinstance(sweep, Sweep):
@@ -37,13 +37,27 @@ class Grid:
                 raise InputError(f"no value of {name} is left to draw.")
         self.allocs: list[str] = self.axes.pop("alloc")
         self.free = [name for name, values in self.axes.items() if len(values) > 1]
+        self.summaries = [
+            each
+            for each in sweep.summaries
+            if each["alloc"] in self.allocs
+            and all(each["point"][name] in self.axes[name] for name in self.axes)
+        ]
         self._runs: dict[tuple[Any, ...], list[dict[str, Any]]] = defaultdict(list)
-        self._metrics = {"speedup"}
-        for each in sweep.summaries:
-            self._runs[each["alloc"], *each["point"].values()].append(row := flattened(each))
-            self._metrics |= {
-                key for key, value in row.items() if isinstance(value, Real) and not key.startswith("point_")
+        self.metrics = {"speedup"}
+        for each in self.summaries:
+            row = flattened({key: value for key, value in each.items() if key != "point"})
+            self._runs[each["alloc"], *each["point"].values()].append(row)
+            self.metrics |= {
+                key for key, value in row.items() if type(value) in (int, float) and key != "seed"
             }
+        served = (cell for cell, runs in self.cells(*self.axes) if over_seeds(runs, "waste").seeds)
+        if not (first := next(served, None)):
+            raise InputError("there is no allocator and point to draw: all failed, or have yet to run.")
+        self._held = first
+        for name, values in self.axes.items():
+            if all(type(each) in (int, float) for each in values):
+                self.axes[name] = sorted(values)
 
     def _known(self, axis: str) -> str:
         whose, colon, key = axis.rpartition(":")
@@ -59,7 +73,11 @@ class Grid:
         for value in self.axes[axis]:
             if value in forms or wanted in (value_text(axis, value), write_value(value)):
                 return value
-        raise unknown(f"value of {axis}", str(wanted), (value_text(axis, each) for each in self.axes[axis]))
+        refusal = unknown(
+            f"value of {axis}", str(wanted), (value_text(axis, each) for each in self.axes[axis])
+        )
+        has_commas = any(isinstance(each, str) and "," in each for each in self.axes[axis])
+        raise InputError(f"{refusal}{' One with a comma stands in double quotes.' * has_commas}")
 
     def axis(self, given: str | None, but: str | None = None) -> str:
         """The one that is given, or else the first that has several values."""
@@ -71,15 +89,11 @@ class Grid:
 
     def held(self, *shown: str) -> str:
         """In words."""
-        return ", ".join(
-            f"{name} = {value_text(name, values[0])}"
-            for name, values in self.axes.items()
-            if name not in shown
-        )
+        return ", ".join(setting_text(name, self._held[name]) for name in self.axes if name not in shown)
 
     def cells(self, *shown: str) -> list[tuple[dict[str, Any], list[dict[str, Any]]]]:
         """Each point's allocators, and their runs."""
-        values = [each if name in shown else each[:1] for name, each in self.axes.items()]
+        values = [each if name in shown else [self._held[name]] for name, each in self.axes.items()]
         return [
             (
                 {"alloc": alloc, **dict(zip(self.axes, point, strict=True))},
@@ -90,14 +104,14 @@ class Grid:
 
     def means(self, metric: str, *shown: str) -> pd.DataFrame:
         """Over the seeds, with the ends of the 95% interval. A speed-up has its hit rate beside it."""
-        if metric not in self._metrics - {"seed"}:
-            raise unknown("metric", metric, self._metrics - {"seed"})
-        rows, interval = [], ratio_interval if metric == "speedup" else mean_interval
+        if metric not in self.metrics:
+            raise unknown("metric", metric, self.metrics)
+        rows = []
         for cell, runs in self.cells(*shown):
             names = ("seeds", metric, f"{metric}_low", f"{metric}_high")
-            rows.append(cell | dict(zip(names, interval(run.get(metric) for run in runs), strict=True)))
+            rows.append(cell | dict(zip(names, over_seeds(runs, metric), strict=True)))
             if metric == "speedup":
-                rows[-1]["prefix_hit_rate"] = mean_interval(run.get("prefix_hit_rate") for run in runs).mean
+                rows[-1]["prefix_hit_rate"] = over_seeds(runs, "prefix_hit_rate").mean
         return table(rows, ["alloc", *self.axes])
 
 
@@ -106,3 +120,11 @@ def table(rows: Sequence[Mapping[str, Any]], names: Sequence[str]) -> pd.DataFra
     return pd.DataFrame(rows).assign(
         **{name: pd.Series([row[name] for row in rows], dtype=object) for name in names}
     )
+
+
+def legend_name(alloc: str, data: pd.DataFrame) -> str:
+    """Most of a speed-up can be prefix hits, so their range stands beside it."""
+    if "speedup" not in data or (hits := data.loc[data["alloc"] == alloc, "prefix_hit_rate"].dropna()).empty:
+        return alloc
+    ends = dict.fromkeys(f"{100 * each:.0f}" for each in (hits.min(), hits.max()))
+    return f"{alloc} ({'-'.join(ends)}% hits)"

@@ -97,7 +97,7 @@ def batch_over_time(source: Result | Comparison, *, ax: Axes | None = None) -> A
 
 
 def latency_cdf(source: Result | Comparison, metric: str = "ttft_s", *, ax: Axes | None = None) -> Axes:
-    """Of the completed requests' `ttft_s`, `tpot_s` or `e2e_s`."""
+    """Of `ttft_s`, `tpot_s` or `e2e_s`. A curve ends below 100% by the requests that were rejected."""
     if metric not in LATENCIES:
         raise unknown("latency", metric, LATENCIES)
     frames = {}
@@ -106,7 +106,9 @@ def latency_cdf(source: Result | Comparison, metric: str = "ttft_s", *, ax: Axes
         ranks = np.unique(
             np.linspace(0, len(times) - 1, min(len(times), _MOST_QUANTILES)).round().astype(int)
         )
-        frames[alloc] = pd.DataFrame({metric: times[ranks], "share": (ranks + 1) / max(1, len(times))})
+        frames[alloc] = pd.DataFrame(
+            {metric: times[ranks], "share": (ranks + 1) / (len(times) + result.summary["rejected"] or 1)}
+        )
     data = _stacked(frames)
     with canvas.drawing(ax, data) as ax:
         curves = {

@@ -16,6 +16,7 @@ _FIGURES: Mapping[str, tuple[str, Callable[[float], str]]] = {
     "mean_decode_batch": ("decode batch", "{:,.1f}".format),
     "ttft_s_p99": ("p99 TTFT (s)", figure),
     "tpot_s_p99": ("p99 TPOT (s)", figure),
+    "rejected": ("rejected", "{:,.4g}".format),
 }
 _TIMES = "\N{MULTIPLICATION SIGN}"
 _LATEX = {
@@ -39,8 +40,8 @@ class Table(NamedTuple):
     """The columns on the left that are names, and not figures."""
 
 
-def table_of(data: pd.DataFrame, axes: Sequence[str]) -> Table:
-    shown = [name for name in _FIGURES if name in data]
+def table_of(data: pd.DataFrame, axes: Sequence[str], baseline: str | None) -> Table:
+    shown = [name for name in _FIGURES if name in data and (name != "rejected" or data[name].any())]
     speedup = (
         []
         if "speedup" not in data
@@ -50,7 +51,7 @@ def table_of(data: pd.DataFrame, axes: Sequence[str]) -> Table:
     for row in data.to_dict("records"):
         names = [printable(text) for text in (*(value_text(axis, row[axis]) for axis in axes), row["alloc"])]
         ends = [_number(row.get(f"speedup{end}")) for end in ("", "_low", "_high")]
-        if ends[1] == ends[2] == 1:  # the baseline's own
+        if row["alloc"] == baseline:
             ends[1:] = math.nan, math.nan
         ratio = [ratio_with_ends(ends[0], ends[1], ends[2], _TIMES)] * len(speedup)
         rows.append(

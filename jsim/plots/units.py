@@ -78,6 +78,10 @@ def axis_label(axis: str) -> str:
     return f"{whose}'s {words}" if whose else words
 
 
+def setting_text(axis: str, value: Any) -> str:
+    return f"{axis_label(axis)}: {value_text(axis, value)}"
+
+
 def tick_texts(axis: str, values: Sequence[Any]) -> list[str]:
     """Whole multiples of 1,024 tokens are short as K, which is how `--window` takes them too."""
     large = [each for each in values if type(each) is int and each >= 1024]

@@ -5,7 +5,7 @@ import json
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 from jsim._version import __version__
 from jsim.errors import InputError
@@ -16,8 +16,14 @@ from jsim.sim.ledger import STATES
 from jsim.step import Request
 from jsim.units import PS_PER_NS
 
-_SERVER, _REQUESTS = 1, 2
+_SERVER, _REQUESTS = 0, 1
 _OPENING = '{"otherData": {"jsim_version": '
+
+
+class _Phase(NamedTuple):
+    name: str
+    start_ps: int
+    details: Mapping[str, Any]
 
 
 @contextmanager
@@ -42,13 +48,13 @@ class ChromeTrace(Watcher):
 
     def __init__(self, file: IO[str]) -> None:
         self._file, self._comma = file, ""
-        self._phases: dict[Request, str] = {}
+        self._phases: dict[Request, _Phase] = {}
         for pid, name in ((_SERVER, "server (simulated)"), (_REQUESTS, "requests")):
             self._write("M", "process_name", 0, pid, args={"name": name})
         self._write("M", "thread_name", 0, _SERVER, args={"name": "steps"})
 
     def arrived(self, request: Request, now_ps: int) -> None:
-        self._write("M", "thread_name", 0, _REQUESTS, request.id + 1, args={"name": f"request {request.id}"})
+        self._write("M", "thread_name", 0, _REQUESTS, request.id + 1, args={"name": "request"})
         self._enter(request, "waiting", now_ps)
 
     def ran(self, span: Span) -> None:
@@ -66,7 +72,7 @@ class ChromeTrace(Watcher):
             begin, end = (
                 start_ps + stretch_ps(n, span.first_ps, span.slowdown_ps) for n in (number, number + 1)
             )
-            self._write("X", name, begin, _SERVER, dur=round(_us(end) - _us(begin), 3), args=details)
+            self._slice(name, begin, end, _SERVER, 0, details)
         for request, _, upto in prefills:  # a step with any is not repeated
             if upto >= request.num_tokens:
                 self._enter(request, "decode", start_ps + span.first_ps)
@@ -85,16 +91,20 @@ class ChromeTrace(Watcher):
                 self._write("C", name, round(time_s * 1e12), _SERVER, args=values)
 
     def _enter(self, request: Request, phase: str | None, now_ps: int) -> None:
-        if (before := self._phases.get(request)) == phase:
+        """Perfetto mispairs a begin and an end at one instant, so a phase is written whole, at its end."""
+        before = self._phases.get(request)
+        if before and before.name == phase:
             return
-        if before:
-            self._write("E", self._phases.pop(request), now_ps, _REQUESTS, request.id + 1)
+        if before and now_ps > before.start_ps:
+            self._slice(before.name, before.start_ps, now_ps, _REQUESTS, request.id + 1, before.details)
         if phase:
-            self._phases[request] = phase
-            details = {"prompt_tokens": request.prompt_len, "computed_tokens": request.num_computed}
-            self._write(
-                "B", phase, now_ps, _REQUESTS, request.id + 1, args=details if phase != "decode" else {}
-            )
+            details = {"prompt_tokens": request.prompt_len, "cached_tokens": request.cached_tokens}
+            self._phases[request] = _Phase(phase, now_ps, details)
+        else:
+            self._phases.pop(request, None)
+
+    def _slice(self, name: str, start_ps: int, end_ps: int, pid: int, tid: int, details: object) -> None:
+        self._write("X", name, start_ps, pid, tid, dur=round(_us(end_ps) - _us(start_ps), 3), args=details)
 
     def _write(self, phase: str, name: str, at_ps: int, pid: int, tid: int = 0, **more: Any) -> None:
         event: Mapping[str, Any] = {

@@ -61,6 +61,7 @@ _VARIANTS = (
     ((4, 1, 0), "///---", (0, (2, 2))),
     ((6, 1, 0), "...", (0, (6, 2))),
 )
+_TINTS = (0.2, 0.4, 0.6)
 _UNDATED = {".pdf": {"CreationDate": None}, ".svg": {"Date": None}}
 
 
@@ -79,7 +80,7 @@ def allocator_styles(allocs: Iterable[str]) -> dict[str, Style]:
         turns = ((luck + n) % len(_VARIANTS) for n in range(len(_VARIANTS)))
         taken.add(variant := next((each for each in turns if each not in taken), luck % len(_VARIANTS)))
         colour = (
-            _lighter(_ALLOCATORS[name].colour)
+            _lighter(_ALLOCATORS[name].colour, _TINTS[variant % len(_TINTS)])
             if name in _ALLOCATORS
             else _PLUGIN_COLOURS[luck % len(_PLUGIN_COLOURS)]
         )
@@ -87,8 +88,8 @@ def allocator_styles(allocs: Iterable[str]) -> dict[str, Style]:
     return {alloc: styles[alloc] for alloc in allocs}
 
 
-def _lighter(colour: str) -> str:
-    red, green, blue = (0.3 + 0.7 * each for each in to_rgb(colour))
+def _lighter(colour: str, white: float) -> str:
+    red, green, blue = (white + (1 - white) * each for each in to_rgb(colour))
     return to_hex((red, green, blue))
 
 

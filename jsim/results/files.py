@@ -53,6 +53,8 @@ class Folder:
             if target.exists() and not target.is_dir():
                 raise InputError(f"{folder} is a file. --out takes a folder.")
             target.mkdir(parents=True, exist_ok=True)
+            if "requests.csv" in self.names and (target / "sweep.json").exists():
+                raise InputError(f"{folder} holds a sweep. Choose another --out.")
             taken = [folder / name for name in self.names if (target / name).exists()]
             if taken and not _is_ours(target / self.names[-1]):
                 raise InputError(

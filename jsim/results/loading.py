@@ -1,5 +1,7 @@
 """Opening a result's folder again."""
 
+import io
+import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -80,10 +82,17 @@ def _read_table(folder: Path, name: str, *further: str) -> pd.DataFrame:
     if name == "pages" and not path.exists():
         return pd.DataFrame(columns=list(wanted))
     try:
-        with path.open(encoding="utf-8-sig") as file:
-            marks: Any = {"sep": ";", "decimal": ","} if ";" in file.readline() else {}
-        types: Any = dict.fromkeys(_TEXTS, object)
-        rows: pd.DataFrame = pd.read_csv(path, dtype=types, keep_default_na=False, na_values=[""], **marks)
+        header, _, body = path.read_text(encoding="utf-8-sig").partition("\n")
+        separator = max(",;\t", key=header.count)
+        rows: pd.DataFrame = pd.read_csv(
+            io.StringIO(f"{header.lower().replace(' ', '')}\n{body}"),
+            sep=separator,
+            decimal="," if separator != "," and re.search(r"\d,\d", body) else ".",
+            dtype=dict.fromkeys(_TEXTS, object),
+            keep_default_na=False,
+            na_values=[""],
+            skipinitialspace=True,
+        ).dropna(how="all")
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}.") from None
     except ValueError:

@@ -18,13 +18,21 @@ def search_view(answers: Sequence[dict[str, Any]]) -> RenderableType:
     found = [each for each in answers if "error" not in each]
     table = Table(box=None, pad_edge=False, header_style="bold")
     table.add_column(overflow="fold")
-    for heading in ("req/s", "speed-up", "hits", *(f"p99 {name}" for name in _LATENCIES.values()), "limit"):
+    for heading in (
+        "req/s",
+        "served",
+        "speed-up",
+        "hits",
+        *(f"p99 {name}" for name in _LATENCIES.values()),
+        "limit",
+    ):
         table.add_column(heading, justify="right", no_wrap=True)
     for each in found:
         run, gain = each["summary"], f"{each['speedup']:.2f}x" if each["speedup"] else "-"
         table.add_row(
             Text(printable(each["alloc"])),
             figure(each["request_rate"]),
+            figure(each["served_per_s"]),
             "baseline" if each["alloc"] == each["baseline"] else gain,
             percent(run["prefix_hit_rate"]),
             *(format_seconds(run[name]["p99"]) if run[name]["p99"] else "-" for name in _LATENCIES),

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from jsim.errors import InputError
 from jsim.results.files import read_json
 from jsim.results.flat import columns_of, flattened
-from jsim.results.intervals import mean_interval, ratio_interval
+from jsim.results.intervals import over_seeds
 from jsim.results.printing import Printable, frame
 from jsim.results.summary import Columns
 
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 FORMAT_VERSION = 1
 MANIFEST, JOURNAL = "sweep.json", "runs.jsonl"
 
-_BESIDE_A_SPEEDUP = ("requests_per_s", "prefix_hit_rate", "waste")
+_BESIDE_A_SPEEDUP = ("requests_per_s", "prefix_hit_rate", "waste", "rejected")
 
 
 class Sweep(Printable):
@@ -55,8 +55,13 @@ class Sweep(Printable):
         return frame(self._speedups())
 
     def _add(self, record: Mapping[str, Any]) -> None:
+        """A later record of a run replaces one of a fault."""
+        self.manifest["finished"] += (
+            record["points"][0],
+            record["seed"],
+            record["alloc"],
+        ) not in self._records
         self._records |= {(point, record["seed"], record["alloc"]): record for point in record["points"]}
-        self.manifest["finished"] += 1
 
     def _cells(self) -> Iterator[tuple[dict[str, Any], str, list[dict[str, Any]]]]:
         """Each point and allocator that has any runs, in the grid's order, however the runs ended."""
@@ -70,11 +75,16 @@ class Sweep(Printable):
         record, baseline = self._records[point, seed, alloc], self.manifest["baseline"]
         if "error" in record:
             return {"seed": seed, "alloc": alloc, "error": record["error"]}
-        summary, other = record["summary"], self._records.get((point, seed, baseline), {})
-        speedup = None
-        if other.get("completed_sha256") == record["completed_sha256"]:
-            speedup = summary["requests_per_s"] / other["summary"]["requests_per_s"]
-        return {"seed": seed, **summary, "baseline": baseline, "speedup": speedup}
+        summary = record["summary"]
+        rivals = (self._records.get((point, seed, each), {}) for each in self.manifest["alloc"])
+        fewest = min(each["summary"]["rejected"] for each in rivals if "summary" in each)
+        run = {"seed": seed, **summary, "comparable": summary["rejected"] == fewest, "baseline": baseline}
+        if other := self._records.get((point, seed, baseline)):
+            is_paired = other.get("completed_sha256") == record["completed_sha256"]
+            run["speedup"] = (
+                summary["requests_per_s"] / other["summary"]["requests_per_s"] if is_paired else None
+            )
+        return run
 
     def _results(self) -> Columns:
         rows = [
@@ -86,9 +96,9 @@ class Sweep(Printable):
     def _speedups(self) -> Columns:
         rows = []
         for point, alloc, runs in self._cells():
-            interval = ratio_interval(run.get("speedup") for run in runs)
+            interval = over_seeds(runs, "speedup")
             ends = dict(zip(("seeds", "speedup", "speedup_low", "speedup_high"), interval, strict=True))
-            means = {name: mean_interval(run.get(name) for run in runs).mean for name in _BESIDE_A_SPEEDUP}
+            means = {name: over_seeds(runs, name).mean for name in _BESIDE_A_SPEEDUP}
             rows.append({"alloc": alloc, **point, **ends, **means})
         return columns_of(rows, ["alloc", *self.axes])
 
@@ -107,7 +117,9 @@ def tables_of(sweep: Sweep) -> dict[str, Columns]:
 
 
 def has_run(sweep: Sweep, point: int, seed: int, alloc: str) -> bool:
-    return (point, seed, alloc) in sweep._records
+    """One that ended in an unforeseen exception is tried again."""
+    record = sweep._records.get((point, seed, alloc))
+    return bool(record and not record.get("fault"))
 
 
 def add_run(sweep: Sweep, record: Mapping[str, Any]) -> None:

@@ -45,10 +45,8 @@ def sweep_view(
 def _cells(row: Mapping[str, Any], manifest: Mapping[str, Any]) -> list[Text | str]:
     name = Text(printable(row["alloc"]))
     if math.isnan(row["requests_per_s"]):
-        return [name, "cannot run"]
+        return [name, "cannot run" if math.isnan(row["rejected"]) else "rejects more"]
     speedup = ratio_with_ends(row["speedup"], row["speedup_low"], row["speedup_high"])
-    if 0 < row["seeds"] < manifest["seeds"]:
-        speedup += f" of {row['seeds']}"
     shown = "baseline" if row["alloc"] == manifest["baseline"] else speedup
     return [
         name,
@@ -69,10 +67,13 @@ def cautions(manifest: Mapping[str, Any], summaries: Sequence[Mapping[str, Any]]
         yield f"{count:,} could not run: {printable(reason)}"
     if len(reasons) > _MOST_REASONS:
         yield "The column `error` has the other reasons."
-    if count := sum(each["speedup"] is None for each in served):
+    if count := sum(each.get("speedup", 1) is None for each in served):
         yield f"{count:,} have no speed-up, as the baseline did not complete the same requests."
-    if count := sum(each["rejected"] > 0 for each in served):
-        yield f"{count:,} rejected some requests, which their figures leave out."
+    if left_out := dict.fromkeys(_named(each) for each in summaries if not each.get("comparable")):
+        names = "; ".join(list(left_out)[:_MOST_REASONS]) + "; and more" * (len(left_out) > _MOST_REASONS)
+        yield f"No means, as a seed failed or rejected more requests than under another allocator: {names}."
+    if count := sum(each["rejected"] > 0 and each["comparable"] for each in served):
+        yield f"{count:,} rejected some requests, though no more than any other allocator."
     if unmatched := {each["alloc"]: each["unmatched"] for each in served if each["unmatched"]}:
         yield from (
             f"Not matched: {printable(alloc)} {' and '.join(lacks)}." for alloc, lacks in unmatched.items()
@@ -80,3 +81,8 @@ def cautions(manifest: Mapping[str, Any], summaries: Sequence[Mapping[str, Any]]
     distinct = {(str(each["point"]), each["alloc"], each["makespan_s"]) for each in served}
     if len(distinct) < len(served) and len(distinct) == len({key[:2] for key in distinct}):
         yield "The seeds changed nothing, as nothing here is drawn at random. The intervals say nothing."
+
+
+def _named(run: Mapping[str, Any]) -> str:
+    point = ", ".join(f"{axis} {value_text(axis, value)}" for axis, value in run["point"].items())
+    return printable(f"{run['alloc']} at {point}" if point else run["alloc"])

@@ -42,11 +42,9 @@ class Axis:
         return not (self.is_option or self.of_workload) and whose in ("", spec.name) and key in spec.options
 
     def set_in(self, spec: AllocatorSpec, value: Any) -> AllocatorSpec:
-        return (
-            spec.with_setting(self.name.rpartition(":")[2], write_value(value))
-            if self.applies_to(spec)
-            else spec
-        )
+        if value is None or not self.applies_to(spec):
+            return spec
+        return spec.with_setting(self.name.rpartition(":")[2], write_value(value))
 
 
 def named_values(
@@ -92,12 +90,15 @@ def _axis(name: str, given: Sequence[Any], specs: Sequence[AllocatorSpec]) -> Ax
     if grouped := [each for each in given if isinstance(each, str) and re.fullmatch(r"0\d\d", each)]:
         raise InputError(f"--vary {name} has the value {grouped[0]}. Write numbers without thousands marks.")
     probe, (whose, _, key) = Axis(name, ()), name.rpartition(":")
+    given = [None if each == DEFAULT else each for each in given]
     if probe.is_option:
         values = [_option_value(_OPTIONS[name], each) for each in given]
     elif probe.of_workload:
-        values = [with_setting(whose, whose, key, write_value(each))[1] for each in given]
+        values = [
+            each if each is None else with_setting(whose, whose, key, write_value(each))[1] for each in given
+        ]
     elif takers := [spec for spec in specs if probe.applies_to(spec)]:
-        values = [probe.set_in(takers[0], each).given[key] for each in given]
+        values = [probe.set_in(takers[0], each).given.get(key) for each in given]
         values = [write_value(each) if isinstance(each, list) else each for each in values]
     else:
         raise _unknown_axis(name, specs)
@@ -116,7 +117,7 @@ def _unknown_axis(name: str, specs: Sequence[AllocatorSpec]) -> InputError:
 
 
 def _option_value(option: Option, value: Any) -> Any:
-    if value is None or value == DEFAULT:
+    if value is None:
         return option.default
     if isinstance(value, str) and bool in option.types:
         value = _TRUTHS.get(value.lower(), value)

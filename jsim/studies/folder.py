@@ -14,13 +14,13 @@ from jsim._version import __version__
 from jsim.errors import InputError
 from jsim.options.schema import File
 from jsim.replacing import replacing
-from jsim.results.files import to_json, write_csv
+from jsim.results.files import read_json, to_json, write_csv
 from jsim.results.sweep import FORMAT_VERSION, JOURNAL, MANIFEST, Sweep, add_run, read_sweep, tables_of
 from jsim.studies.inputs import code_digest
 from jsim.studies.sweep_file import to_toml
 
 _RECIPE = "sweep.toml"
-_OTHERS = ("results.csv", "speedups.csv", JOURNAL, _RECIPE)
+_OTHERS = ("summary.json", "comparison.json", "results.csv", "speedups.csv", JOURNAL, _RECIPE)
 _WRITING_SHARE = 0.05
 
 
@@ -121,6 +121,18 @@ def _differences(old: Mapping[str, Any], new: Mapping[str, Any]) -> Iterator[str
     )
     if old["code_sha256"] != new["code_sha256"]:
         yield "jsim's code has changed"
+
+
+def drift(recipe: Path, manifest: Mapping[str, Any]) -> Iterator[str]:
+    """For a file that a sweep saved: what has changed since, that the file does not hold."""
+    if recipe.name != _RECIPE or not (path := recipe.with_name(MANIFEST)).exists():
+        return
+    old = read_json(path, FORMAT_VERSION)
+    if old.get("code_sha256") != manifest["code_sha256"]:
+        yield f"{recipe} was run by other code of jsim ({old['jsim_version']}), so its numbers may differ."
+    for name, digest in manifest["inputs"].items():
+        if digest not in old.get("inputs", {}).values():
+            yield f"the {name} is not what {recipe} was run with."
 
 
 def _write(path: Path, text: str) -> None:

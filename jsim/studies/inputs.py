@@ -1,11 +1,13 @@
 """What a sweep's numbers depend on besides its options: the files that they name, and jsim's own code."""
 
 import hashlib
+import inspect
 from collections.abc import Callable, Iterable, Mapping
 from functools import cache
 from pathlib import Path
 from typing import Any
 
+from jsim.allocators.plugins import MODULE_PREFIX
 from jsim.errors import InputError, unknown
 from jsim.models.catalog import load_model
 from jsim.models.deployment import KV_DTYPES
@@ -69,6 +71,25 @@ def _of_trace(name: str) -> str:
     return digest
 
 
+def _of_class(plugin: type) -> str | None:
+    """Of one that was registered or installed: its bases, and their source or else their bytecode."""
+    if plugin.__module__.startswith(("jsim.", MODULE_PREFIX)):
+        return None
+    parts: list[object] = [base.__qualname__ for base in plugin.__mro__]
+    for base in (
+        base for base in plugin.__mro__ if not base.__module__.startswith(("jsim.", "abc", "builtins"))
+    ):
+        try:
+            parts.append(inspect.getsource(base))
+        except (OSError, TypeError):  # typed into an interpreter
+            codes = [each.__code__ for each in vars(base).values() if inspect.isfunction(each)]
+            parts += [
+                (code.co_code, code.co_names, [c for c in code.co_consts if not inspect.iscode(c)])
+                for code in codes
+            ]
+    return _of_text(parts)
+
+
 _DIGESTS: Mapping[str, Callable[[str], str | None]] = {
     "model": lambda name: _of_text(load_model(name)),
     "speculative_model": lambda name: _of_text(load_model(name)),
@@ -98,9 +119,12 @@ class Inputs:
         self.digests = {
             f"{option} {name}": of(name) for option, of in _DIGESTS.items() for name in values(option)
         }
-        for setting in plan.settings:
-            for run in setting.runs:
-                self.digests |= {f"plug-in {name}": digest for name, digest in run.spec.digests.items()}
+        specs = [run.spec for setting in plan.settings for run in setting.runs]
+        self.digests |= {f"plug-in {name}": digest for spec in specs for name, digest in spec.digests.items()}
+        unfiled = {each for spec in specs for each in (spec.allocator, spec.evict)}
+        for plugin in sorted(unfiled, key=lambda each: each.__qualname__):
+            if digest := _of_class(plugin):
+                self.digests[f"plug-in {plugin.__qualname__}"] = digest
 
     def require_unchanged(self) -> None:
         """Files are read again for each point."""

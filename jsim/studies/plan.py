@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from itertools import product
 from typing import Any, NamedTuple
 
-from jsim.allocators.registry import AllocatorSpec
+from jsim.allocators.registry import DEFAULT_RULES, AllocatorSpec
 from jsim.comparing import contenders, matched
 from jsim.errors import InputError
 from jsim.options.commands import Options
@@ -71,6 +71,11 @@ class Plan:
         for option in describe(Options):
             if option.name in varied and self._fixed[option.name] != option.default:
                 raise InputError(f"{option.flag} is both given and varied. Leave out one of them.")
+        for whose, _, key in (axis.name.rpartition(":") for axis in self.axes):
+            if self._matched and whose and key in DEFAULT_RULES:
+                raise InputError(
+                    f"--matched gives all allocators the same {key}. Vary {key}, not {whose}:{key}."
+                )
         for alloc, spec in self.specs.items():
             keys = [
                 *spec.given,
@@ -93,7 +98,7 @@ class Plan:
     def _options_at(self, chosen: Sequence[tuple[Axis, Any]]) -> dict[str, Any]:
         options = self._fixed | {axis.name: value for axis, value in chosen if axis.is_option}
         for axis, value in chosen:
-            if axis.of_workload:
+            if axis.of_workload and value is not None:
                 whose, _, key = axis.name.partition(":")
                 workload = options["workload"] or (whose if options["dataset"] else DEFAULT_WORKLOAD)
                 options["workload"], _ = with_setting(workload, whose, key, write_value(value))

@@ -5,8 +5,11 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from jsim.allocators.registry import AllocatorSpec
 from jsim.errors import InputError
+from jsim.results.result import tables_of
 from jsim.scenario import Scenario
 from jsim.simulation import simulate
 from jsim.workloads.arrivals import at_rate
@@ -16,7 +19,7 @@ _FASTEST, _SLOWEST = 1e9, 1e-6
 _STEP = 4
 _ALONE = 100
 """With a mean gap of so many times a long request's latency, nearly every request is by itself."""
-_KEEPING_UP = 0.9
+_KEEPING_UP, _MEANINGFUL = 0.9, 0.5
 
 
 def search(
@@ -37,6 +40,8 @@ class _Search:
     ) -> None:
         self._scenario, self._alloc, self._spec, self._targets = scenario, alloc, spec, targets
         self._runs: dict[float, dict[str, Any]] = {}
+        self._served: dict[float, float] = {}
+        """The requests a second that ended while others still arrived."""
 
     def run(self) -> dict[str, Any]:
         if not self._missed(_FASTEST):
@@ -63,18 +68,21 @@ class _Search:
             config: dict[str, Any] = self._scenario.config | {"request_rate": rate}
             source = at_rate(self._scenario.source, rate, config["burstiness"], config["seed"])
             scenario = replace(self._scenario, source=source, config=config)
-            self._runs[rate] = simulate(scenario, self._alloc, self._spec, progress=False).summary
+            result = simulate(scenario, self._alloc, self._spec, progress=False)
+            requests, span_s = tables_of(result)["requests"], source.trace.span_s
+            ended = requests["arrival_s"] + np.nan_to_num(requests["e2e_s"]) <= span_s
+            self._runs[rate], self._served[rate] = result.summary, int(ended.sum()) / (span_s or math.inf)
         return [name for name, most in self._targets.items() if (self._runs[rate][name]["p99"] or 0) > most]
 
     def _answer(self, low: float, high: float) -> dict[str, Any]:
-        summary = self._runs[low]
-        served = (summary["completed"] + summary["rejected"]) / summary["makespan_s"]
-        warnings = list(summary["warnings"])
-        if served < _KEEPING_UP * low:
-            warnings.append(
-                f"at {low:g} requests/s only {served:.3g} were served over the whole run, so it is too short "
-                "to show that this rate can last. Raise --num-requests."
-            )
+        summary, served = self._runs[low], self._served[low]
+        too_short = (
+            f"at {low:g} requests/s only {served:.3g} were served while they arrived, so the run is too "
+            "short to show that this rate can last. Raise --num-requests."
+        )
+        if served < _MEANINGFUL * low:
+            raise InputError(too_short)
+        warnings = summary["warnings"] + [too_short] * (served < _KEEPING_UP * low)
         probes = [
             {"request_rate": rate, "met": not self._missed(rate)}
             | {f"{name}_p99": run[name]["p99"] for name in ("ttft_s", "tpot_s")}
@@ -82,6 +90,7 @@ class _Search:
         ]
         return {
             "request_rate": low,
+            "served_per_s": served,
             "missed_above": self._missed(high),
             "warnings": warnings,
             "probes": probes,

@@ -27,6 +27,8 @@ def read_sweep_file(path: Path) -> dict[str, Any]:
     file = Fields.from_toml(path)
     file.require_version(FORMAT_VERSION)
     values = {column_of(key): value for key, value in file.items() if key != "format_version"}
+    if not values:
+        raise file.error("it has no options.")
     for name in values.keys() - _OPTIONS.keys():
         raise file.error(str(unknown("option", name, _OPTIONS)))
     if "vary" in values:
@@ -34,7 +36,10 @@ def read_sweep_file(path: Path) -> dict[str, Any]:
 
     def locate(name: str) -> str:
         beside = path.parent / Path(name).expanduser()
-        return os.path.normpath(beside) if beside.exists() else name
+        if not beside.exists():
+            return name
+        plain = Path(os.path.normpath(beside))  # which is another file if a folder on the way is a link
+        return str(plain if plain.exists() and plain.samefile(beside) else beside.resolve())
 
     if isinstance(values.get("out"), str):
         values["out"] = path.parent / Path(values["out"]).expanduser()
@@ -46,14 +51,14 @@ def read_sweep_file(path: Path) -> dict[str, Any]:
 
 
 def to_toml(manifest: Mapping[str, Any], folder: Path) -> str:
-    """A file that repeats the sweep, from inside its folder."""
+    """A file that repeats the sweep, from inside its folder. It has the defaults too, as those may change."""
     import tomli_w
 
     def locate(name: str) -> str:
         is_near = Path(name).exists() and not Path(name).is_absolute()
-        return Path(os.path.relpath(name, folder)).as_posix() if is_near else name
+        return Path(os.path.relpath(Path(name).resolve(), folder.resolve())).as_posix() if is_near else name
 
-    values = {name: value for name, value in manifest["options"].items() if value != _OPTIONS[name].default}
+    values = {name: value for name, value in manifest["options"].items() if value is not None}
     values |= {key: manifest[key] for key in ("alloc", "baseline", "matched", "seeds")}
     values["vary"] = {
         axis["name"]: [DEFAULT if each is None else each for each in axis["values"]]

@@ -1,9 +1,11 @@
 """Running what is left of a sweep."""
 
 import hashlib
+import traceback
 from collections.abc import Callable, Iterator
 from contextlib import closing
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 from jsim.allocators.registry import AllocatorSpec
@@ -85,7 +87,9 @@ def _outcome(scenario: Scenario | str, alloc: str, spec: AllocatorSpec, *, match
     except MemoryError:
         raise InputError("a run ran out of memory. Try fewer --jobs.") from None
     except Exception as error:  # a plug-in's fault at one point should not cost the other points
-        return {"error": f"{type(error).__name__}: {error}"}
+        frame = traceback.extract_tb(error.__traceback__)[-1]
+        where = f"{Path(frame.filename).name}, line {frame.lineno}"
+        return {"error": f"{type(error).__name__}: {error} ({where})", "fault": True}
     completed = (tables_of(result)["requests"]["status"] == "completed").tobytes()
     return {
         "summary": result.summary | {"unmatched": unmatched(scenario, result.summary) if matched else None},

@@ -18,6 +18,7 @@ from contextlib import contextmanager, suppress
 from typing import Any, TypeVar
 
 from jsim._version import __version__
+from jsim.allocators.plugins import MODULE_PREFIX
 from jsim.errors import InputError
 from jsim.studies.inputs import code_digest
 
@@ -27,7 +28,6 @@ _Label = TypeVar("_Label")
 _AHEAD = 2
 _CONNECT_S = 15
 _POLL_S = 1.0
-_PLUGIN_MODULES = "jsim_plugin_"
 _AGAIN = "The same command with --out goes on from the runs that ended."
 
 _log = logging.getLogger("jsim")
@@ -60,7 +60,7 @@ def results_of(
 def _pack(task: Task) -> bytes:
     import cloudpickle
 
-    for name in [name for name in sys.modules if name.startswith(_PLUGIN_MODULES)]:
+    for name in [name for name in sys.modules if name.startswith(MODULE_PREFIX)]:
         cloudpickle.register_pickle_by_value(sys.modules[name])
     return zlib.compress(cloudpickle.dumps(task), 1)
 
