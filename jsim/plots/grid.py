@@ -1,6 +1,6 @@
 """The part of a sweep that a figure shows."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from itertools import product
@@ -22,7 +22,7 @@ Where = Mapping[str, Any] | None
 
 
 class Grid:
-    """An axis that a figure does not show is held at the first point that `where` keeps and that ran."""
+    """An axis that a figure does not show is held at the first point where most allocators ran."""
 
     def __init__(self, sweep: Sweep, where: Where = None) -> None:
         if not isinstance(sweep, Sweep):
@@ -51,10 +51,14 @@ class Grid:
             self.metrics |= {
                 key for key, value in row.items() if type(value) in (int, float) and key != "seed"
             }
-        served = (cell for cell, runs in self.cells(*self.axes) if over_seeds(runs, "waste").seeds)
-        if not (first := next(served, None)):
+        served = Counter(
+            tuple(cell[name] for name in self.axes)
+            for cell, runs in self.cells(*self.axes)
+            if over_seeds(runs, "waste").seeds
+        )
+        if not served:
             raise InputError("there is no allocator and point to draw: all failed, or have yet to run.")
-        self._held = first
+        self._held = dict(zip(self.axes, max(served, key=served.__getitem__), strict=True))
         for name, values in self.axes.items():
             if all(type(each) in (int, float) for each in values):
                 self.axes[name] = sorted(values)

@@ -21,7 +21,7 @@ _FIGURES: Mapping[str, tuple[str, Callable[[float], str]]] = {
 _TIMES = "\N{MULTIPLICATION SIGN}"
 _LATEX = {
     **{mark: f"\\{mark}" for mark in "&%$#_{}"},
-    **{mark: f"{{{mark}}}" for mark in "[]*'`-"},  # which would else be an argument of \\, or a ligature
+    **{mark: f"{{{mark}}}" for mark in "[]*'`"},  # which would else be an argument of \\, or a ligature
     "\\": r"\textbackslash{}",
     "~": r"\textasciitilde{}",
     "^": r"\textasciicircum{}",
@@ -82,7 +82,8 @@ def to_markdown(table: Table) -> str:
 
 def to_latex(table: Table) -> str:
     def line(cells: Sequence[str]) -> str:
-        return " & ".join("".join(_LATEX.get(letter, letter) for letter in cell) for cell in cells) + r" \\"
+        texts = ("".join(_LATEX.get(letter, letter) for letter in cell) for cell in cells)
+        return re.sub("-(?=-)", "-{}", " & ".join(texts)) + r" \\"
 
     columns = "l" * table.texts + "r" * (len(table.headings) - table.texts)
     top = [

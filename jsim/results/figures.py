@@ -41,12 +41,12 @@ class Style(NamedTuple):
 # Paul Tol's muted colours, which stay apart under the common kinds of colour blindness.
 _ALLOCATORS = {
     "paged": Style("#cc6677", "o", "//////"),
-    "gcd": Style("#ddcc77", "v", "......"),
+    "gcd": Style("#ddcc77", "v", "\\\\\\\\\\\\"),
     "max": Style("#88ccee", "^", "------"),
     "jenga": Style("#332288", "s", ""),
     "vattention": Style("#882255", "P", "||||||"),
     "marconi": Style("#117733", "X", "++++"),
-    "vllm": Style("#44aa99", "D", "\\\\\\\\\\\\"),
+    "vllm": Style("#44aa99", "D", "......"),
     "static": Style("#999933", "<", "xxxxxx"),
     "reserve": Style("#aa4499", ">", "oooo"),
     "ideal": Style("#999999", "*", "***", ":"),

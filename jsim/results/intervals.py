@@ -21,13 +21,9 @@ class Interval(NamedTuple):
 def over_seeds(runs: Sequence[Mapping[str, Any]], metric: str) -> Interval:
     """Of one allocator at one point. Nothing, if a run failed or turned away what another allocator served:
     what is left would be the easy cases, and flatter it."""
-    if metric == "speedup":
-        runs = [run for run in runs if "speedup" in run or "error" in run]  # a baseline may be yet to run
-        return ratio_interval(
-            [run["speedup"] for run in runs] if all(run.get("speedup") for run in runs) else []
-        )
     whole = all(run.get("comparable") or (metric in _COUNTS and metric in run) for run in runs)
-    return mean_interval([run.get(metric) for run in runs] if whole else [])
+    values = [run[metric] for run in runs if metric in run] if whole else []  # a baseline may be yet to run
+    return ratio_interval(values if all(values) else []) if metric == "speedup" else mean_interval(values)
 
 
 def mean_interval(values: Iterable[float | None]) -> Interval:
