@@ -49,7 +49,7 @@ def test(pytest_args: list[str]) -> int:
         ["ruff", "format", "--check", "."],
         ["mypy"],
         ["lint-imports"],
-        ["pytest", "-q", "-rs", *pytest_args],
+        ["pytest", "-q", "-rs", "--numprocesses=auto", "--maxprocesses=4", "--dist=loadfile", *pytest_args],
     )
     failed = [tool for tool, *args in checks if subprocess.call([BIN / tool, *args], cwd=ROOT)]
     print(f"Failed: {', '.join(failed)}" if failed else "All checks passed.")

@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
+os.environ.setdefault("OMP_NUM_THREADS", "1")  # test files run side by side, one on each core
 if not shutil.which("nvidia-smi"):  # Triton reads this once, and transformers may import it first
     os.environ.setdefault("TRITON_INTERPRET", "1")
 

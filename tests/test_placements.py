@@ -1,5 +1,7 @@
 """`gcd`, `max`, `static`, `reserve` and `ideal`, and the policies that allocators share."""
 
+from dataclasses import replace
+
 import pytest
 
 import jsim
@@ -175,5 +177,5 @@ def test_a_bad_setting_is_refused(text, message):
 @pytest.mark.parametrize("name", ALLOCATORS.built_in)
 def test_a_spec_with_every_option_set_can_be_written_and_read_back(name):
     spec = AllocatorSpec.parse(name)
-    spelt = AllocatorSpec(name, spec.allocator, {k: v for k, v in spec.options.items() if v is not None})
+    spelt = replace(spec, given={k: v for k, v in spec.options.items() if v is not None})
     assert AllocatorSpec.parse(spelt.text).options == spec.options

@@ -1,17 +1,18 @@
 """The cases of attention. As in the public tables, a time includes writing the new keys and values."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from itertools import product
 from typing import NamedTuple
 
 import numpy as np
 
-from jsim.gpu_validate.calibration.bench import Bench, Case, Row
+from jsim.gpu_validate.calibration.bench import Bench, Case, Row, sample
 from jsim.gpu_validate.calibration.sweep import Sweep
 from jsim.gpu_validate.kernels.batches import Ints, Reads, Writes, counting
 from jsim.gpu_validate.kernels.interface import Backend, Task
 from jsim.gpu_validate.kernels.views import Field, KvView
+from jsim.gpu_validate.staging import Staging
 from jsim.models.blocks import Attention, Heads
 from jsim.models.model import Model
 from jsim.units import ceil_div
@@ -78,20 +79,19 @@ def _plain(heads: Heads, chunks: Chunks, layout: _Layout, columns: Row, bench: B
     if not (placed := _place(bench, heads, chunks, layout)):
         return None
     backend = bench.kernels.backend_for(Task(placed[0][0], heads.queries))
-    timing = _time(bench, backend, heads, chunks, *placed)
+    timing = bench.time(*_layers(bench, backend, heads, chunks, *placed)) | {"kernel": backend.name}
     return _head_columns(heads) | columns | {"block_size": layout.block_size} | timing
 
 
 def _compared(heads: Heads, chunks: Chunks, layout: _Layout, baseline: _Layout, bench: Bench) -> Row | None:
-    """Both on one kernel, one straight after the other, and in either order."""
+    """Both on one kernel, taking turns."""
     ours, theirs = (_place(bench, heads, chunks, each) for each in (layout, baseline))
     if not (ours and theirs):
         return None
     backend = bench.kernels.backend_for(*(Task(views[0], heads.queries) for views, _ in (ours, theirs)))
-    order = 1 if bench.luck.random() < 0.5 else -1
-    timing, before = [_time(bench, backend, heads, chunks, *each) for each in (ours, theirs)[::order]][
-        ::order
-    ]
+    # A graph does not keep its operands alive, so these must.
+    calls = [_layers(bench, backend, heads, chunks, *each) for each in (ours, theirs)]
+    timing, before = sample(*(bench.repeat(*each) for each in calls), fewest=11)
     (cached, new), phase = chunks[0], "decode" if chunks[0][1] == 1 else "prefill"
     return {
         "layout": layout.name,
@@ -104,6 +104,7 @@ def _compared(heads: Heads, chunks: Chunks, layout: _Layout, baseline: _Layout, 
         "baseline_block_size": baseline.block_size,
         "baseline_us": before["latency_us"],
         **timing,
+        "kernel": backend.name,
     }
 
 
@@ -135,14 +136,14 @@ def _place(bench: Bench, heads: Heads, chunks: Chunks, layout: _Layout) -> tuple
     return [KvView.in_pages(field, size, heads.keys, heads.size) for field in fields], table
 
 
-def _time(
+def _layers(
     bench: Bench, backend: Backend, heads: Heads, chunks: Chunks, views: list[KvView], table: Ints
-) -> Row:
-    stage, (cached, new) = bench.stage, np.array(chunks).T
+) -> tuple[Callable[[int], None], int]:
+    """A call for the so-manyth layer, and their number."""
+    stage, (cached, new) = Staging(bench.where), np.array(chunks).T
     sequences, number = counting(new)
     positions, nothing = cached[sequences] + number, np.zeros_like(cached)
     spans = np.column_stack((np.arange(len(chunks)), nothing, cached + new))
-    stage.begin()
     reads = Reads(stage.put(table), np.append(0, np.cumsum(new)), nothing[sequences], positions + 1, spans)
     writes = Writes(reads.table, stage.put(sequences), stage.put(positions))
     attend = backend.plan(Task(views[0], heads.queries), reads, stage)
@@ -153,4 +154,4 @@ def _time(
         bench.kernels.operators.store(keys, values, views[number], writes)
         attend(queries, views[number], heads.size**-0.5, 0.0)
 
-    return bench.time(layer, len(views)) | {"kernel": backend.name}
+    return layer, len(views)

@@ -32,13 +32,23 @@ def spread(seconds: list[float]) -> Row:
     return {"latency_us": median, "p10_us": low, "p90_us": high, "samples": len(seconds)}
 
 
-def sample(timed: Timed, calls: int = 1, fewest: int = 7) -> Row:
-    """The median and spread of one of the `calls` that `timed` makes."""
-    timed()
-    seconds: list[float] = []
-    while len(seconds) < fewest or sum(seconds) < _CASE_S:
-        seconds.append(timed()[1])
-    return spread([each / calls for each in seconds])
+class Repeat(NamedTuple):
+    timed: Timed
+    calls: int = 1
+    """That it makes."""
+
+
+def sample(*repeats: Repeat, fewest: int = 7) -> list[Row]:
+    """The median and spread of one call of each.
+
+    They take turns. A GPU at its power limit changes its clock within milliseconds, and two runs of one
+    prefill, timed one after the other, differed by up to 20%.
+    """
+    seconds = [[each.timed()[1]] for each in repeats]  # which is the warm-up
+    while len(seconds[0]) <= fewest or sum(seconds[0][1:]) < _CASE_S:
+        for own, each in zip(seconds, repeats, strict=True):
+            own.append(each.timed()[1])
+    return [spread([one / each.calls for one in own[1:]]) for own, each in zip(seconds, repeats, strict=True)]
 
 
 def fill_randomly(memory: Tensor) -> Tensor:
@@ -71,6 +81,9 @@ class Bench:
         return [self.memory[number * step :][:size].view(shape) for number in range(count)]
 
     def time(self, call: Callable[[int], object], copies: int = 1) -> Row:
+        return sample(self.repeat(call, copies))[0]
+
+    def repeat(self, call: Callable[[int], object], copies: int = 1) -> Repeat:
         """`call` is given the number of a copy of its operands."""
 
         def repeated(calls: int) -> Timed:
@@ -83,4 +96,4 @@ class Bench:
         call(0)
         once = max(repeated(1)()[1], 1e-6)
         calls = min(_MOST_CALLS, max(math.ceil(_SAMPLE_S / once), copies if once < _SAMPLE_S / 8 else 1))
-        return sample(repeated(calls), calls)
+        return Repeat(repeated(calls), calls)

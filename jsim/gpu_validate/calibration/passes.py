@@ -9,7 +9,7 @@ from jsim.allocators.base import Setup
 from jsim.allocators.paged import Paged
 from jsim.cache.cache import Cache
 from jsim.fitting.passes import Batch
-from jsim.gpu_validate.calibration.bench import Row, fill_randomly, sample
+from jsim.gpu_validate.calibration.bench import Repeat, Row, fill_randomly, sample
 from jsim.gpu_validate.calibration.sweep import Sweep
 from jsim.gpu_validate.kernels.choice import Kernels
 from jsim.gpu_validate.network.decoder import Decoder
@@ -48,5 +48,5 @@ def measure(batch: Batch, model: Model, decoder: Decoder, kernels: Kernels, room
     trace = Trace.of([0] * len(chunks), lengths, [1] * len(chunks))
     with closing(Runner(decoder, cache, trace, kernels, serving_dtypes(model, kernels))) as runner:
         fill_randomly(runner.pool.bytes.view(kernels.dtype))
-        timing = sample(runner.prepare(chunks), fewest=3)
+        (timing,) = sample(Repeat(runner.prepare(chunks)), fewest=3)
         return batch._asdict() | timing | {"kernel": runner.describe()["backend"]}
