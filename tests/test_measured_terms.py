@@ -1,6 +1,7 @@
 """Fitting the tables that the harness writes, and where their terms apply."""
 
 from itertools import product
+from pathlib import Path
 
 import pandas as pd
 import pytest
@@ -85,3 +86,12 @@ def test_a_slow_attention_kernel_does_not_reach_the_servers_profile():
 
     without_curves = server_profile(start, start.with_terms(ours), ["mixed", "cached_prefix", "split"])
     assert [name for name in TERMS if without_curves.term(name).source == "ours"] == ["split"]
+
+
+def test_the_committed_rows_give_the_committed_profile():
+    folder = Path("benchmarks/data/h200/calibration")
+    again = jsim.fit_profile(tables=folder, gpu="h200", measured=True)
+    stored = load_profile(str(folder / "profile.toml")).own
+    assert set(again["fitted"]) == set(stored)
+    for name, term in stored.items():
+        assert again["terms"][name]["error"] == pytest.approx(term.error, abs=0.005), name

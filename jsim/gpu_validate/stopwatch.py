@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Hashable
 from functools import cache
+from importlib.util import find_spec
 from typing import Any
 
 import torch
@@ -56,12 +57,22 @@ class Stopwatch:
                 result, elapsed = _between_events(work, captured=True)
             finally:
                 graph.capture_end()
+        _upload(graph)
 
         def replay() -> tuple[Any, float]:
             graph.replay()
             return result, elapsed()
 
         return replay
+
+
+def _upload(graph: torch.cuda.CUDAGraph) -> None:
+    """Or its first launch would, as it ran: on an H200 that made a decode step up to 11% slower."""
+    if find_spec("cuda"):
+        from cuda.bindings import driver
+
+        driver.cuGraphUpload(graph.raw_cuda_graph_exec(), torch.cuda.current_stream().cuda_stream)
+        torch.cuda.synchronize()
 
 
 def _between_events(work: Callable[[], Any], *, captured: bool) -> tuple[Any, Callable[[], float]]:
