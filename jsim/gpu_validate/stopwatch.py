@@ -67,7 +67,7 @@ class Stopwatch:
 
 
 def _upload(graph: torch.cuda.CUDAGraph) -> None:
-    """Or its first launch would, as it ran: on an H200 that made a decode step up to 11% slower."""
+    """Without this, a decode step's first launch on an H200 was up to 11% slower than its replays."""
     if find_spec("cuda"):
         from cuda.bindings import driver
 

@@ -37,7 +37,7 @@ def draw_validation(summary: Mapping[str, Any], steps: Columns) -> Figure:
 
         errors.axhspan(-_TARGET, _TARGET, color="0.9", zorder=0, label=f"within {_TARGET:.0%}")
         errors.axhline(0, color="k", lw=0.5)
-        errors.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
+        errors.yaxis.set_major_formatter(PercentFormatter(1))
         errors.set(
             title="Each step's error", xlabel="device time (s)", ylabel="predicted over measured, less 1"
         )

@@ -41,8 +41,8 @@ class Repeat(NamedTuple):
 def sample(*repeats: Repeat, fewest: int = 7) -> list[Row]:
     """The median and spread of one call of each.
 
-    They take turns. A GPU at its power limit changes its clock within milliseconds, and two runs of one
-    prefill, timed one after the other, differed by up to 20%.
+    They take turns, as a GPU's speed drifts: on an H200, two timings of one prefill that were taken one after
+    the other differed by up to 20%.
     """
     seconds = [[each.timed()[1]] for each in repeats]  # which is the warm-up
     while len(seconds[0]) <= fewest or sum(seconds[0][1:]) < _CASE_S:
