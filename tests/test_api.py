@@ -1,4 +1,5 @@
 import json
+import logging
 
 import numpy as np
 import pandas as pd
@@ -70,7 +71,7 @@ def test_figures_worked_out_by_hand(trace):
 def test_rejections_are_logged_and_recorded(trace, caplog):
     (warning,) = jsim.run(trace=trace).summary["warnings"]
     assert warning.startswith("Rejected 1 of 3 requests")
-    assert [each.message for each in caplog.records if each.levelname == "WARNING"] == [warning]
+    assert [each.message for each in caplog.records if each.levelno == logging.WARNING] == [warning]
 
 
 def test_it_warns_where_vllm_would_not_start():
