@@ -20,6 +20,7 @@ __all__ = [
     "InputError",
     "Result",
     "Search",
+    "Study",
     "Sweep",
     "Validation",
     "__version__",
@@ -32,10 +33,12 @@ __all__ = [
     "describe_profile",
     "fit_profile",
     "list_models",
+    "list_studies",
     "load",
     "plot",
     "run",
     "search",
+    "study",
     "sweep",
     "trace_stats",
     "validate_gpu",
@@ -45,6 +48,7 @@ __all__ = [
 if TYPE_CHECKING:
     from jsim.api.capacity import capacity
     from jsim.api.harness import calibrate_gpu, check_gpu, validate_gpu
+    from jsim.api.library import list_studies, study
     from jsim.api.models import describe_model, list_models
     from jsim.api.plots import load, plot
     from jsim.api.profiles import describe_profile, fit_profile
@@ -55,6 +59,7 @@ if TYPE_CHECKING:
     from jsim.results.comparison import Comparison
     from jsim.results.result import Result
     from jsim.results.search import Search
+    from jsim.results.study import Study
     from jsim.results.sweep import Sweep
     from jsim.results.validation import Validation
 else:
@@ -62,7 +67,7 @@ else:
     _HOMES = {
         **{
             name: f"results.{name.lower()}"
-            for name in ("Capacity", "Comparison", "Result", "Search", "Sweep", "Validation")
+            for name in ("Capacity", "Comparison", "Result", "Search", "Study", "Sweep", "Validation")
         },
         **dict.fromkeys(("check_allocator", "compare", "run"), "api.runs"),
         **dict.fromkeys(("describe_model", "list_models"), "api.models"),
@@ -71,6 +76,7 @@ else:
         **dict.fromkeys(("calibrate_gpu", "check_gpu", "validate_gpu"), "api.harness"),
         **dict.fromkeys(("load", "plot"), "api.plots"),
         **dict.fromkeys(("search", "sweep"), "api.studies"),
+        **dict.fromkeys(("list_studies", "study"), "api.library"),
         "capacity": "api.capacity",
     }
 

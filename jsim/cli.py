@@ -24,7 +24,7 @@ from jsim.options.commands import (
 from jsim.options.harness import CalibrateOptions, GpuCheckOptions, ValidateOptions
 from jsim.options.schema import Checked, Option, describe
 from jsim.options.server import GPU, ModelOptions
-from jsim.options.studies import PlotOptions, SearchOptions, SweepOptions
+from jsim.options.studies import PlotOptions, SearchOptions, StudyOptions, SweepOptions
 
 Command = Callable[..., None]
 
@@ -116,6 +116,26 @@ def _search(*, json: _Json = False, **options: Any) -> None:
     """Find each allocator's highest request rate that meets --ttft-p99 and --tpot-p99."""
     search = jsim.search(**options)
     _print_json(search.summaries) if json else _print(search)
+
+
+@app.command("study")
+@_with_options(StudyOptions)
+def _study(
+    *,
+    name: Annotated[str | None, typer.Argument(help="One of jsim's studies, or a TOML file.")] = None,
+    json: _Json = False,
+    **options: Any,
+) -> None:
+    """Reproduce a paper, or answer a question that it left open. Without a name, list the studies."""
+    from jsim.results.study_view import studies_view
+
+    if name is not None:
+        study = jsim.study(name=name, **options)
+        _print_json(study.summary) if json else _print(study)
+    elif options["out"]:
+        raise jsim.InputError("--out needs a study's NAME. jsim study lists them.")
+    else:
+        _print_json(jsim.list_studies()) if json else _print(studies_view(jsim.list_studies()))
 
 
 @app.command("plot")

@@ -40,10 +40,12 @@ def prepare(options: Options, profile: Profile | None = None, shelf: Shelf | Non
             )
     source = requests.load(server.deployment.target, setup.max_model_len)
     limits = Limits(
-        options.enable_chunked_prefill,
-        options.watermark,
-        options.scheduler_reserve_full_isl,
-        options.max_concurrency,
+        enable_chunked_prefill=options.enable_chunked_prefill,
+        watermark=options.watermark,
+        reserve_full_isl=options.scheduler_reserve_full_isl,
+        count_hits=options.scheduler_count_hits,
+        prefill_first=options.prefill_first,
+        max_concurrency=options.max_concurrency,
     )
     config = values_of(options, Options) | {
         "workload": requests.workload,

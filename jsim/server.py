@@ -1,20 +1,21 @@
 """From options to a server: its model, its limits and its pool."""
 
 from dataclasses import asdict, dataclass
+from fractions import Fraction
 from typing import Any
 
 from jsim.allocators.base import Setup
 from jsim.errors import InputError
 from jsim.models.catalog import load_model
-from jsim.models.deployment import Deployment, on_one_gpu, overridden
+from jsim.models.deployment import Deployment, on_one_gpu, overridden, sharing_caches
 from jsim.models.weights import shape_of
 from jsim.options.schema import File
 from jsim.options.server import ModelOptions, ServerOptions
 from jsim.timing.flops import prefill_flops
-from jsim.timing.memory import footprint
+from jsim.timing.memory import Footprint, footprint
 from jsim.timing.profile import Profile
 from jsim.timing.profile_file import load_profile
-from jsim.units import format_bytes
+from jsim.units import MAX_POOL_BYTES, format_bytes
 
 DEFAULT_MODEL = "llama-3.1-8b"
 _DEFAULT_BATCHED_TOKENS = 8192
@@ -34,6 +35,8 @@ def deploy(options: ModelOptions, model: File) -> Deployment:
     whole = overridden(
         load_model(model), int(options.window or 0), options.quantization, options.mamba_ssm_cache_dtype
     )
+    if options.layers_per_cache:
+        whole = sharing_caches(whole, options.layers_per_cache)
     sharing = (options.tensor_parallel_size, options.kv_cache_dtype, options.split_state)
     draft = None
     if options.speculative_model:
@@ -89,27 +92,35 @@ def set_up(options: ServerOptions, model: File, profile: Profile | None = None) 
 def _pool(
     options: ServerOptions, deployment: Deployment, profile: Profile, budget: int, warnings: list[str]
 ) -> tuple[int, dict[str, Any]]:
-    given = int(options.kv_cache_memory_bytes or 0)
-    for model in deployment.models:
-        if model.shape is None:
-            if not given:
-                raise InputError(
-                    f"{model.name} has no [shape] to work out the pool from. Add one, or give "
-                    "--kv-cache-memory-bytes."
-                )
-            return given, {"pool": "given"}
+    given, basis = int(options.kv_cache_memory_bytes or 0), {"pool": "given"}
+    shapeless = [model.name for model in deployment.models if model.shape is None]
+    if shapeless and not given:
+        raise InputError(
+            f"{shapeless[0]} has no [shape] to work out the pool from. Add one, or give "
+            "--kv-cache-memory-bytes."
+        )
+    used = None if shapeless else footprint(deployment, budget, options.max_num_seqs)
+    unscaled, basis = _estimate(options, deployment, profile, used) if used and not given else (given, basis)
+    pool_bytes = int(unscaled * Fraction(str(options.kv_cache_scale)))
+    if not 1 <= pool_bytes <= MAX_POOL_BYTES:
+        raise InputError(f"--kv-cache-scale makes a pool of {format_bytes(pool_bytes)}.")
+    if used and pool_bytes + used.weights_bytes > profile.memory_bytes:
+        warnings.append(
+            f"a pool of {format_bytes(pool_bytes)} and weights of {_weights_text(deployment, used)} would "
+            f"not fit in one {profile.name}'s {format_bytes(profile.memory_bytes)}."
+        )
+    return pool_bytes, basis
 
-    used = footprint(deployment, budget, options.max_num_seqs)
+
+def _weights_text(deployment: Deployment, used: Footprint) -> str:
+    return format_bytes(used.weights_bytes) + (" a GPU" if deployment.gpus > 1 else "")
+
+
+def _estimate(
+    options: ServerOptions, deployment: Deployment, profile: Profile, used: Footprint
+) -> tuple[int, dict[str, Any]]:
     name, memory = deployment.target.name, format_bytes(profile.memory_bytes)
-    weights = format_bytes(used.weights_bytes) + (" a GPU" if deployment.gpus > 1 else "")
-    if given:
-        if given + used.weights_bytes > profile.memory_bytes:
-            warnings.append(
-                f"a pool of {format_bytes(given)} and weights of {weights} would not fit in one "
-                f"{profile.name}'s {memory}."
-            )
-        return given, {"pool": "given"}
-
+    weights = _weights_text(deployment, used)
     allowed = int(profile.memory_bytes * options.gpu_memory_utilization)
     if used.total_bytes < allowed:
         return allowed - used.total_bytes, {

@@ -42,6 +42,13 @@ Factor = Annotated[
     Reader(lambda text: _within(float(text), 1 / _MAX_RATIO, _MAX_RATIO), "a number from 0.001 to 1000"),
 ]
 Count = Annotated[int, Reader(lambda text: _within(int(text), 1, MAX_TOKENS), "a whole number above 0")]
+Counts = Annotated[
+    tuple[int, ...],
+    Reader(
+        lambda text: tuple(_within(int(each), 1, MAX_TOKENS) for each in text.split(":")),
+        "whole numbers above 0 such as 500:900",
+    ),
+]
 Share = Annotated[float, Reader(lambda text: _within(float(text), 0, 1), "a number from 0 to 1")]
 PageBytes = Annotated[int, Reader(_page_bytes, "a power of two such as 64KB or 2MB")]
 Shares = Annotated[list[float], Reader(_shares, "shares above 0 such as 3:1")]
@@ -87,7 +94,7 @@ def _read_value(parameter: inspect.Parameter, text: str, what: str) -> Any:
 
 
 def write_value(value: Any) -> str:
-    if isinstance(value, list):
+    if isinstance(value, list | tuple):
         return ":".join(map(str, value))
     return str(value).lower() if isinstance(value, bool) else str(value)
 

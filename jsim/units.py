@@ -15,6 +15,7 @@ NS_PER_S = 10**9
 NEVER = 1 << 62
 """A token count or step number that no run reaches."""
 
+MAX_POOL_BYTES = 1 << 53
 MAX_TOKENS = 1 << 27
 """The longest prompt, output or context that jsim accepts."""
 

@@ -198,5 +198,6 @@ class Jenga(Allocator):
             "large_page_bytes": self._large_bytes,
             "small_page_bytes": [group.page_bytes for group in self.layout],
             "large_page_fill": (mean["held"] + mean["padding"] + mean["cached"]) / mean["assigned"],
-            "allocation_steps": dict(zip(_STEPS, self._steps, strict=True)),
+            "allocation_steps": (steps := dict(zip(_STEPS, self._steps, strict=True))),
+            "allocation_shares": {step: count / sum(self._steps) for step, count in steps.items()},
         }

@@ -5,10 +5,11 @@ from dataclasses import replace
 from typing import Any
 
 from jsim.allocators.base import Allocator, Setup
-from jsim.allocators.layouts import one_table
+from jsim.allocators.layouts import one_table, padded
 from jsim.allocators.pool import Pool
 from jsim.policies.pages import Pages
-from jsim.step import Request
+from jsim.settings import Factor
+from jsim.step import Kernel, Request
 from jsim.units import format_bytes
 
 
@@ -19,12 +20,27 @@ class Paged(Allocator):
 
     State layers get a slot for each sequence at start-up, and prefix caching is then off. Vision embeddings
     are not kept, so the encoder runs again for each chunk.
+
+    Args:
+        share_kv: If false, a layer that reads another's cache gets room of its own, and never uses it. The
+            Jenga artifact's baseline sizes its pages so.
+        prefill_factor, decode_factor: The time of some other paged kernel, over the profile's.
     """
 
     fixed_rules = ("lag", "retention", "checkpoint", "keep_embeddings")
 
-    def __init__(self, setup: Setup) -> None:
+    def __init__(
+        self,
+        setup: Setup,
+        *,
+        share_kv: bool = True,
+        prefill_factor: Factor | None = None,
+        decode_factor: Factor | None = None,
+    ) -> None:
         layout = one_table(setup)
+        lent = sum(group.borrowers * group.bytes_per_token for group in setup.groups)
+        if lent and not share_kv:
+            layout[0] = padded(layout[0], layout[0].page_bytes + lent * setup.block_size)
         self._page_bytes = sum(group.page_bytes for group in layout if not group.policy.in_place)
         self._slot_bytes = sum(group.page_bytes for group in layout if group.policy.in_place)
         self._num_slots = self._num_pages = 0
@@ -39,6 +55,7 @@ class Paged(Allocator):
         self._null_bytes = self._page_bytes if self._num_pages else 0
 
         super().__init__(setup, layout, max(self._num_pages, self._num_slots))
+        self.kernel = Kernel("paged", prefill_factor, decode_factor)
         self._pages = Pool(range(1, self._num_pages), self.keys, self.new_order(self._num_pages))
         self._slots = Pool(range(self._num_slots), self.keys, self._pages.cached)  # none is cached with these
         self._pools = [self._slots if group.policy.in_place else self._pages for group in layout]
@@ -81,8 +98,10 @@ class Paged(Allocator):
     def usage(self) -> tuple[int, ...]:
         size, cached, empty = self._page_bytes, self._pages.cached.size, self._pages.num_empty
         idle_slots = self._slots.num_empty * self._slot_bytes
-        held = (self._pages.size - cached - empty) * size + self._pages_offset - idle_slots
-        return held, 0, self._null_bytes + idle_slots, self._leftover_bytes, cached * size, empty * size
+        taken, reserved = self._pages.size - cached - empty, self._null_bytes + idle_slots
+        padding = taken * self.layout[0].padding_bytes
+        held = taken * size - padding + self._pages_offset - idle_slots
+        return held, padding, reserved, self._leftover_bytes, cached * size, empty * size
 
     def address(self, group: int, page: int) -> int:
         if self.layout[group].policy.in_place:

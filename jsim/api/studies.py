@@ -17,7 +17,7 @@ from jsim.results.progress import progress_bar
 from jsim.results.search import Search
 from jsim.results.sweep import Sweep, add_run
 from jsim.scenario import prepare
-from jsim.studies.axes import named_values
+from jsim.studies.axes import cases_without, named_values
 from jsim.studies.folder import drift, new_manifest, opened
 from jsim.studies.inputs import Inputs
 from jsim.studies.plan import Plan
@@ -43,7 +43,8 @@ def _over_its_file(given: dict[str, Any]) -> dict[str, Any]:
         overridden |= {
             one for pair in pairs for one, other in (pair, pair[::-1]) if given.get(other) is not None
         }
-    axes = {name: values for name, values in theirs.items() if name in ours or name not in overridden} | ours
+    axes = {name: values for name, values in theirs.items() if name in ours or name not in overridden}
+    axes = cases_without(axes, overridden) | ours
     return {name: value for name, value in filed.items() if name not in overridden} | given | {"vary": axes}
 
 

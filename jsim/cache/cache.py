@@ -96,6 +96,10 @@ class Cache:
     def lookup(self, request: Request) -> Hit:
         return self._lookup.find(request)
 
+    @property
+    def miss(self) -> Hit:
+        return self._lookup.miss
+
     def clip(self, request: Request, start: int, end: int) -> int:
         """Where a chunk must end instead: at a checkpoint, or past the images that cross-attention reads.
 

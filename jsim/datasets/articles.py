@@ -15,7 +15,7 @@ TEXT_KEYS = ("text", "article")
 
 
 def read_articles(reading: Reading, workload: ArxivQa) -> Trace | None:
-    if (workload.shortest, workload.longest) != (ArxivQa.shortest, ArxivQa.longest):
+    if workload.has_range or workload.lengths:
         raise InputError("a data set has its own lengths. Join its articles with arxivqa:articles=N.")
     recipe, room, cut = reading.recipe, workload.room(reading.recipe), 0
     wanted, count = workload.counts(recipe, MAX_REQUESTS)

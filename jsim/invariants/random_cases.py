@@ -45,6 +45,7 @@ def random_case(seed: int | str, alloc: str, family: str, unit_bytes: int = 1) -
     token_bytes = sum(group.layers * (group.bytes_per_token + group.state_bytes / 12) for group in groups)
     units = int(token_bytes / unit_bytes * draw.choice([40, 80, 100, 120, 160, 400]) * draw.uniform(0.8, 1.2))
     rows, caching = _rows(draw, trace_block_size, gallery), draw.random() < 0.8
+    limits |= {"prefill_first": draw.random() < 0.15, "count_hits": draw.random() < 0.85}
     return Case(
         rows,
         groups,

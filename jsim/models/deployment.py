@@ -69,6 +69,19 @@ def overridden(model: Model, window: int, quantization: str | None, state_dtype:
     return model
 
 
+def sharing_caches(model: Model, layers_per_cache: int) -> Model:
+    """In place of any sharing that it has."""
+    kinds = (Kind.FULL, *WINDOWED)
+    if not model.has(*kinds):
+        raise InputError(f"--layers-per-cache has nothing to change: {model.name} has no such layers.")
+
+    def shared(group: LayerGroup) -> LayerGroup:
+        owners = ceil_div(group.layers + group.borrowers, layers_per_cache)
+        return replace(group, layers=owners, borrowers=group.layers + group.borrowers - owners)
+
+    return replace(model, groups=tuple(shared(each) if each.kind in kinds else each for each in model.groups))
+
+
 def on_one_gpu(model: Model, gpus: int, kv_dtype: str, split_state: bool) -> Model:
     """One GPU's share under tensor parallelism. A vision tower and its embeddings are whole on each."""
     if kv_dtype not in KV_DTYPES:

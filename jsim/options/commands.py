@@ -63,6 +63,12 @@ class Options(ServerOptions, SourceOptions):
     scheduler_reserve_full_isl: Annotated[
         bool, About("Admit a request only if its whole prompt fits, not just its first chunk.")
     ] = True
+    scheduler_count_hits: Annotated[
+        bool, About("In that check, ask no room for what the prompt hits. vLLM's V0 asked for all of it.")
+    ] = True
+    prefill_first: Annotated[
+        bool, About("Give prefills steps of their own, for which decodes wait, as vLLM's V0 did.")
+    ] = False
     num_speculative_tokens: Annotated[
         int, About("Tokens that the draft proposes in a step.", most=256, needs="speculative_model")
     ] = 3

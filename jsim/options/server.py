@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Annotated
 
 from jsim.options.schema import About, Checked, File, Size
+from jsim.units import MAX_POOL_BYTES
 
 GPU = About("h100, h200, a100, l40s, l4, or a profile's file.", metavar="NAME")
 
@@ -25,6 +26,9 @@ class ModelOptions(Checked):
     ] = None
     window: Annotated[
         Size | None, About("Replaces the model's window or attention chunk.", metavar="TOKENS")
+    ] = None
+    layers_per_cache: Annotated[
+        int | None, About("Let so many attention layers of a group share one cache, as character.ai does.")
     ] = None
     quantization: Annotated[
         str | None,
@@ -56,8 +60,11 @@ class ServerOptions(ModelOptions):
         float, About("The share of the GPU's memory that the server takes.", least=0.01, most=1)
     ] = 0.9
     kv_cache_memory_bytes: Annotated[
-        Size | None, About("The KV pool, given outright: 40GiB.", most=2**53, metavar="SIZE")
+        Size | None, About("The KV pool, given outright: 40GiB.", most=MAX_POOL_BYTES, metavar="SIZE")
     ] = None
+    kv_cache_scale: Annotated[
+        float, About("Multiplies the pool, whether given or worked out.", least=1e-6, most=1e6)
+    ] = 1.0
     max_num_seqs: Annotated[int, About("The most requests that run at once.")] = 1024
     max_num_batched_tokens: Annotated[
         Size | None,

@@ -1,4 +1,4 @@
-"""The options of `jsim sweep`, `search` and `plot`."""
+"""The options of `jsim sweep`, `search`, `study` and `plot`."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -65,6 +65,24 @@ class SearchOptions(Options, _Workers, Contenders):
                 "a search sets the load, so it takes no --request-rate, --max-concurrency or --time-scale."
             )
         self._refuse_excluded()
+
+
+@dataclass(kw_only=True)
+class StudyOptions(_Workers):
+    name: Annotated[File | None, About("One of jsim's studies, or a TOML file of your own.")] = None
+    out: Annotated[
+        File | None,
+        About("A folder for the rows, the figure and the table; or one to go on with.", metavar="DIR"),
+    ] = None
+    data: Annotated[
+        File | None, About("A folder with the public traces that some studies need.", metavar="DIR")
+    ] = None
+    seeds: Annotated[int | None, About("Runs of each point, in place of the study's number.", most=10**5)] = (
+        None
+    )
+    quick: Annotated[bool, About("Only try it out, with a few points and requests.", excludes=("seeds",))] = (
+        False
+    )
 
 
 @dataclass(kw_only=True)

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.patches import Patch
 from matplotlib.patheffects import withStroke
@@ -14,7 +15,7 @@ from matplotlib.ticker import PercentFormatter
 from jsim.errors import InputError
 from jsim.plots import canvas
 from jsim.plots.curves import TALLEST, name_ticks
-from jsim.plots.grid import Grid, Where, legend_name, table
+from jsim.plots.grid import ANYWHERE, Grid, Marks, Where, legend_name, table
 from jsim.plots.runs import results_in
 from jsim.plots.units import axis_label, format_metric, metric_label, tick_texts
 from jsim.results.comparison import Comparison
@@ -106,10 +107,15 @@ def speedup_bars(
     if not (x or grid.free):
         return _one_case(grid.means("speedup"), grid.baseline, grid.held(), ax)
 
-    x = grid.axis(x)
+    return grouped_bars(grid, grid.axis(x), ax, {})
+
+
+def grouped_bars(grid: Grid, x: str, ax: Axes | None, marks: Marks) -> Axes:
     overall = table(_geometric_means(grid, x), ["alloc", x])
     data = pd.concat([grid.means("speedup", x), overall], ignore_index=True)
-    places, keys = np.arange(len(grid.axes[x]) + 1), []
+    places, values = np.arange(len(grid.axes[x]) + 1), [*grid.axes[x], ANYWHERE]
+    keys: list[tuple[Artist, str]] = []
+    marked: dict[float, float] = {}
     with canvas.drawing(ax, data) as ax:
         width = 0.82 / len(grid.allocs)
         for number, (alloc, style) in enumerate(allocator_styles(grid.allocs).items()):
@@ -122,9 +128,11 @@ def speedup_bars(
             missing = at[np.isnan(mean)]
             ax.plot(missing, 0 * missing + 0.03, "kx", ms=2.5, mew=0.5, transform=ax.get_xaxis_transform())
             keys.append((Patch(facecolor=style.colour, hatch=style.hatch, **_EDGE), legend_name(alloc, data)))
+            marked |= {at[n]: marks[alloc, each] for n, each in enumerate(values) if (alloc, each) in marks}
+        keys += canvas.published(ax, list(marked), list(marked.values()))
         ax.axhline(1, color="k", lw=0.5, zorder=0)
         ax.axvline(places[-1] - 0.5, color="0.5", lw=0.5, ls=":")
-        ax.set_ylim(0, min(ax.get_ylim()[1], TALLEST * max(1, data["speedup"].max())))
+        ax.set_ylim(0, min(ax.get_ylim()[1], TALLEST * max(1, data["speedup"].max(), *marked.values())))
         name_ticks(ax, [*tick_texts(x, grid.axes[x]), "geomean"])
         format_metric(ax.yaxis, "speedup")
         canvas.label(ax, axis_label(x), canvas.wrapped(metric_label("speedup", grid.baseline)))

@@ -5,10 +5,11 @@ import re
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import groupby
 from os import PathLike
 from pathlib import Path
 from typing import Any
-from weakref import WeakKeyDictionary
+from weakref import WeakKeyDictionary, WeakSet
 
 import matplotlib as mpl
 import pandas as pd
@@ -36,9 +37,12 @@ _PAPER: Any = SETTINGS | {
 _LEGEND_PT = 7
 _CHARACTER_IN, _KEY_IN, _MARGIN_IN, _LINE_IN = 0.058, 0.36, 0.5, 0.14
 _LONGEST_LABEL = 28
+_PANEL_IN = 2.6
 
 _data: WeakKeyDictionary[Axes, pd.DataFrame] = WeakKeyDictionary()
-_ours: WeakKeyDictionary[Axes, float] = WeakKeyDictionary()
+_styled: WeakSet[Axes] = WeakSet()
+_alone: WeakKeyDictionary[Axes, float] = WeakKeyDictionary()
+"""Those that have a figure of ours to themselves, and the height that their legend has added to it."""
 
 
 def new_axes(columns: int = 1) -> Axes:
@@ -48,8 +52,28 @@ def new_axes(columns: int = 1) -> Axes:
     with mpl.rc_context(_PAPER):
         ax = Figure(figsize=(WIDTHS_IN[columns], 1.6 + 0.4 * columns), layout="constrained").add_subplot()
     ax.tick_params(labelsize=7)
-    _ours[ax] = 0.0
+    _styled.add(ax)
+    _alone[ax] = 0.0
     return ax
+
+
+def new_panels(wide: Sequence[bool]) -> list[Axes]:
+    """In a figure two columns wide. A wide panel has a row to itself; the others share rows evenly."""
+    rows: list[int] = []
+    for is_wide, run in groupby(wide):
+        count = len(list(run))
+        across = 1 if is_wide else 2 if count in (2, 4) else 3
+        rows += [min(across, count - done) for done in range(0, count, across)]
+    with mpl.rc_context(_PAPER):
+        figure = Figure(figsize=(WIDTHS_IN[2], _PANEL_IN * len(rows)), layout="constrained")
+        strips = figure.subfigures(len(rows), squeeze=False).ravel()
+        panels = [
+            ax for strip, n in zip(strips, rows, strict=True) for ax in strip.subplots(1, n, squeeze=False)[0]
+        ]
+    for ax in panels:
+        ax.tick_params(labelsize=7)
+    _styled.update(panels)
+    return panels
 
 
 def data_of(ax: Axes) -> pd.DataFrame:
@@ -75,20 +99,23 @@ def drawing(ax: Axes | None, data: pd.DataFrame, height_in: float | None = None)
     """The caller's own axes keep their size and style."""
     ax = ax or new_axes()
     _data[ax] = data
-    if height_in and ax in _ours:
-        _figure(ax).set_figheight(height_in)
-    with mpl.rc_context(_PAPER if ax in _ours else {}):
+    if height_in and ax in _alone:
+        whole_figure(ax).set_figheight(height_in)
+    with mpl.rc_context(_PAPER if ax in _styled else {}):
         yield ax
 
 
-def _figure(ax: Axes) -> Any:
-    return ax.figure
+def whole_figure(ax: Axes) -> Any:
+    """The whole one, if the axes are in a part of it."""
+    return getattr(ax.figure, "figure", None) or ax.figure
 
 
 def width_in(ax: Axes) -> float:
     """About what the axes have of their figure, with their labels."""
     spec = ax.get_subplotspec()
-    return float(_figure(ax).get_figwidth()) * (len(spec.colspan) / spec.get_geometry()[1] if spec else 1)
+    return float(whole_figure(ax).get_figwidth()) * (
+        len(spec.colspan) / spec.get_geometry()[1] if spec else 1
+    )
 
 
 def wrapped(text: str, width: int = _LONGEST_LABEL) -> str:
@@ -114,6 +141,12 @@ def label(ax: Axes, x: str, y: str) -> None:
 
 def ticks(set_ticks: Callable[..., Any], places: Sequence[float], texts: Sequence[str], **style: Any) -> None:
     set_ticks(list(places), list(texts), parse_math=False, usetex=False, **style)
+
+
+def published(ax: Axes, places: Sequence[float], values: Sequence[float]) -> list[tuple[Artist, str]]:
+    """Marks published figures, and returns their key, if there are any."""
+    look: dict[str, Any] = {"ls": "none", "marker": "*", "ms": 7, "mfc": "w", "mec": "k", "mew": 0.6}
+    return [(ax.plot(places, values, zorder=5, **look)[0], "published")] if len(values) else []
 
 
 def legend(ax: Axes, keys: Sequence[tuple[Artist, str]], note: str = "") -> None:
@@ -149,7 +182,7 @@ def legend(ax: Axes, keys: Sequence[tuple[Artist, str]], note: str = "") -> None
     for text, name in zip(box.get_texts(), names, strict=True):
         text.set_text(name)
     literal(box.get_title(), *box.get_texts())
-    if ax in _ours:
+    if ax in _alone:
         lines = rows + sum(name.count("\n") for name in names) + len(title.splitlines())
-        _figure(ax).set_figheight(_figure(ax).get_figheight() + _LINE_IN * lines - _ours[ax])
-        _ours[ax] = _LINE_IN * lines
+        whole_figure(ax).set_figheight(whole_figure(ax).get_figheight() + _LINE_IN * lines - _alone[ax])
+        _alone[ax] = _LINE_IN * lines

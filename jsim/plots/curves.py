@@ -6,15 +6,17 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.colors import Normalize
 from matplotlib.lines import Line2D
 
 from jsim.errors import InputError
 from jsim.plots import canvas
-from jsim.plots.grid import Grid, Where, legend_name
-from jsim.plots.units import axis_label, format_metric, is_share, metric_label, tick_texts
+from jsim.plots.grid import ANYWHERE, Grid, Marks, Where, legend_name
+from jsim.plots.units import axis_label, format_metric, metric_label, tick_texts
 from jsim.results.figures import allocator_styles
+from jsim.results.flat import is_share
 from jsim.results.phrases import figure
 from jsim.results.sweep import Sweep
 
@@ -39,27 +41,32 @@ def metric_lines(
 
     `metric` is a column of `sweep.results`. An axis that is not of numbers gets points and whiskers.
     """
-    return _lines(Grid(sweep, where), metric, x, ax, log=False)
+    return lines(Grid(sweep, where), metric, x, ax, {}, log=False)
 
 
 def latency_against_rate(
     sweep: Sweep, metric: str = "ttft_s_p99", *, where: Where = None, ax: Axes | None = None
 ) -> Axes:
     """As `metric_lines` against `request_rate`, on a logarithmic scale that shows the knee."""
-    return _lines(Grid(sweep, where), metric, "request_rate", ax, log=True)
+    return lines(Grid(sweep, where), metric, "request_rate", ax, {}, log=True)
 
 
-def _lines(grid: Grid, metric: str, x: str | None, ax: Axes | None, *, log: bool) -> Axes:
+def lines(grid: Grid, metric: str, x: str | None, ax: Axes | None, marks: Marks, *, log: bool) -> Axes:
     x = grid.axis(x)
     values, data = grid.axes[x], grid.means(metric, x)
     is_numeric = all(type(each) in (int, float) for each in values)
     places = np.array(values, float) if is_numeric else np.arange(len(values), dtype=float)
-    keys = []
+    keys: list[tuple[Artist, str]] = []
+    marked: list[tuple[float, float]] = []
     with canvas.drawing(ax, data) as ax:
         for number, (alloc, style) in enumerate(allocator_styles(grid.allocs).items()):
             mean, low, high = _interval(data[data["alloc"] == alloc], metric)
             look: dict[str, Any] = {"color": style.colour, "marker": style.marker, "mec": "k", "mew": 0.3}
             look["ms"] = 5.5 - 2.5 * number / len(grid.allocs)  # so that one does not hide another
+            beside = places + 0.7 * ((number + 0.5) / len(grid.allocs) - 0.5) * (not is_numeric)
+            marked += [
+                (beside[n], marks[alloc, each]) for n, each in enumerate(values) if (alloc, each) in marks
+            ]
             if is_numeric:
                 ax.fill_between(
                     places,
@@ -71,7 +78,6 @@ def _lines(grid: Grid, metric: str, x: str | None, ax: Axes | None, *, log: bool
                 )
                 ax.plot(places, mean, ls=style.line, clip_on=False, **look)
             else:
-                beside = places + 0.7 * ((number + 0.5) / len(grid.allocs) - 0.5)
                 ax.errorbar(beside, mean, (mean - low, high - mean), ls="none", elinewidth=0.8, **look)
             keys.append(
                 (Line2D([], [], ls=style.line if is_numeric else "none", **look), legend_name(alloc, data))
@@ -80,25 +86,39 @@ def _lines(grid: Grid, metric: str, x: str | None, ax: Axes | None, *, log: bool
             _numeric_axis(ax, x, values)
         else:
             name_ticks(ax, tick_texts(x, values))
-        _metric_axis(ax, metric, data, log=log)
+        for (alloc, value), level in marks.items() if is_numeric else ():
+            if value is ANYWHERE and alloc in grid.allocs:
+                keys.append((ax.axhline(level, color="k", lw=0.6, ls="--"), f"published: {figure(level)}"))
+                means = data.loc[data["alloc"] == alloc, metric].to_numpy(float)
+                meets = _crossings(ax, places, means, level)
+                canvas.published(ax, meets, [level] * len(meets))
+        keys += canvas.published(ax, [place for place, _ in marked], [value for _, value in marked])
+        _metric_axis(ax, metric, pd.Series([*data[metric], *marks.values()], dtype=float).dropna(), log=log)
         canvas.label(ax, axis_label(x), canvas.wrapped(metric_label(metric, grid.baseline), 32))
         canvas.legend(ax, keys, grid.held(x))
     return ax
+
+
+def _crossings(ax: Axes, places: np.ndarray, means: np.ndarray, level: float) -> list[float]:
+    """Where the line, as it is drawn, passes through the level."""
+    scale, above = ax.xaxis.get_transform(), means - level
+    drawn, before = scale.transform(places), np.flatnonzero(above[:-1] * above[1:] < 0)
+    shares = above[before] / (above[before] - above[before + 1])
+    return list(scale.inverted().transform(drawn[before] + shares * np.diff(drawn)[before]))
 
 
 def _interval(rows: pd.DataFrame, metric: str) -> np.ndarray:
     return rows[[metric, f"{metric}_low", f"{metric}_high"]].to_numpy(float).T
 
 
-def _metric_axis(ax: Axes, metric: str, data: pd.DataFrame, *, log: bool) -> None:
+def _metric_axis(ax: Axes, metric: str, means: "pd.Series[float]", *, log: bool) -> None:
     """From zero, so that a difference looks as large as it is."""
-    means = data[metric].dropna()
     if log and len(means) and means.min() > 0:
         ax.set_yscale("log")
         ax.set_ylim(means.min() / 1.5, means.max() * 1.5)
     elif len(means) and means.max() > 0:
         top = min(ax.get_ylim()[1], TALLEST * means.max(), 1.0 if is_share(metric) else np.inf)
-        ax.set_ylim(0, max(top, means.max()))
+        ax.set_ylim(0, max(top, means.max() * (1 if is_share(metric) else 1.08)))
     format_metric(ax.yaxis, metric)
     ax.grid(axis="y", color="0.9", lw=0.5)
     ax.set_axisbelow(True)

@@ -9,8 +9,11 @@ from jsim._version import __version__
 from jsim.errors import InputError
 from jsim.plots import canvas
 from jsim.plots.choice import Choice
-from jsim.plots.tables import markdown_text, table_of, to_latex, to_markdown
-from jsim.results.files import Folder, read_json, write_csv, write_json
+from jsim.plots.study import Again, draw_study
+from jsim.plots.tables import TIMES, Table, markdown_text, table_of, to_latex, to_markdown
+from jsim.results.files import STUDY_FOLDER, Folder, read_json, write_csv, write_json
+from jsim.results.study import Panel, Study, table_columns
+from jsim.results.study_view import NAMES, cells, notes
 
 FORMATS = ("pdf", "svg", "png")
 FORMAT_VERSION = 1
@@ -46,21 +49,38 @@ def write_figures(
             canvas.save(ax.figure, *(aside / file for file in files))
             _write_table(aside / f"{name}.csv", canvas.data_of(ax))
             on_done()
-        table = table_of(choice.table, choice.axes, choice.baseline)
-        notes = "".join(f"- {markdown_text(note)}\n" for note in choice.notes)
         _write_table(aside / "table.csv", choice.table)
-        for name, text in (
-            ("table.md", to_markdown(table)),
-            ("table.tex", to_latex(table)),
-            ("notes.md", notes),
-        ):
-            (aside / name).write_text(text, encoding="utf-8", errors="backslashreplace")
+        _write_texts(aside, table_of(choice.table, choice.axes, choice.baseline), choice.notes)
         stale = _outdated(folder, aside, choice.figures) & set(earlier) - set(names)
         versions = {"format_version": FORMAT_VERSION, "jsim_version": __version__}
         write_json(aside / _INDEX, versions | {"files": sorted({*earlier, *names} - stale)})
         for name in stale:
             (folder / name).unlink(missing_ok=True)
     return [out / name for name in names]
+
+
+def write_study(study: Study, panels: Sequence[Panel], out: Path, again: Again) -> None:
+    figure, data = draw_study(study, panels, again)
+    rows = cells(study, TIMES)
+    table = Table(
+        list(rows[0]), [list(row.values()) for row in rows], 1 + sum(name in rows[0] for name in NAMES)
+    )
+    with STUDY_FOLDER.writing(out) as aside:
+        canvas.save(figure, *(aside / f"figure.{ending}" for ending in FORMATS))
+        _write_table(aside / "figure.csv", data)
+        write_csv(aside / "table.csv", table_columns(study))
+        _write_texts(aside, table, notes(study))
+        write_json(aside / "study.json", study.summary)
+
+
+def _write_texts(folder: Path, table: Table, remarks: Iterable[str]) -> None:
+    listed = "".join(f"- {markdown_text(each)}\n" for each in remarks)
+    for name, text in (
+        ("table.md", to_markdown(table)),
+        ("table.tex", to_latex(table)),
+        ("notes.md", listed),
+    ):
+        (folder / name).write_text(text, encoding="utf-8", errors="backslashreplace")
 
 
 def _outdated(folder: Path, aside: Path, figures: Iterable[str]) -> set[str]:

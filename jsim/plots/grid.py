@@ -19,6 +19,10 @@ from jsim.units import parse_size
 
 Where = Mapping[str, Any] | None
 """For an axis or for `alloc`, the value or the values to keep."""
+Marks = Mapping[tuple[str, Any], float]
+"""Published figures, by allocator and value of the axis shown."""
+ANYWHERE = object()
+"""As that value: the figure is for the whole axis, or for a place on it that is not known."""
 
 
 class Grid:

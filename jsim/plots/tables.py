@@ -18,7 +18,7 @@ _FIGURES: Mapping[str, tuple[str, Callable[[float], str]]] = {
     "tpot_s_p99": ("p99 TPOT (s)", figure),
     "rejected": ("rejected", "{:,.4g}".format),
 }
-_TIMES = "\N{MULTIPLICATION SIGN}"
+TIMES = "\N{MULTIPLICATION SIGN}"
 _LATEX = {
     **{mark: f"\\{mark}" for mark in "&%$#_{}"},
     **{mark: f"{{{mark}}}" for mark in "[]*'`"},  # which would else be an argument of \\, or a ligature
@@ -29,7 +29,7 @@ _LATEX = {
     ">": r"\textgreater{}",
     "|": r"\textbar{}",
     '"': r"\texttt{\char34}",
-    _TIMES: r"$\times$",
+    TIMES: r"$\times$",
 }
 
 
@@ -53,7 +53,7 @@ def table_of(data: pd.DataFrame, axes: Sequence[str], baseline: str | None) -> T
         ends = [_number(row.get(f"speedup{end}")) for end in ("", "_low", "_high")]
         if row["alloc"] == baseline:
             ends[1:] = math.nan, math.nan
-        ratio = [ratio_with_ends(ends[0], ends[1], ends[2], _TIMES)] * len(speedup)
+        ratio = [ratio_with_ends(ends[0], ends[1], ends[2], TIMES)] * len(speedup)
         rows.append(
             names
             + ratio

@@ -7,6 +7,7 @@ from typing import Any
 from matplotlib.axis import Axis
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter, PercentFormatter
 
+from jsim.results.flat import is_share
 from jsim.results.phrases import value_text
 
 _LATENCIES = {"ttft_s": "TTFT", "tpot_s": "TPOT", "e2e_s": "end-to-end latency"}
@@ -19,17 +20,24 @@ _METRICS = {
     "waste": "waste (of memory in use)",
     "kv_pool_bytes": "KV pool (bytes)",
     "completed": "completed (requests)",
+    "decode_step_s": "decode step (s)",
+    "peak_running": "largest batch (requests)",
+    "allocator_large_page_bytes": "large page (bytes)",
+    "allocator_large_page_fill": "fill of large pages",
+    "allocator_cached_out_of_reach": "cached out of reach (of the pool)",
     "rejected": "rejected (requests)",
 }
 _SHARES = {
     "memory_": "{} (of the pool)",
     "lost_hits_": "hits lost: {} (of prompt tokens)",
     "limited_by_": "limited by {} (of the time)",
+    "allocator_allocation_shares_": "{} (of small pages)",
 }
 _AXES = {
     "request_rate": "request rate (requests/s)",
     "image_share": "share of requests with images",
     "kv_cache_memory_bytes": "KV pool",
+    "kv_cache_scale": "KV pool, as a multiple",
     "step_time": "step time (s)",
     "think_time": "think time (s)",
     "max_concurrency": "clients",
@@ -53,10 +61,6 @@ def metric_label(metric: str, baseline: str = "") -> str:
         if metric.startswith(prefix):
             return words.format(metric.removeprefix(prefix).replace("_", " "))
     return _METRICS.get(metric, metric.replace("_", " "))
-
-
-def is_share(metric: str) -> bool:
-    return metric in ("waste", "prefix_hit_rate") or metric.startswith(tuple(_SHARES))
 
 
 def format_metric(axis: Axis, metric: str) -> None:

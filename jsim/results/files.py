@@ -79,6 +79,15 @@ COMPARISON_FOLDER = Folder(
         "comparison.json",
     ),
 )
+STUDY_FOLDER = Folder(
+    "study",
+    (
+        *(f"figure.{ending}" for ending in ("pdf", "svg", "png", "csv")),
+        *(f"table.{ending}" for ending in ("csv", "md", "tex")),
+        "notes.md",
+        "study.json",
+    ),
+)
 GPU_CHECK_FOLDER = Folder("check", ("check.json",))
 VALIDATION_FOLDER = Folder("validation", ("steps.csv", "validation.png", "validation.pdf", "validation.json"))
 

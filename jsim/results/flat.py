@@ -20,26 +20,35 @@ _NOT_FIGURES = (
 
 
 def flattened(summary: Mapping[str, Any]) -> dict[str, Any]:
-    """With names such as `ttft_s_p50` and `memory_dead`."""
+    """With names such as `ttft_s_p50` and `memory_dead`. The allocator's own figures follow."""
+    figures = {key: value for key, value in summary.items() if key not in _NOT_FIGURES}
+    own = {key: value for key, value in summary.get("allocator", {}).items() if key != "options"}
+    numbers = {key: value for key, value in _pairs(own, "allocator_") if type(value) in (int, float)}
+    return (
+        dict(_pairs(figures))
+        | numbers
+        | {
+            "settings": summary.get("config", {}).get("alloc"),
+            "kernel": summary.get("hardware", {}).get("kernel", {}).get("basis"),
+            "unmatched": ", ".join(summary.get("unmatched") or ()),
+        }
+    )
 
-    def pairs() -> Iterator[tuple[str, Any]]:
-        for key, value in summary.items():
-            if key not in _NOT_FIGURES:
-                yield from (
-                    ((f"{key}_{part}", each) for part, each in value.items())
-                    if isinstance(value, dict)
-                    else [(key, value)]
-                )
 
-    return dict(pairs()) | {
-        "settings": summary.get("config", {}).get("alloc"),
-        "kernel": summary.get("hardware", {}).get("kernel", {}).get("basis"),
-        "unmatched": ", ".join(summary.get("unmatched") or ()),
-    }
+def is_share(metric: str) -> bool:
+    parts = ("memory_", "lost_hits_", "limited_by_", "allocator_allocation_shares_")
+    wholes = ("waste", "prefix_hit_rate", "allocator_large_page_fill", "allocator_cached_out_of_reach")
+    return metric in wholes or metric.startswith(parts)
+
+
+def _pairs(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for key, value in table.items():
+        yield from _pairs(value, f"{prefix}{key}_") if isinstance(value, dict) else [(prefix + key, value)]
 
 
 def columns_of(rows: Sequence[Mapping[str, Any]], first: Sequence[str], last: Sequence[str] = ()) -> Columns:
-    """The others stand in between, as the widest row has them. What a row lacks is None."""
+    """The others stand in between, those of the widest row first. What a row lacks is None."""
     widest: Mapping[str, Any] = max(rows, key=len, default={})
-    names = [*first, *(name for name in widest if name not in (*first, *last)), *last]
+    others = dict.fromkeys(name for row in (widest, *rows) for name in row)
+    names = [*first, *(name for name in others if name not in (*first, *last)), *last]
     return {name: np.array([row.get(name) for row in rows], object) for name in names}

@@ -55,6 +55,8 @@ def summarize(alloc: str, requests: Columns, record: Record, pool_bytes: int) ->
         "output_tokens_per_s": int(done["output_len"].sum()) / record.makespan_s,
         **{name: _distribution(done[name]) for name in ("ttft_s", "tpot_s", "e2e_s")},
         "mean_decode_batch": record.mean_decode_batch,
+        "decode_step_s": record.decode_step_s,
+        "peak_running": record.peak_running,
         "prefix_hit_rate": int(done["cached_tokens"].sum()) / int(done["input_len"].sum()),
         "lost_hits": dict(zip(LostHits._fields, (lost / int(done["input_len"].sum())).tolist(), strict=True)),
         "limited_by": {cause.value: share for cause, share in record.bottlenecks.items()},

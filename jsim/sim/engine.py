@@ -13,6 +13,7 @@ from jsim.sim.clients import Clients, Process
 from jsim.sim.door import Door, Refusal
 from jsim.sim.ledger import Accounts, Ledger
 from jsim.sim.lockstep import Seat
+from jsim.sim.prefill_first import PrefillFirst
 from jsim.sim.requests import make_requests
 from jsim.sim.scheduler import Bottleneck, Limits, Scheduler
 from jsim.sim.speculation import Acceptance
@@ -35,6 +36,9 @@ class Record:
     makespan_s: float
     num_steps: int
     mean_decode_batch: float
+    peak_running: int
+    decode_step_s: float | None
+    """The mean of the steps that only decode, if there are any."""
     bottlenecks: dict[Bottleneck, float]
     """Shares of the time. That with no request in the server counts as `ARRIVALS`."""
     num_cache_resets: int
@@ -81,7 +85,7 @@ class Engine:
         on_done: Callable[[], None] = lambda: None,
         watcher: Watcher | None = None,
     ) -> None:
-        self.scheduler = Scheduler(cache, limits)
+        self.scheduler = (PrefillFirst if limits.prefill_first else Scheduler)(cache, limits)
         self._ledger = Ledger(cache)
         self._executor = executor
         self._predictor = executor if isinstance(executor, Predictor) and not acceptance else None
@@ -103,7 +107,8 @@ class Engine:
         self._ttft_s = [math.nan] * len(trace)
         self._e2e_s = [math.nan] * len(trace)
         self._refusals: dict[int, Refusal] = {}
-        self._last_step_ps = self._decode_steps = self._decodes = 0
+        self._last_step_ps = self._decode_steps = self._decodes = self._peak_running = 0
+        self._pure_steps = self._pure_ps = 0
         self._limited_ps = dict.fromkeys(Bottleneck, 0)
 
     @property
@@ -125,6 +130,8 @@ class Engine:
             makespan_s=self._last_step_ps / PS_PER_S,
             num_steps=num_steps,
             mean_decode_batch=self._decodes / max(1, self._decode_steps),
+            peak_running=self._peak_running,
+            decode_step_s=self._pure_ps / self._pure_steps / PS_PER_S if self._pure_steps else None,
             bottlenecks={cause: ps / max(1, self._now_ps) for cause, ps in self._limited_ps.items()},
             num_cache_resets=self.scheduler.num_cache_resets,
             accounts=self._ledger.close() if num_steps else None,
@@ -176,17 +183,21 @@ class Engine:
                 )
             count = scheduler.coast(most, self._ledger.note, through_pages)
 
-        decodes = step.lockstep.size
+        decodes, duration_ps = step.lockstep.size, stretch_ps(count, first_ps, slowdown_ps)
         for chunk in step.chunks:
             decodes += chunk.is_decode
         if decodes:
             self._decode_steps += count
             self._decodes += count * decodes
+        if decodes == step.lockstep.size + len(step.chunks):
+            self._pure_steps += count
+            self._pure_ps += duration_ps
         load = (scheduler.num_running, len(scheduler.waiting), decodes)
+        self._peak_running = max(self._peak_running, load[0])
         self._ledger.close_span(count, first_ps, slowdown_ps, step.lockstep, scheduler.active.values(), load)
         if self._watcher:
             self._watcher.ran(Span(step, self._now_ps, count, first_ps, slowdown_ps))
-        return count, stretch_ps(count, first_ps, slowdown_ps)
+        return count, duration_ps
 
     def _complete(self, step: Step, count: int) -> None:
         """Hand out the step's tokens and finish those who have all of theirs, in batch order."""

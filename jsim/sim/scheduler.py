@@ -19,6 +19,8 @@ class Limits:
     enable_chunked_prefill: bool = True
     watermark: float = 0.0
     reserve_full_isl: bool = True
+    count_hits: bool = True
+    prefill_first: bool = False
     max_concurrency: int | None = None
     """Not the scheduler's but the clients': how many there are."""
 
@@ -62,8 +64,20 @@ class Scheduler:
         while not self.lockstep.grow():
             preempted.append(self._preempt_last())
         budget = self._setup.max_num_batched_tokens - len(self.lockstep.seats)
+        budget = self._continue(list(self.active), budget, longest, chunks, preempted)
+        self.bottleneck = Bottleneck.MEMORY if preempted else self._admit(budget, longest, chunks)
+        return self._step(chunks, preempted)
 
-        for request in list(self.active):
+    def _continue(
+        self,
+        requests: list[Request],
+        budget: int,
+        longest: int,
+        chunks: list[Chunk],
+        preempted: list[Request],
+    ) -> int:
+        """Add a chunk for each of these active requests, preempting if need be. Returns the budget left."""
+        for request in requests:
             if budget <= 0:
                 break
             start = request.num_computed
@@ -77,16 +91,19 @@ class Scheduler:
             self.active[request] = chunk = Chunk(request, start, end)
             chunks.append(chunk)
             budget -= end - start
+        return budget
 
-        admission = Bottleneck.MEMORY if preempted else self._next_admission(budget, longest)
-        while not isinstance(admission, Bottleneck):
+    def _admit(self, budget: int, longest: int, chunks: list[Chunk]) -> Bottleneck:
+        """Add a first chunk for as many waiting requests as can start."""
+        while not isinstance(admission := self._next_admission(budget, longest), Bottleneck):
             request, (hit, end) = self.waiting.popleft(), admission
             self._cache.admit(request, hit, end)
             self.active[request] = chunk = Chunk(request, hit.tokens, end)
             chunks.append(chunk)
             budget -= end - hit.tokens
-            admission = self._next_admission(budget, longest)
-        self.bottleneck = self._unfinished(chunks, longest) if admission is Bottleneck.ARRIVALS else admission
+        return self._unfinished(chunks, longest) if admission is Bottleneck.ARRIVALS else admission
+
+    def _step(self, chunks: list[Chunk], preempted: list[Request]) -> Step:
         images = [image for chunk in chunks if chunk.request.images for image in self._cache.to_encode(chunk)]
         pages, self._pages_told = self._cache.pages_taken - self._pages_told, self._cache.pages_taken
         return Step(self.lockstep.totals(), chunks, preempted, images, self._cache.allocator.drain(), pages)
@@ -125,7 +142,8 @@ class Scheduler:
             return Bottleneck.SEQUENCE_CAP
         hit = cache.lookup(request)
         watermark = limits.watermark if num_running else 0.0
-        if limits.reserve_full_isl and not cache.can_prefill(request, hit, watermark):
+        counted = hit if limits.count_hits else cache.miss
+        if limits.reserve_full_isl and not cache.can_prefill(request, counted, watermark):
             return Bottleneck.MEMORY
         end = self._chunk_end(request, hit.tokens, min(longest, budget))
         if end == hit.tokens or self._needs_splitting(request, hit, budget):

@@ -1,10 +1,10 @@
-"""What a sweep varies: an option, or a setting of an allocator or of a workload."""
+"""What a sweep varies: an option, or a setting of an allocator or of a workload; or several, as a case."""
 
 import csv
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from jsim.allocators.registry import AllocatorSpec
@@ -16,6 +16,8 @@ from jsim.workloads.catalog import WORKLOADS, with_setting
 
 DEFAULT = "default"
 """As a value: the option is not given."""
+CASE = "case"
+"""The axis whose values are tables, each with a `name` and settings that change together."""
 
 _OPTIONS = {option.name: option for option in describe(Options)}
 _ALIASES = {option.about.alias.lstrip("-"): name for name, option in _OPTIONS.items() if option.about.alias}
@@ -28,6 +30,16 @@ class Axis:
     name: str
     """Its column: `window`, `lag`, `jenga:lag` or `arxivqa:questions`."""
     values: tuple[Any, ...]
+    cases: Mapping[str, Sequence["Axis"]] = field(default_factory=dict)
+    """For each value of the axis `case`, its settings, as axes of one value."""
+
+    def at(self, value: Any) -> list[tuple["Axis", Any]]:
+        """What the value sets."""
+        return [(each, each.values[0]) for each in self.cases[value]] if self.cases else [(self, value)]
+
+    def definition(self) -> dict[str, Any]:
+        tables = [{"name": name} | {a.name: v for a, v in self.at(name)} for name in self.cases]
+        return {"name": self.name, "values": list(self.values)} | ({"cases": tables} if tables else {})
 
     @property
     def is_option(self) -> bool:
@@ -79,7 +91,33 @@ def column_of(name: str) -> str:
 
 def read_axes(vary: Mapping[str, Sequence[Any]], specs: Sequence[AllocatorSpec]) -> list[Axis]:
     """With each value checked and in its plain form, so that `32K` is 32768."""
-    return [_axis(name, given, specs) for name, given in vary.items()]
+    return [
+        _cases(given, specs) if name == CASE else _axis(name, given, specs) for name, given in vary.items()
+    ]
+
+
+def cases_without(vary: Mapping[str, list[Any]], names: Collection[str]) -> dict[str, list[Any]]:
+    """The axes, with those settings taken out of any cases."""
+
+    def stripped(case: Any) -> Any:
+        is_table = isinstance(case, Mapping)
+        return {key: case[key] for key in case if column_of(key) not in names} if is_table else case
+
+    return {name: list(map(stripped, values)) if name == CASE else values for name, values in vary.items()}
+
+
+def _cases(given: Sequence[Any], specs: Sequence[AllocatorSpec]) -> Axis:
+    if not given or not all(isinstance(each, Mapping) and type(each.get("name")) is str for each in given):
+        raise InputError("each case is a table with a name, which a sweep's file writes as [[vary.case]].")
+    cases = {}
+    for case in given:
+        if case["name"] in cases or case["name"].strip() in ("", DEFAULT):
+            raise InputError(f"a case's name must be its own, and {case['name']!r} is not.")
+        try:
+            cases[case["name"]] = [_axis(column_of(key), [case[key]], specs) for key in case if key != "name"]
+        except InputError as error:
+            raise InputError(f"case {case['name']}: {error}") from None
+    return Axis(CASE, tuple(cases), cases)
 
 
 def _axis(name: str, given: Sequence[Any], specs: Sequence[AllocatorSpec]) -> Axis:
@@ -87,6 +125,8 @@ def _axis(name: str, given: Sequence[Any], specs: Sequence[AllocatorSpec]) -> Ax
         raise InputError(f"{name} cannot be an axis. {_ELSEWHERE[name]}")
     if not given or "" in given:
         raise InputError(f"--vary {name} has an empty value.")
+    if any(isinstance(each, Mapping | list) for each in given):
+        raise InputError(f"a value of {name} must be a number or a text, not a list or a table.")
     if grouped := [each for each in given if isinstance(each, str) and re.fullmatch(r"0\d\d", each)]:
         raise InputError(f"--vary {name} has the value {grouped[0]}. Write numbers without thousands marks.")
     probe, (whose, _, key) = Axis(name, ()), name.rpartition(":")
@@ -99,9 +139,9 @@ def _axis(name: str, given: Sequence[Any], specs: Sequence[AllocatorSpec]) -> Ax
         ]
     elif takers := [spec for spec in specs if probe.applies_to(spec)]:
         values = [probe.set_in(takers[0], each).given.get(key) for each in given]
-        values = [write_value(each) if isinstance(each, list) else each for each in values]
     else:
         raise _unknown_axis(name, specs)
+    values = [write_value(each) if isinstance(each, list | tuple) else each for each in values]
     if len(set(values)) < len(values):
         raise InputError(f"--vary {name} has a value twice.")
     return Axis(name, tuple(values))

@@ -107,6 +107,8 @@ def _resume(folder: Path, manifest: dict[str, Any]) -> Sweep:
 def _differences(old: Mapping[str, Any], new: Mapping[str, Any]) -> Iterator[str]:
     def flat(manifest: Mapping[str, Any]) -> dict[str, Any]:
         axes = {f"the axis {axis['name']}": axis["values"] for axis in manifest["axes"]}
+        cases = [case for axis in manifest["axes"] for case in axis.get("cases", ())]
+        axes |= {f"{key} of the case {case['name']}": case[key] for case in cases for key in case}
         named = {key: manifest[key] for key in ("jsim_version", "alloc", "baseline", "matched", "seeds")}
         return named | axes | {"the order of axes": list(axes)} | dict(manifest["options"])
 

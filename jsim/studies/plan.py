@@ -59,7 +59,7 @@ class Plan:
         varied = {axis.name for axis in self.axes}
         return {
             "options": {name: value for name, value in self._fixed.items() if name not in varied},
-            "axes": [{"name": axis.name, "values": list(axis.values)} for axis in self.axes],
+            "axes": [axis.definition() for axis in self.axes],
             "alloc": list(self.specs),
             "baseline": self.baseline,
             "matched": self._matched,
@@ -71,24 +71,29 @@ class Plan:
         for option in describe(Options):
             if option.name in varied and self._fixed[option.name] != option.default:
                 raise InputError(f"{option.flag} is both given and varied. Leave out one of them.")
-        for whose, _, key in (axis.name.rpartition(":") for axis in self.axes):
+        for cases in (axis.cases for axis in self.axes):
+            for case, settings in cases.items():
+                if both := varied & {each.name for each in settings}:
+                    raise InputError(f"{min(both)} is both varied and set by the case {case}.")
+                self._refuse_set_twice([*self.axes, *settings])
+        self._refuse_set_twice(self.axes)
+
+    def _refuse_set_twice(self, axes: Sequence[Axis]) -> None:
+        for whose, _, key in (axis.name.rpartition(":") for axis in axes):
             if self._matched and whose and key in DEFAULT_RULES:
                 raise InputError(
                     f"--matched gives all allocators the same {key}. Vary {key}, not {whose}:{key}."
                 )
         for alloc, spec in self.specs.items():
-            keys = [
-                *spec.given,
-                *(axis.name.rpartition(":")[2] for axis in self.axes if axis.applies_to(spec)),
-            ]
+            keys = [*spec.given, *(axis.name.rpartition(":")[2] for axis in axes if axis.applies_to(spec))]
             if twice := [key for key in keys if keys.count(key) > 1]:
                 raise InputError(f"{twice[0]} of {alloc} is set in two places. Set it or vary it, once.")
 
     def _settings(self) -> Iterator[Setting]:
         grouped: dict[tuple[Any, ...], tuple[dict[str, Any], dict[tuple[str, str], Run]]] = {}
         for point, values in enumerate(product(*(axis.values for axis in self.axes))):
-            chosen = list(zip(self.axes, values, strict=True))
-            key = tuple(value for axis, value in chosen if axis.is_option or axis.of_workload)
+            chosen = [each for axis, value in zip(self.axes, values, strict=True) for each in axis.at(value)]
+            key = tuple((axis.name, value) for axis, value in chosen if axis.is_option or axis.of_workload)
             if key not in grouped:
                 grouped[key] = self._options_at(chosen), {}
             for alloc, spec in self._specs_at(chosen).items():

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -26,7 +26,12 @@ def read_sweep_file(path: Path) -> dict[str, Any]:
     """As keywords of `jsim.sweep`."""
     file = Fields.from_toml(path)
     file.require_version(FORMAT_VERSION)
-    values = {column_of(key): value for key, value in file.items() if key != "format_version"}
+    return sweep_keywords(file, path)
+
+
+def sweep_keywords(file: Fields, path: Path, others: Collection[str] = ()) -> dict[str, Any]:
+    """`others` are keys that are no part of the sweep."""
+    values = {column_of(key): value for key, value in file.items() if key not in ("format_version", *others)}
     if not values:
         raise file.error("it has no options.")
     for name in values.keys() - _OPTIONS.keys():
@@ -43,7 +48,7 @@ def read_sweep_file(path: Path) -> dict[str, Any]:
 
     if isinstance(values.get("out"), str):
         values["out"] = path.parent / Path(values["out"]).expanduser()
-    values = _with_paths(values, locate)
+    values = with_paths(values, locate)
     try:
         return {name: _OPTIONS[name].check(value) for name, value in values.items()}
     except InputError as error:
@@ -60,24 +65,30 @@ def to_toml(manifest: Mapping[str, Any], folder: Path) -> str:
 
     values = {name: value for name, value in manifest["options"].items() if value is not None}
     values |= {key: manifest[key] for key in ("alloc", "baseline", "matched", "seeds")}
-    values["vary"] = {
-        axis["name"]: [DEFAULT if each is None else each for each in axis["values"]]
-        for axis in manifest["axes"]
-    }
+    values["vary"] = {axis["name"]: _written(axis.get("cases", axis["values"])) for axis in manifest["axes"]}
     heading = f"# Run by jsim {manifest['jsim_version']}. To repeat it: jsim sweep sweep.toml --out NEW\n"
-    return heading + tomli_w.dumps({"format_version": FORMAT_VERSION, **_with_paths(values, locate)})
+    return heading + tomli_w.dumps({"format_version": FORMAT_VERSION, **with_paths(values, locate)})
 
 
-def _flattened(table: Mapping[str, Any]) -> Any:
-    """`jenga.lag = [...]` is TOML's way to write `"jenga:lag" = [...]`."""
+def _written(value: Any) -> Any:
+    """TOML has no None."""
+    if isinstance(value, dict):
+        return {key: _written(each) for key, each in value.items()}
+    return list(map(_written, value)) if isinstance(value, list) else DEFAULT if value is None else value
+
+
+def _flattened(table: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
+    """`jenga.lag = [...]` is TOML's way to write `"jenga:lag" = [...]`. So it is within a case."""
     for key, value in table.items():
         if isinstance(value, dict):
             yield from ((f"{key}:{inner}", each) for inner, each in value.items())
+        elif isinstance(value, list):
+            yield key, [dict(_flattened(each)) if isinstance(each, dict) else each for each in value]
         else:
             yield key, value
 
 
-def _with_paths(values: Mapping[str, Any], locate: Callable[[str], str]) -> dict[str, Any]:
+def with_paths(values: Mapping[str, Any], locate: Callable[[str], str]) -> dict[str, Any]:
     """With `locate` applied to whatever may name a file."""
 
     def moved(name: str, value: Any) -> Any:

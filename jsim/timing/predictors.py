@@ -114,7 +114,7 @@ class OperatorTime:
     def describe(self) -> dict[str, Any]:
         """What a result must say of the times predicted so far."""
         told = self._terms.describe()
-        if self._layout != "paged":
+        if self._layout != "paged" or self._is_given:
             basis = "given" if self._is_given else self._terms.used[self._layout].basis
             told["kernel"] = {"layout": self._layout, **asdict(self._kernel), "basis": basis}
         return told

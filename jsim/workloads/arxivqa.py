@@ -9,10 +9,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from jsim.errors import InputError
-from jsim.settings import Count
+from jsim.settings import Count, Counts
 from jsim.traces.trace import Segment, Source, Trace
 from jsim.units import MAX_REQUESTS, ceil_div
-from jsim.workloads.lengths import Draw, shuffled
+from jsim.workloads.lengths import Draw, shuffled, spread
 from jsim.workloads.workload import Recipe, Workload
 
 _OUTPUT_LEN = 150
@@ -29,24 +29,46 @@ class ArxivQa(Workload):
     question_len: Count = 8
     shortest: Count = 55_000
     longest: Count = 129_000
+    lengths: Counts | None = None
+    """Each document's, in place of a range."""
+    answers: Counts | None = None
+    """The shortest and the longest output, if they are not all alike."""
     articles: Count = 1
     """Of a data set, joined into one document."""
 
+    def __post_init__(self) -> None:
+        if self.lengths and (self.has_range or self.documents not in (None, len(self.lengths))):
+            raise InputError("arxivqa:lengths takes the place of shortest, longest and documents.")
+        if self.answers and (len(self.answers) != 2 or self.answers[0] > self.answers[1]):
+            raise InputError("arxivqa:answers is the shortest and the longest output, such as 50:100.")
+
+    @property
+    def has_range(self) -> bool:
+        return (self.shortest, self.longest) != (ArxivQa.shortest, ArxivQa.longest)
+
     def counts(self, recipe: Recipe, default: int) -> tuple[int, int]:
         """Documents and requests. If both are given, they decide the questions on each."""
-        requests = recipe.num_requests or (self.documents * self.questions if self.documents else default)
+        documents = len(self.lengths) if self.lengths else self.documents
+        requests = recipe.num_requests or (documents * self.questions if documents else default)
         if requests > MAX_REQUESTS:
             raise InputError(f"{requests:,} questions are more than the limit of {MAX_REQUESTS:,} requests.")
-        return min(requests, self.documents or ceil_div(requests, self.questions)), requests
+        return min(requests, documents or ceil_div(requests, self.questions)), requests
+
+    def _output_range(self, recipe: Recipe) -> tuple[int, ...]:
+        if self.answers and recipe.output_len:
+            raise InputError("--output-len cannot be used with arxivqa:answers.")
+        return self.answers or (recipe.output_len or _OUTPUT_LEN,) * 2
 
     def room(self, recipe: Recipe) -> int:
         """For a document."""
-        return recipe.room((recipe.output_len or _OUTPUT_LEN) + self.question_len)
+        return recipe.room(self._output_range(recipe)[1] + self.question_len)
 
     def ask(self, documents: Sequence[Sequence[Segment]], count: int, recipe: Recipe, draw: Draw) -> Trace:
         paths = shuffled([documents[n % len(documents)] for n in range(count)], draw)
         lengths = [path[-1][1] + self.question_len for path in paths]
-        return Trace.of([0] * count, lengths, [recipe.output_len or _OUTPUT_LEN] * count, paths)
+        least, most = self._output_range(recipe)
+        outputs = [least + int(each * (most - least + 1)) for each in spread(count, draw)]
+        return Trace.of([0] * count, lengths, outputs, paths)
 
     def make(self, recipe: Recipe) -> Source:
         if self.shortest > self.longest or self.articles != 1:
@@ -57,18 +79,22 @@ class ArxivQa(Workload):
             raise InputError(
                 f"--input-len must be more than {self.question_len}, the length of arxivqa's question."
             )
-        mean, room, notes = (self.shortest + self.longest) / 2, self.room(recipe), []
+        ends = self.lengths or (self.shortest, self.longest)
+        mean, longest, room, notes = sum(ends) / len(ends), max(ends), self.room(recipe), []
         scale = (recipe.input_len - self.question_len) / mean if recipe.input_len else 1.0
-        if self.longest * scale > room:
+        if longest * scale > room:
             notes.append(
-                f"arxivqa's documents were scaled to {room / (self.longest * scale):.1%} of their length, to "
+                f"arxivqa's documents were scaled to {room / (longest * scale):.1%} of their length, to "
                 f"fit the model's limit of {recipe.max_model_len:,} tokens."
             )
-            scale = room / self.longest
+            scale = room / longest
 
         # One length from each equal slice of the range, so that even a few documents have close to its mean.
         (documents, count), draw = self.counts(recipe, self.default_requests), recipe.random()
         slice_len = (self.longest - self.shortest) / documents
-        lengths = [max(1, int(scale * (self.shortest + (n + draw()) * slice_len))) for n in range(documents)]
+        unscaled = self.lengths or [self.shortest + (n + draw()) * slice_len for n in range(documents)]
+        lengths = [max(1, int(scale * each)) for each in unscaled[:documents]]
         trace = self.ask([[each] for each in enumerate(lengths)], count, recipe, draw)
-        return replace(self, documents=documents).stand_in(trace, notes)
+        return replace(self, documents=documents, lengths=self.lengths and self.lengths[:documents]).stand_in(
+            trace, notes
+        )

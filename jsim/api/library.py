@@ -1,0 +1,57 @@
+"""The named studies."""
+
+from pathlib import Path
+from typing import Any
+
+from jsim.allocators.registry import AllocatorSpec
+from jsim.api.calls import keywords_of
+from jsim.api.studies import sweep
+from jsim.errors import InputError
+from jsim.options.commands import RunOptions
+from jsim.options.studies import StudyOptions
+from jsim.results.files import STUDY_FOLDER
+from jsim.results.result import Result
+from jsim.results.study import Study
+from jsim.scenario import prepare
+from jsim.simulation import simulate
+from jsim.studies.study_file import questions, read_study
+
+
+def list_studies() -> dict[str, str]:
+    """The name and the question of each study that comes with jsim."""
+    return questions()
+
+
+@keywords_of(StudyOptions)
+def study(options: StudyOptions) -> Study:
+    """Run a named study, or one in a file: a sweep, with a table and a figure that answer a question.
+
+        jsim.study(name="jenga-throughput", out="throughput").table
+
+    The keywords are the options of `jsim study`. With `out`, the same call goes on from the runs that ended.
+
+    Raises:
+        InputError: There is no such study, its public traces are not in `data`, or `out` cannot be used.
+    """
+    if not options.name:
+        raise InputError("give a study's name. jsim.list_studies() has them.")
+    file = read_study(str(options.name))
+    keywords = file.located(Path(options.data).expanduser() if options.data else None)
+    keywords = file.quick(keywords) if options.quick else keywords
+    keywords |= {name: getattr(options, name) for name in ("out", "jobs", "cluster", "progress")}
+    if options.seeds:
+        keywords["seeds"] = options.seeds
+    if options.out:
+        STUDY_FOLDER.check(Path(options.out))
+    result = Study(file.design, sweep(**keywords), quick=options.quick)
+    if options.out:
+        from jsim.plots.folder import write_study
+
+        write_study(result, file.design.panels, Path(options.out), _again)
+    return result
+
+
+def _again(summary: dict[str, Any]) -> Result:
+    """A sweep keeps no timelines, but each of its summaries says how to repeat the run."""
+    options = RunOptions(**summary["config"])
+    return simulate(prepare(options), summary["alloc"], AllocatorSpec.parse(options.alloc), progress=False)

@@ -1,0 +1,81 @@
+"""A study's figure: its panels, with the published figures marked."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+import pandas as pd
+from matplotlib.axes import Axes
+
+from jsim.errors import InputError
+from jsim.plots import canvas
+from jsim.plots.bars import grouped_bars, ledger_bars
+from jsim.plots.curves import heat_map, lines
+from jsim.plots.grid import ANYWHERE, Grid, Marks
+from jsim.plots.runs import ledger_over_time
+from jsim.results.result import Result
+from jsim.results.study import Panel, Study, rows_of
+
+Again = Callable[[dict[str, Any]], Result]
+"""Repeats the run of a summary."""
+
+
+def draw_study(study: Study, panels: Sequence[Panel], again: Again) -> tuple[Any, pd.DataFrame]:
+    """The figure, and its data with a column for the panel's number."""
+    panels = [each for panel in panels for each in _expanded(study, panel)]
+    axes = canvas.new_panels([panel.wide for panel in panels])
+    for panel, ax in zip(panels, axes, strict=True):
+        _draw(study, panel, ax, again)
+    figure = canvas.whole_figure(axes[0])
+    if study.quick:
+        figure.text(0.5, 0.5, "quick run", size=50, alpha=0.2, ha="center", va="center", rotation=20)
+    tables = {number: canvas.data_of(ax).astype(object) for number, ax in enumerate(axes, 1)}
+    return figure, pd.concat(tables, names=["panel", None]).reset_index(0)
+
+
+def _expanded(study: Study, panel: Panel) -> Iterator[Panel]:
+    if not panel.each:
+        yield panel
+        return
+    for value in panel.where.get(panel.each) or study.sweep.axes.get(
+        panel.each, study.sweep.manifest["alloc"]
+    ):
+        yield replace(panel, where={**panel.where, panel.each: [value]})
+
+
+def _draw(study: Study, panel: Panel, ax: Axes, again: Again) -> None:
+    grid = Grid(study.sweep, panel.where)
+    match panel.kind:
+        case "lines":
+            lines(grid, panel.metric, panel.x, ax, _marks(study, panel, grid), log=panel.log)
+        case "bars" if panel.metric == "speedup":
+            grouped_bars(grid, grid.axis(panel.x), ax, _marks(study, panel, grid))
+        case "map":
+            heat_map(study.sweep, panel.metric, panel.x, panel.y, where=panel.where, ax=ax)
+        case "ledger":
+            ledger_bars(study.sweep, panel.x, where=panel.where, ax=ax)
+        case "timeline":
+            summary = next(each for each in grid.summaries if "error" not in each)
+            ledger_over_time(again(summary), ax=ax)
+            canvas.literal(
+                ax.text(0.98, 0.95, grid.held(), size=7, ha="right", va="top", transform=ax.transAxes)
+            )
+        case _:
+            raise InputError(f"bars are of the speed-up. Draw {panel.metric} as lines.")
+
+
+def _marks(study: Study, panel: Panel, grid: Grid) -> Marks:
+    """The published figures of the table's rows that the panel shows."""
+    x, marks = grid.axis(panel.x), {}
+    shown = ("requests_per_s", [grid.baseline]) if panel.metric == "speedup" else (panel.metric, [])
+    whole_axis = "geomean" if panel.kind == "bars" else "nearest"
+    for row in rows_of(study):
+        measure = row.measure
+        place = {axis: values[0] for axis, values in measure.where.items() if len(values) == 1} | row.point
+        is_here = all(grid.axes[axis] == [value] for axis, value in place.items() if axis != x)
+        if row.published and is_here and (measure.metric, list(measure.over)) == shown:
+            if x in place:
+                marks[row.alloc, place[x]] = row.published
+            elif measure.across == whole_axis:
+                marks[row.alloc, ANYWHERE] = row.published
+    return marks
