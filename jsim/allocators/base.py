@@ -67,6 +67,21 @@ class Setup:
         return total
 
 
+class Spot(NamedTuple):
+    """Where a tensor begins: in the so-manyth slab of a page, at an offset in bytes."""
+
+    slab: int
+    offset: int
+
+
+class Packing(NamedTuple):
+    """Of a page that is several slabs, which lie anywhere. No tensor crosses from one to another."""
+
+    slab_bytes: int
+    spots: Sequence[tuple[Spot, ...]]
+    """For each layer: of its keys and values; or of its recurrent state and any convolution state."""
+
+
 @dataclass(frozen=True)
 class PageGroup:
     """Layers that share a page table: one page holds `block_size` tokens of all of them, or one state."""
@@ -81,6 +96,13 @@ class PageGroup:
     """The part of a page that holds nothing."""
     layers: tuple[int, ...] = ()
     """How many layers of each of those groups, if not all."""
+    packing: Packing | None = None
+    """Where the layers lie, unless they follow one another."""
+
+    @property
+    def block_tables(self) -> int:
+        """Those that a server keeps for a request: one for each slab of a page."""
+        return self.page_bytes // self.packing.slab_bytes if self.packing else 1
 
     def entries(self, groups: Sequence[LayerGroup]) -> list[tuple[int, int]]:
         """Each layer group's index, and the bytes of one token or state of it here."""

@@ -15,6 +15,7 @@ from jsim.allocators.max_pages import MaxPages
 from jsim.allocators.paged import Paged
 from jsim.allocators.plugins import SUFFIX, Catalog, digest
 from jsim.allocators.reserve import Reserve
+from jsim.allocators.slab import Slab
 from jsim.allocators.static import Static
 from jsim.allocators.vattention import VAttention
 from jsim.allocators.vllm import Vllm
@@ -38,6 +39,7 @@ ALLOCATORS = Catalog[Allocator](
         "vllm": Vllm,
         "static": Static,
         "reserve": Reserve,
+        "slab": Slab,
         "ideal": Ideal,
     },
 )

@@ -56,6 +56,7 @@ class Cache:
         self._stateful = list({id(g.policy): g.policy for g in layout if g.policy.in_place}.values())
         self._max_chunk = allocator.setup.max_num_batched_tokens
         self._drafts = allocator.setup.num_speculative_tokens > 0
+        self._block_tables = [group.block_tables for group in layout]
         self._holdings: dict[Request, _Holding] = {}
         self._slot_bytes = 0
         self._reread_bytes = 0
@@ -75,6 +76,7 @@ class Cache:
         self.openings = 0
         """Rises whenever `grow` does something that might turn a no from `can_prefill` into a yes."""
         self.pages_taken = 0
+        """A page counts once for each block table that it is entered in."""
         self.token_bytes = sum(group.token_bytes for group in self._groups)
         """What one more token fills in a request's tables."""
         self.longest_request = bisect.bisect(
@@ -171,7 +173,8 @@ class Cache:
                 return False
             holding.room = NEVER
             for number, table in enumerate(tables):
-                self.pages_taken += (count := counts[number])
+                count = counts[number]
+                self.pages_taken += count * self._block_tables[number]
                 self._slot_bytes += count * table.page_bytes
                 if (room := table.extend(taken[number], upto)) < holding.room:
                     holding.room = room

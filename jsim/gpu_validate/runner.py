@@ -16,10 +16,10 @@ from jsim.gpu_validate.kernels.choice import Kernels
 from jsim.gpu_validate.kernels.interface import Task
 from jsim.gpu_validate.kernels.views import KvView
 from jsim.gpu_validate.memory.block_tables import BlockTables
-from jsim.gpu_validate.memory.pool import Dtypes, Pool
+from jsim.gpu_validate.memory.pool import Dtypes, Pool, Site
 from jsim.gpu_validate.memory.virtual_pool import VirtualPool
 from jsim.gpu_validate.network.decoder import Decoder
-from jsim.gpu_validate.network.layers import Pass, Site
+from jsim.gpu_validate.network.layers import Pass
 from jsim.gpu_validate.staging import Staging
 from jsim.gpu_validate.stopwatch import Stopwatch, Timed
 from jsim.models.blocks import Attention
@@ -64,7 +64,7 @@ class Runner:
         self._stage = Staging(kernels.device.where)
         self._tables = BlockTables(cache, self.pool, self._stage)
         self._sites = {
-            (index, table): view for index, places in self.pool.places.items() for table, view in places
+            site: view for places in self.pool.places.values() for sites, view in places for site in sites
         }
         has_gaps = any(len(images) > 1 for images in trace.images)
         self._tasks = {
@@ -78,7 +78,7 @@ class Runner:
     def describe(self) -> dict[str, str]:
         """For a result."""
         backends = dict.fromkeys(backend.name for backend in self._backends.values())
-        layouts = dict.fromkeys(self.pool.layouts[table] for _, table in self._tasks or self._sites)
+        layouts = dict.fromkeys(self.pool.layouts[site.table] for site in self._tasks or self._sites)
         return {"backend": "+".join(backends) or self._kernels.operators_name, "layout": "+".join(layouts)}
 
     def close(self) -> None:
@@ -125,23 +125,23 @@ class Runner:
             stage.put(has_images[owner]),
         )
         for site in self._sites:
-            group, table = self._groups[site[0]], site[1]
+            group = self._groups[site.group]
             if group.kind is Kind.CROSS and images:
-                step.writes[site] = tables.image_writes(table, images)
+                step.writes[site] = tables.image_writes(site, images)
             if not text:
                 continue
             if group.kind is Kind.STATE:
-                step.scans[site] = tables.scans(table, text)
+                step.scans[site] = tables.scans(site, text)
                 continue
             if group.kind is Kind.CROSS:
-                reads = tables.image_reads(table, text)
+                reads = tables.image_reads(site, text)
             else:
-                reads, step.writes[site] = tables.text(table, group, text)
+                reads, step.writes[site] = tables.text(site, group, text)
             step.attends[site] = self._backends[site].plan(self._tasks[site], reads, stage)
         return step, stage.put(np.cumsum(lengths) - 1)
 
     def _task(self, site: Site, view: KvView, has_gaps: bool) -> Task:
-        group = self._groups[site[0]]
+        group = self._groups[site.group]
         assert isinstance(group.mixer, Attention)
         queries = group.mixer.num_attention_heads
         return Task(view, queries, group.kind, group.window, has_gaps and group.kind is Kind.CROSS)

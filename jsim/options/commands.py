@@ -9,7 +9,9 @@ from jsim.options.schema import About, Checked, File, Size
 from jsim.options.server import GPU, ServerOptions
 
 PROGRESS = About("Show a bar on a terminal while a long run lasts.")
-_ALLOCATORS = "paged, gcd, max, jenga, vattention, marconi, vllm, static, reserve, ideal, or a plug-in's file"
+_ALLOCATORS = (
+    "paged, gcd, max, jenga, vattention, marconi, vllm, static, reserve, slab, ideal, or a plug-in's file"
+)
 
 
 @dataclass(kw_only=True)
@@ -23,7 +25,7 @@ class OneAllocator(Checked):
 class Allocators(Checked):
     alloc: Annotated[
         str | Sequence[str] | None,
-        About(f"{_ALLOCATORS}. Repeat it for several; all ten by default.", metavar="NAME", repeats=True),
+        About(f"{_ALLOCATORS}. Repeat it for several; all eleven by default.", metavar="NAME", repeats=True),
     ] = None
 
 

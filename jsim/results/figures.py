@@ -49,6 +49,7 @@ _ALLOCATORS = {
     "vllm": Style("#44aa99", "D", "......"),
     "static": Style("#999933", "<", "xxxxxx"),
     "reserve": Style("#aa4499", ">", "oooo"),
+    "slab": Style("#cc3311", (3, 1, 0), "\\\\.."),
     "ideal": Style("#999999", "*", "***", ":"),
 }
 _PLUGIN_COLOURS = ("#ee7733", "#0077bb", "#555555")

@@ -70,7 +70,8 @@ class OperatorTime:
         ]
         self._launch_ps = _ps(terms["eager"].block_us) if serving.eager else 0
         self._offset_ps = _ps(engine.offset_us)
-        self._sequence_ps = _ps(engine.sequence_us + host.table_us * len(allocator.layout))
+        tables = sum(group.block_tables for group in allocator.layout)
+        self._sequence_ps = _ps(engine.sequence_us + host.table_us * tables)
         self._page_ps = _ps(host.page_us)
         self._least_page = profile.term("mapping").curve.page_bytes[0]
         self._is_given = allocator.kernel.prefill_factor or allocator.kernel.decode_factor

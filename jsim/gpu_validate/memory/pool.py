@@ -6,6 +6,8 @@ An allocator says where a page lies. The order within a page is the harness's, a
     layer_first   | layer 0: page 0, page 1 | layer 1: page 0, page 1 |      one of its regions, transposed
     contiguous    | token 0: layer 0, layer 1 | token 1: layer 0, layer 1 |  across a request's pages
     split         as page_first, but a page is in pieces that lie anywhere
+
+A page with a `Packing` is page_first slab by slab. Each slab of it has a block table of its own.
 """
 
 import math
@@ -37,11 +39,21 @@ class Dtypes(NamedTuple):
     recurrent: torch.dtype
 
 
+class Site(NamedTuple):
+    """Layers that share a step's block table and mask."""
+
+    group: int
+    table: int
+    """Their layer group and their page group."""
+    slab: int = 0
+    """Which of a page's slabs they lie in."""
+
+
 class Place(NamedTuple):
     """One layer that owns a cache."""
 
-    table: int
-    """Its page group."""
+    sites: Sequence[Site]
+    """The first is of its keys and values or its recurrent state, the last of its convolution state."""
     view: KvView | StateView
 
 
@@ -61,7 +73,7 @@ class Pool:
         """`memory` is bytes, and begins with the pool."""
         self.bytes = memory[: allocator.setup.pool_bytes]
         self._allocator, self._memory, self._dtypes = allocator, memory, dtypes
-        self._unit = math.gcd(*(group.page_bytes for group in allocator.layout))
+        self._unit = math.gcd(*(group.page_bytes // group.block_tables for group in allocator.layout))
         self._scattered = type(allocator).extents is not Allocator.extents
         if len(self.bytes) // self._unit >= _MOST_ENTRIES:
             raise InputError(f"pages that share only {self._unit} bytes are too many for a 32-bit table.")
@@ -73,10 +85,13 @@ class Pool:
         """Of each layer group's layers."""
         for number, layers in enumerate(self._layers):
             for nth, (index, _) in enumerate(layers):
-                self.places[index].append(Place(number, self._view(number, nth)))
+                packing = allocator.layout[number].packing
+                slabs = [spot.slab for spot in packing.spots[nth]] if packing else [0]
+                sites = [Site(index, number, slab) for slab in slabs]
+                self.places[index].append(Place(sites, self._view(number, nth)))
 
     def entries(self, request: Request, group: int, slot: int, page: int) -> Sequence[int]:
-        """What stands in a block table for one of the request's pages."""
+        """What stands for one of the request's pages in its block table, or in one for each slab."""
         if slices := self._slices[group]:
             return [self._nth(slices, group, page)]
         unit, extents = self._unit, self._extents(group, page)
@@ -142,6 +157,8 @@ class Pool:
 
     def _layout(self, number: int) -> str:
         group = self._allocator.layout[number]
+        if group.packing:
+            return "page_first"
         if self._scattered and group.page_bytes > self._unit:
             return "split"
         if self._allocator.kernel.layout == "contiguous" and not group.policy.in_place:
@@ -152,11 +169,15 @@ class Pool:
         layers, page = self._layers[number], self._allocator.layout[number]
         group = self._allocator.setup.groups[layers[nth][0]]
         offset, stride = sum(size for _, size in layers[:nth]), self._unit
-        pieces = page.page_bytes // stride if self._scattered else 1
-        if slices := self._slices[number]:
+        pieces = page.page_bytes // stride if self.layouts[number] == "split" else 1
+        convolution_offset = None
+        if page.packing:
+            spots = page.packing.spots[nth]
+            offset, convolution_offset = spots[0].offset, spots[-1].offset
+        elif slices := self._slices[number]:
             offset, stride = slices.start + nth * slices.pages * slices.size, slices.size
         if group.kind is Kind.STATE:
-            return self._state_view(group, offset, stride, pieces)
+            return self._state_view(group, offset, stride, pieces, convolution_offset)
 
         assert isinstance(group.mixer, Attention)
         (_, heads, size), dtype = group.mixer.kernel_heads, self._dtypes.kv
@@ -169,12 +190,22 @@ class Pool:
             raise InputError(f"pieces of {stride} bytes would cut a head in two, which no kernel here reads.")
         return KvView.in_pages(self._field(dtype, offset, stride, pieces), page.block_size, heads, size)
 
-    def _state_view(self, group: LayerGroup, offset: int, stride: int, pieces: int = 1) -> StateView:
+    def _state_view(
+        self,
+        group: LayerGroup,
+        offset: int,
+        stride: int,
+        pieces: int = 1,
+        convolution_offset: int | None = None,
+    ) -> StateView:
+        """The convolution state follows the recurrent one, unless it has an offset of its own."""
         assert isinstance(group.mixer, StateMixer)
         _, convolution, recurrent = self._dtypes
-        after = offset + group.mixer.recurrent_elements * recurrent.itemsize
+        if convolution_offset is None:
+            convolution_offset = offset + group.mixer.recurrent_elements * recurrent.itemsize
         return StateView(
-            self._field(convolution, after, stride, pieces), self._field(recurrent, offset, stride, pieces)
+            self._field(convolution, convolution_offset, stride, pieces),
+            self._field(recurrent, offset, stride, pieces),
         )
 
     def _field(self, dtype: torch.dtype, offset: int, stride: int, pieces: int = 1) -> Field:

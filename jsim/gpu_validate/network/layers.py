@@ -10,14 +10,11 @@ from torch.nn.functional import grouped_mm, linear, relu, rms_norm, silu, softpl
 
 from jsim.gpu_validate.kernels.batches import Scans, Writes
 from jsim.gpu_validate.kernels.interface import Activation, Attend, DeltaShape, Operators
-from jsim.gpu_validate.kernels.views import KvView, StateView
-from jsim.gpu_validate.memory.pool import Place
+from jsim.gpu_validate.kernels.views import Field, KvView, StateView
+from jsim.gpu_validate.memory.pool import Place, Site
 from jsim.models.blocks import Heads
 
 _GROUPING_GPUS = (9, 10)  # elsewhere `grouped_mm` waits for the host, which a CUDA graph cannot
-
-Site = tuple[int, int]
-"""A layer group and a page group: layers that share a step's block table and mask."""
 
 
 class Owner(NamedTuple):
@@ -43,14 +40,15 @@ class Pass:
     angles: dict["Rotary", Tensor] = field(default_factory=dict)
 
     def keys_of(self, owner: Owner) -> tuple[Site, KvView]:
-        table, view = self.places[owner.group][owner.number]
+        (site,), view = self.places[owner.group][owner.number]
         assert isinstance(view, KvView)
-        return (owner.group, table), view
+        return site, view
 
-    def state_of(self, owner: Owner) -> tuple[Scans, StateView]:
-        table, view = self.places[owner.group][owner.number]
+    def state_of(self, owner: Owner) -> tuple[tuple[Field, Scans], tuple[Field, Scans]]:
+        """The convolution state and the recurrent one."""
+        sites, view = self.places[owner.group][owner.number]
         assert isinstance(view, StateView)
-        return self.scans[owner.group, table], view
+        return (view.convolution, self.scans[sites[-1]]), (view.recurrent, self.scans[sites[0]])
 
 
 class Norm(NamedTuple):
@@ -140,15 +138,15 @@ class Mamba:
     """Jamba's, of the three parts of the selection."""
 
     def __call__(self, x: Tensor, step: Pass) -> Tensor:
-        (scans, state), rank, size = step.state_of(self.owner), self.step_size.shape[1], self.a.shape[1]
+        (recent, state), rank, size = step.state_of(self.owner), self.step_size.shape[1], self.a.shape[1]
         x, z = linear(x, self.projection).chunk(2, 1)
-        x = step.operators.convolve(x, *self.convolution, state.convolution, scans)
+        x = step.operators.convolve(x, *self.convolution, *recent)
         selected = linear(x, self.selection)
         if self.norms:
             parts = zip(self.norms, selected.split([rank, size, size], 1), strict=True)
             selected = torch.cat([norm(part) for norm, part in parts], 1)
         dt, bc = linear(selected[:, :rank], self.step_size, self.step_bias), selected[:, rank:]
-        y = step.operators.selective_scan(x, dt, bc, z, self.a, self.d, state.recurrent, scans)
+        y = step.operators.selective_scan(x, dt, bc, z, self.a, self.d, *state)
         return linear(y, self.output)
 
 
@@ -165,12 +163,12 @@ class DeltaNet:
     norm: Norm
 
     def __call__(self, x: Tensor, step: Pass) -> Tensor:
-        (scans, state), (_, heads, _, size) = step.state_of(self.owner), self.shape
+        (recent, state), (_, heads, _, size) = step.state_of(self.owner), self.shape
         widths = [len(self.convolution[1]), heads * size, heads, heads]
         qkv, z, beta, dt = linear(x, self.projection).split(widths, 1)
-        qkv = step.operators.convolve(qkv, *self.convolution, state.convolution, scans)
+        qkv = step.operators.convolve(qkv, *self.convolution, *recent)
         decay = self.rate * softplus(dt + self.step_bias.float())
-        y = step.operators.delta_rule(qkv, decay, beta.sigmoid(), self.shape, state.recurrent, scans)
+        y = step.operators.delta_rule(qkv, decay, beta.sigmoid(), self.shape, *state)
         return linear(self.norm(y).flatten(1) * silu(z), self.output)
 
 
