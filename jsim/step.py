@@ -51,6 +51,8 @@ class Request:
     cached_tokens: int | None = None
     """The prefix hit at first admission."""
     lost_hits: LostHits = NONE_LOST
+    hit_tokens: int = 0
+    """The prefix hit that its latest lookup found."""
     junction: int = 0
     """A branch point: a prefix that its latest lookup found to be shared, and could not resume from."""
     num_preemptions: int = 0
@@ -66,6 +68,13 @@ class Request:
     def path(self) -> Sequence[Segment]:
         """The segments of all its tokens."""
         return (*self.segments, (self.private_segment, NEVER))
+
+    def segment_of(self, length: int) -> int:
+        """The segment in which its prefix of that length ends."""
+        for segment, end in self.segments:
+            if end >= length:
+                return segment
+        return self.private_segment
 
     def tokens_before(self, position: int) -> int:
         """The tokens up to a position, without the images' padding."""

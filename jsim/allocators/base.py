@@ -17,12 +17,15 @@ from jsim.errors import InputError
 from jsim.models.model import Kind, LayerGroup
 from jsim.policies.eviction import EvictionOrder, EvictionSetup
 from jsim.policies.layer import LayerPolicy
-from jsim.policies.pages import Keys, Pages
+from jsim.policies.pages import Keys, Pages, join
 from jsim.policies.rules import Rules
+from jsim.policies.tiers import Tiers
 from jsim.step import Kernel, Request
 from jsim.units import MAX_TOKENS, format_bytes
 
 MAX_PAGES = 1 << 26
+WORTH_TELLING = 0.01
+"""The share of the pool that makes a caveat."""
 
 
 class Usage(NamedTuple):
@@ -157,18 +160,26 @@ class Allocator(ABC):
         self.pending: step.Mapping | None = None
         """The driver calls that the next step must make."""
         self.orders: list[EvictionOrder] = []
+        self._tiers: Tiers | None = None
 
     def new_order(self, num_pages: int) -> EvictionOrder:
         """An eviction order of the kind that `evict=` asks for. It is told of each request."""
+        self.orders.append(self.setup.rules.evict(num_pages, self._eviction_setup()))
+        return self.orders[-1]
+
+    def tiered(self, order: EvictionOrder) -> EvictionOrder:
+        """An allocator's one order of all its pages, made to follow the advice of `demote` and `spare`."""
+        self._tiers = Tiers(order, len(self.keys), self._eviction_setup())
+        return self._tiers
+
+    def _eviction_setup(self) -> EvictionSetup:
         setup, alpha = self.setup, self.setup.rules.alpha
-        told = EvictionSetup(
+        return EvictionSetup(
             pool_bytes=setup.pool_bytes,
             prefix_bytes=setup.prefix_bytes,
             prefill_flops=setup.prefill_flops,
             alpha=None if alpha == "tuned" else alpha,
         )
-        self.orders.append(setup.rules.evict(num_pages, told))
-        return self.orders[-1]
 
     @abstractmethod
     def fits(self, request: Request, counts: Sequence[int], pins: Sequence[Pages], watermark: float) -> bool:
@@ -223,8 +234,16 @@ class Allocator(ABC):
         for order in self.orders:
             order.end(request, finished=finished)
 
-    def demote(self, pages: Sequence[Pages]) -> None:  # noqa: B027
+    def demote(self, pages: Sequence[Pages]) -> None:
         """Advice that these cached pages be evicted first."""
+        if self._tiers:
+            self._tiers.demote(join(list(pages)))
+
+    def spare(self, pages: Sequence[Pages]) -> None:
+        """Advice that these cached pages be evicted last."""
+        if self._tiers:
+            for group, some in zip(self.layout, pages, strict=True):
+                self._tiers.spare(some, group.page_bytes)
 
     def drain(self) -> step.Mapping | None:
         """Hand over what is `pending`, once a step is scheduled."""

@@ -1,18 +1,23 @@
 """From a model's layer groups and the `Rules` to page groups."""
 
 import math
+from bisect import bisect_left
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from jsim.allocators.base import PageGroup, Setup
-from jsim.models.model import Kind, LayerGroup
+from jsim.models.model import WINDOWED, Kind, LayerGroup
 from jsim.policies.full import FullAttention
 from jsim.policies.kinds import policies_for
 from jsim.policies.layer import LayerPolicy
+from jsim.policies.likely import Likely
 from jsim.policies.retention import Retention
 from jsim.policies.rolling_state import RollingState
 from jsim.policies.state import CopiedState
-from jsim.units import NEVER, round_up
+from jsim.units import MAX_TOKENS, NEVER, round_up
+
+_MOST_FOR_A_GUESS = 0.1
+"""Of a request's own bytes: what may be spared for a later request that may never come."""
 
 
 def page_groups(setup: Setup, block_size: Callable[[LayerGroup], int] | None = None) -> list[PageGroup]:
@@ -80,10 +85,15 @@ def ruled_policies(
         and any(group.kind is Kind.STATE for group in setup.groups)
     ):
         alignment = round_up(rules.checkpoint, alignment)
-    dense = rules.retention == "all"
-    every = NEVER if rules.retention in ("all", 0) else round_up(int(rules.retention), alignment)
+    dense, likely = (
+        rules.retention == "all",
+        _likely(setup, alignment) if rules.retention == "likely" else None,
+    )
+    every = NEVER if rules.retention in ("all", "likely", 0) else round_up(int(rules.retention), alignment)
 
     def state_policy(group: LayerGroup) -> LayerPolicy:
+        if likely and rules.checkpoint != "vllm":
+            return CopiedState(replace(likely, request_end=at_ends), group.inner_checkpoint)
         if at_ends:
             return CopiedState(Retention(alignment, every, False, request_end=True), group.inner_checkpoint)
         retention = Retention(alignment, alignment if dense else every)
@@ -92,11 +102,20 @@ def ruled_policies(
             return RollingState(state_block or alignment, retention, dense, group.inner_checkpoint, longest)
         return CopiedState(retention, group.inner_checkpoint)
 
-    windows = Retention(alignment, hit_alignment if dense else every, request_end=at_ends)
+    windows = likely or Retention(alignment, hit_alignment if dense else every, request_end=at_ends)
     return [
         state_policy(group) if saves and group.kind is Kind.STATE else policy
         for group, policy in zip(setup.groups, policies_for(setup.groups, rules.lag, windows), strict=True)
     ]
+
+
+def _likely(setup: Setup, alignment: int) -> Likely:
+    reach = setup.rules.lag
+    guess_bytes = sum(
+        group.page_bytes(reach) for group in setup.groups if group.kind in (Kind.STATE, *WINDOWED)
+    )
+    least = bisect_left(range(MAX_TOKENS), guess_bytes / _MOST_FOR_A_GUESS, key=setup.prefix_bytes)
+    return Likely(alignment, request_end=True, reach=reach, least_awaited=least)
 
 
 def block_sizes(layout: Sequence[PageGroup]) -> list[int | None]:

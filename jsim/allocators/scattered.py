@@ -52,6 +52,8 @@ class ScatteredPages(Allocator):
         self._padded = [(n, group.padding_bytes) for n, group in enumerate(layout) if group.padding_bytes]
         self._padding_bytes = self._cached_bytes = 0
         self._ids = Pool(range(num_pages), self.keys, self.new_order(num_pages))
+        if setup.rules.retention == "likely":
+            self._ids.cached = self.tiered(self._ids.cached)
         self._bytes_of = np.zeros(num_pages, np.int64)  # of cached pages
         self._pieces = Pieces(self._capacity)
         self._placed: dict[int, list[Extent]] = {}
@@ -64,8 +66,11 @@ class ScatteredPages(Allocator):
         return sum(map(mul, counts, self._sizes))
 
     def fits(self, request: Request, counts: Sequence[int], pins: Sequence[Pages], watermark: float) -> bool:
-        need = self._bytes(counts) + self._bytes([len(pages) for pages in pins])
-        return need + int(watermark * self._capacity) <= self._available_bytes
+        return self._left_after(counts, pins) >= int(watermark * self._capacity)
+
+    def _left_after(self, counts: Sequence[int], pins: Sequence[Pages]) -> int:
+        """The bytes that would still be free or cached."""
+        return self._available_bytes - self._bytes(counts) - self._bytes([len(pages) for pages in pins])
 
     def take(self, request: Request, counts: Sequence[int]) -> Sequence[Pages] | None:
         need = self._bytes(counts)

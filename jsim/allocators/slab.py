@@ -3,12 +3,13 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
-from jsim.allocators.base import Setup
+from jsim.allocators.base import WORTH_TELLING, Setup
 from jsim.allocators.layouts import block_sizes
 from jsim.allocators.scattered import ScatteredPages
 from jsim.allocators.slab_layout import slab_layout
+from jsim.policies.pages import Pages
 from jsim.settings import Factor
-from jsim.step import Kernel
+from jsim.step import Kernel, Request
 
 
 class Slab(ScatteredPages):
@@ -20,21 +21,45 @@ class Slab(ScatteredPages):
     slab. Any slab serves any group, so none is stranded.
 
     Args:
+        guard: Admit no request at the cost of the cached pages that `retention=likely` spares. A running
+            request may still have them.
         prefill_factor, decode_factor: The time of a kernel that strides over layers, over a paged one's.
     """
 
-    default_rules: ClassVar[Mapping[str, Any]] = {"lag": 0, "retention": 0, "checkpoint": "marconi"}
+    default_rules: ClassVar[Mapping[str, Any]] = {"lag": 512, "retention": "likely", "checkpoint": "marconi"}
 
     def __init__(
-        self, setup: Setup, *, prefill_factor: Factor | None = None, decode_factor: Factor | None = None
+        self,
+        setup: Setup,
+        *,
+        guard: bool = True,
+        prefill_factor: Factor | None = None,
+        decode_factor: Factor | None = None,
     ) -> None:
         layout, self._slab_bytes = slab_layout(setup)
         super().__init__(setup, layout, self._slab_bytes)
         self.kernel = Kernel("page_first", prefill_factor, decode_factor)
+        self._guarded = self._tiers if guard else None
+
+    def fits(self, request: Request, counts: Sequence[int], pins: Sequence[Pages], watermark: float) -> bool:
+        kept = int(watermark * self._capacity)
+        if self._guarded and self._guarded.spared_bytes:
+            kept += self._guarded.spared_bytes - sum(map(self._guarded.spared_bytes_among, pins))
+        return self._left_after(counts, pins) >= kept
+
+    def usage(self) -> tuple[int, ...]:
+        """With a gauge of the guarded bytes."""
+        return *super().usage(), self._guarded.spared_bytes if self._guarded else 0
+
+    def caveats(self, mean_usage: Sequence[float]) -> list[str]:
+        share = mean_usage[-1] / self.setup.pool_bytes
+        told = f"its waste leaves out {share:.0%} of the pool, which is cached and kept from waiting requests"
+        return [told] if share >= WORTH_TELLING else []
 
     def report(self, mean_usage: Sequence[float]) -> dict[str, Any]:
         return {
             "slab_bytes": self._slab_bytes,
             "slabs_per_page": [group.block_tables for group in self.layout],
             "block_sizes": block_sizes(self.layout),
+            "guarded": mean_usage[-1] / self.setup.pool_bytes,
         }

@@ -5,7 +5,7 @@ from fractions import Fraction
 from itertools import accumulate, pairwise
 from typing import Any, ClassVar, Literal
 
-from jsim.allocators.base import Allocator, PageGroup, Setup
+from jsim.allocators.base import WORTH_TELLING, Allocator, PageGroup, Setup
 from jsim.allocators.layouts import page_groups
 from jsim.allocators.pool import Pool
 from jsim.errors import InputError
@@ -17,7 +17,6 @@ from jsim.step import Request
 _PAPER_WEIGHT = Fraction(1, 2)
 _SGLANG_WINDOW_RATIO = 0.8
 _SGLANG_STATE_RATIO = 0.9
-_WORTH_TELLING = 0.01
 
 
 class Static(Allocator):
@@ -109,7 +108,7 @@ class Static(Allocator):
         told = (
             f"its waste leaves out {share:.0%} of the pool, which is cached where requests could not use it"
         )
-        return [told] if share >= _WORTH_TELLING else []
+        return [told] if share >= WORTH_TELLING else []
 
     def address(self, group: int, page: int) -> int:
         return self._offsets[group] + (page - self._ids[group].start) * self._sizes[group]

@@ -8,7 +8,6 @@ from jsim.allocators.base import PageGroup, Setup
 from jsim.allocators.uniform import UniformPages
 from jsim.allocators.vllm_layout import hybrid_layout
 from jsim.models.model import Kind
-from jsim.policies.demotion import Demoting
 from jsim.policies.pages import Pages, join
 from jsim.units import ceil_div
 
@@ -29,7 +28,7 @@ class Vllm(UniformPages):
         super().__init__(replace(setup, prefix_caching=caching and not has_cross), layout, null_pages=1)
         self.hit_alignment = alignment
         self.keeps_embeddings = setup.rules.keep_embeddings
-        self._pool.cached = self._order = Demoting(self._pool.cached)
+        self._pool.cached = self.tiered(self._pool.cached)
         if caching and has_cross:
             self.notes.append("vllm has no prefix caching with cross-attention layers.")
         elif caching and alignment > setup.block_size:
@@ -40,9 +39,6 @@ class Vllm(UniformPages):
 
     def _in_order(self, groups: list[Pages]) -> Pages:
         return join(groups)
-
-    def demote(self, pages: Sequence[Pages]) -> None:
-        self._order.demote(join(list(pages)))
 
     def report(self, mean_usage: Sequence[float]) -> dict[str, Any]:
         """What vLLM logs at start-up."""

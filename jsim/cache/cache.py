@@ -11,11 +11,13 @@ from jsim.allocators.base import Allocator
 from jsim.cache.group import Group
 from jsim.cache.lookup import Hit, Lookup
 from jsim.cache.rolling_table import RollingStateTable
+from jsim.cache.spared import Spared
 from jsim.cache.state_table import CopiedStateTable
 from jsim.cache.table import Table
 from jsim.cache.token_table import TokenTable
 from jsim.models.model import Kind
 from jsim.policies.kinds import policies_for
+from jsim.policies.likely import Likely
 from jsim.policies.pages import Pages
 from jsim.policies.rolling_state import RollingState
 from jsim.policies.state import CopiedState
@@ -54,6 +56,11 @@ class Cache:
         self._groups = [Group(allocator, n, self.policies) for n in range(len(layout))]
         self._lookup = Lookup(self._groups, allocator.hit_alignment)
         self._stateful = list({id(g.policy): g.policy for g in layout if g.policy.in_place}.values())
+        self._spared = {
+            number: Spared(allocator, number, group, group.policy.retention)
+            for number, group in enumerate(self._groups)
+            if group.prefix_caching and isinstance(group.policy.retention, Likely)
+        }
         self._max_chunk = allocator.setup.max_num_batched_tokens
         self._drafts = allocator.setup.num_speculative_tokens > 0
         self._block_tables = [group.block_tables for group in layout]
@@ -147,6 +154,8 @@ class Cache:
             self._slot_bytes += table.end * table.page_bytes
             tables.append(table)
         self._holdings[request] = _Holding(tables, hit.tokens, hit.tokens, min(t.next_shed() for t in tables))
+        for spared in self._spared.values():
+            spared.begin(request)
         self._count_rereads()
         if not self.grow(request, upto):
             raise AssertionError(f"{type(self.allocator).__name__}.take refused what fits had promised")
@@ -160,7 +169,9 @@ class Cache:
         holding = self._holdings[request]
         tables = holding.tables
         if request.num_computed >= holding.shed_at:
-            self._give_back(request, [table.shed() for table in tables])
+            self._give_back(request, shed := [table.shed() for table in tables])
+            for number, spared in self._spared.items():
+                spared.shed(request, shed[number])
             holding.shed_at = min([table.next_shed() for table in tables])
             self.openings += 1
         if upto > holding.room:
@@ -208,8 +219,11 @@ class Cache:
         tables, allocator = self._holdings.pop(request).tables, self.allocator
         for table in tables:
             self._slot_bytes -= table.end * table.page_bytes
-        # A latest checkpoint goes back again with the rest, so that it is no older than they are.
-        stale = [table.stale() for table in tables] if self._stateful else ()
+        # Spared pages or a latest checkpoint go back again with the rest, so as to be no older than they are.
+        stale = [
+            self._spared[number].withdraw(request) if number in self._spared else table.stale()
+            for number, table in enumerate(tables)
+        ]
         released = [table.release(finished=finished) for table in tables]
         if any(map(len, stale)):
             allocator.pin(stale)
@@ -217,6 +231,8 @@ class Cache:
         if finished and self._stateful:
             allocator.demote([table.outgrown() for table in tables])
         self._give_back(request, released)
+        for number, spared in self._spared.items():
+            spared.end(request, released[number])
         allocator.end(request, finished=finished)
         if request.segments:
             self._lookup.history.note(request, request.num_computed)

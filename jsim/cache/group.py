@@ -11,6 +11,7 @@ from jsim.cache.points import PointIndex
 from jsim.cache.refcounts import RefCounts
 from jsim.policies.chains import Chains
 from jsim.policies.layer import LayerPolicy
+from jsim.policies.likely import Likely
 from jsim.policies.pages import NO_KEY, Pages, prefix_length
 from jsim.step import Request
 
@@ -49,9 +50,11 @@ class Group:
         self.key_step = max(allocator.hit_alignment, self.block_size)
         """Pages get their keys when the tokens computed reach a multiple of this."""
         self.keeps_tails = not self.policy.in_place and any(
-            other.policy.in_place and other.policy.retention.request_end for other in allocator.layout
+            policy.retention.request_end and (policy.in_place or isinstance(policy.retention, Likely))
+            for policy in (other.policy for other in allocator.layout)
         )
-        """Whether a last, part-filled page is cached, to go with the state after a request's last token."""
+        """Whether a last, part-filled page is cached, to go with the state or the window after a request's
+        last token."""
         self.points = PointIndex(self.keys, number, len(allocator.layout), of_states=self.policy.in_place)
         self.chains = Chains(self.keys)
         self.index = PrefixIndex(allocator.keys, self.block_size, number, len(allocator.layout))

@@ -77,7 +77,8 @@ class Lookup:
         self._saves_at_branches = any(group.policy.retention.request_end for group in self._reusable)
 
     def find(self, request: Request) -> Hit:
-        """The longest hit, which leaves at least one token to compute. Sets the request's `junction`."""
+        """The longest hit, which leaves at least one token to compute. It and the `junction` are noted on the
+        request."""
         if not (self._reusable and (request.segments or request.num_preemptions or self._all_restart)):
             return self.miss
         askers = {g: (_States if g.policy.in_place else _Tokens)(g, request) for g in self._reusable}
@@ -87,7 +88,7 @@ class Lookup:
             tokens = self._agree(request, everyone, shared, agreed=self._num_leading)
         if self._saves_at_branches and not self._leaders_tell:
             shared = self.history.longest(request)
-        request.junction = shared if shared > tokens else 0
+        request.hit_tokens, request.junction = tokens, shared if shared > tokens else 0
         if not tokens:
             return self.miss
         pages = [askers[group].pages(tokens) if group in askers else NO_PAGES for group in self._groups]

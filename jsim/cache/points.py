@@ -24,11 +24,11 @@ class PointIndex:
         self._age_of: dict[int, int] = {}
 
     def key(self, request: Request, length: int) -> int:
-        return self._key(_segment(request, length), length) if length else NO_KEY
+        return self._key(request.segment_of(length), length) if length else NO_KEY
 
     def publish(self, request: Request, length: int, page: int) -> int:
         """Give the page the key of the request's prefix, and return that."""
-        segment = _segment(request, length)
+        segment = request.segment_of(length)
         self._age_of[page] = age = next(self._ages)
         insort(self._points.setdefault(segment, []), (length, age, page))
         self._keys[page] = key = self._key(segment, length)
@@ -52,10 +52,3 @@ class PointIndex:
 
     def _key(self, segment: int, length: int) -> int:
         return make_key(content_id(segment, self._group, self._num_groups), length, self._of_states)
-
-
-def _segment(request: Request, length: int) -> int:
-    for segment, end in request.segments:
-        if end >= length:
-            return segment
-    return request.private_segment

@@ -9,6 +9,7 @@ from jsim.policies.cross import CrossAttention, TextAttention
 from jsim.policies.embedding import VisionEmbedding
 from jsim.policies.full import FullAttention
 from jsim.policies.layer import LayerPolicy
+from jsim.policies.likely import Likely, LikelyChunks, LikelyWindow
 from jsim.policies.retention import KEEP_ALL, Retention
 from jsim.policies.sliding import SlidingWindow
 from jsim.policies.state import CopiedState
@@ -24,6 +25,10 @@ def policies_for(
         match group.kind:
             case Kind.FULL:
                 return TextAttention() if beside_cross else FullAttention()
+            case Kind.SLIDING if group.window and isinstance(windows, Likely):
+                return LikelyWindow(group.window, windows)
+            case Kind.CHUNKED if group.window and isinstance(windows, Likely):
+                return LikelyChunks(group.window, windows)
             case Kind.SLIDING if group.window:
                 return SlidingWindow(group.window, lag, windows)
             case Kind.CHUNKED if group.window:

@@ -123,7 +123,7 @@ class FlopAware(EvictionOrder):
 
     def pop_bytes(self, amount: int, page_bytes: NDArray[np.int64]) -> Pages:
         victims = []
-        while amount > 0:
+        while amount > 0 and self.size:
             while not self._doomed.size:
                 self._evict_node()
             victims.append(self._doomed.pop_bytes(amount, page_bytes).copy())

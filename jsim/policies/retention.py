@@ -20,8 +20,13 @@ class Retention:
     def marks(self, request: Request) -> list[int]:
         """The positions particular to a request. A repeat of its prompt can hit all but the last token."""
         ends = (request.prompt_len - 1, request.prompt_len) if self.prompt_end else ()
-        aligned = {position - position % self.alignment for position in (*ends, request.junction)}
-        return sorted(position for position in aligned if position % self.every)
+        return self._marks_at(*ends, request.junction)
+
+    def _marks_at(self, *positions: int) -> list[int]:
+        return sorted(mark for mark in set(map(self._aligned, positions)) if mark % self.every)
+
+    def _aligned(self, position: int) -> int:
+        return position - position % self.alignment
 
 
 KEEP_ALL = Retention()

@@ -13,9 +13,10 @@ class Rules:
     lag: int = 192
     """Tokens by which a window's release trails it. A later request on the same document resumes before
     the last question, so it needs the pages that question and answer pushed out first."""
-    retention: int | Literal["all"] = "all"
+    retention: int | Literal["all", "likely"] = "all"
     """Which window pages and checkpoints stay cached: all; or those at the prompt's end, at a branch point,
-    and every so many tokens (0 for no others)."""
+    and every so many tokens (0 for no others); or those where a later request is likely to resume, in which
+    case the `lag` is cached and not held."""
     checkpoint: int | Literal["marconi", "vllm"] = 512
     """Where a state can be saved: every so many tokens (0 for nowhere); at a branch point and at the last
     token; or where a chunk ends on a block boundary."""

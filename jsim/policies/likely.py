@@ -1,0 +1,106 @@
+"""`retention=likely`: windows and states stay cached only where a later request is likely to resume.
+
+| a shared prefix   | a document             | question | answer |
+                    ^ its hit, or a     ^^^^^^^^^^^^^^^^^        ^ its last token, for a next turn
+                      branch point      within reach of the prompt's end
+"""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from jsim.policies.chunked import ChunkedAttention
+from jsim.policies.layer import LayerPolicy
+from jsim.policies.retention import Retention
+from jsim.policies.sliding import SlidingWindow
+from jsim.step import Request
+from jsim.units import NEVER
+
+_LEAST_SAVING = 2
+"""In reaches: the tokens that a guess must stand to save, to be worth a state."""
+
+
+class Span(NamedTuple):
+    """Positions at any of which a request may resume, both ends included."""
+
+    first: int
+    last: int
+
+    def takes(self, policy: LayerPolicy, ends: NDArray[np.int64]) -> NDArray[np.bool_]:
+        """Which pages that would need, given where each ends."""
+        return (policy.first_needed(self.first) < ends) & (ends <= self.last)
+
+
+@dataclass(frozen=True)
+class Likely(Retention):
+    every: int = NEVER
+    reach: int = 0
+    """How far before the end of a prompt a later one may part from it."""
+    least_awaited: int = 0
+    """The shortest prompt beside which it costs little to be wrong about that."""
+
+    def continues(self, request: Request) -> bool:
+        """Whether it took up where another stopped, as a next turn does. No other hit ends inside a page."""
+        return request.hit_tokens % self.alignment > 0
+
+    def marks(self, request: Request) -> list[int]:
+        guess = self._near_end(request).first if self._is_long(request) else 0
+        return self._marks_at(0 if request.num_preemptions else request.junction, guess)
+
+    def awaited(self, request: Request) -> list[Span]:
+        """Where its prefix has proved to be shared, and the end of a very long prompt."""
+        points = (0 if self.continues(request) else request.hit_tokens, self._aligned(request.junction))
+        # What a preempted request finds may be its own work.
+        spans = [Span(point, point) for point in points if point and not request.num_preemptions]
+        if self._is_long(request) and request.prompt_len >= self.least_awaited:
+            spans.append(self._near_end(request))
+        return spans
+
+    def spans(self, request: Request) -> list[Span]:
+        """Where a window stays cached. That takes no copy, so it is worth it after a short prompt too."""
+        awaited, guesses = self.awaited(request), self._is_long(request) or not self.continues(request)
+        return [*awaited, self._near_end(request)] if guesses else awaited
+
+    def _near_end(self, request: Request) -> Span:
+        return Span(self._aligned(max(0, request.prompt_len - 1 - self.reach)), request.prompt_len)
+
+    def _is_long(self, request: Request) -> bool:
+        saving = self._near_end(request).first - max(request.hit_tokens, request.junction)
+        return saving >= _LEAST_SAVING * self.reach
+
+
+class _KeepsSpans(LayerPolicy):
+    retention: Likely
+
+    def retained(self, request: Request, slots: range, block_size: int) -> NDArray[np.bool_] | None:
+        ends, kept = np.arange(slots.start + 1, slots.stop + 1) * block_size, np.zeros(len(slots), np.bool_)
+        for span in self.retention.spans(request):
+            kept |= span.takes(self, ends)
+        return kept
+
+
+class LikelyChunks(_KeepsSpans, ChunkedAttention):
+    def __init__(self, window: int, retention: Likely) -> None:
+        super().__init__(window)
+        self.retention = retention
+
+
+class LikelyWindow(_KeepsSpans, SlidingWindow):
+    """The window is held as if rounded up to whole pages, which is what a hit at the request's end needs."""
+
+    def __init__(self, window: int, retention: Likely) -> None:
+        super().__init__(window, 0, retention)
+
+    def _rounding(self, block_size: int) -> int:
+        return -self.window % block_size
+
+    def first_kept(self, num_computed: int, block_size: int) -> int:
+        return super().first_kept(num_computed - self._rounding(block_size), block_size)
+
+    def release_of(self, slot: int, block_size: int) -> int:
+        return super().release_of(slot, block_size) + self._rounding(block_size)
+
+    def max_pages(self, num_tokens: int, chunk: int, block_size: int) -> int:
+        return super().max_pages(num_tokens, chunk + self._rounding(block_size), block_size)
