@@ -111,11 +111,16 @@ def ruled_policies(
 
 def _likely(setup: Setup, alignment: int) -> Likely:
     reach = setup.rules.lag
-    guess_bytes = sum(
-        group.page_bytes(reach) for group in setup.groups if group.kind in (Kind.STATE, *WINDOWED)
+    state_bytes = setup.prefix_bytes(0)
+    window_bytes = sum(group.page_bytes(reach) for group in setup.groups if group.kind in WINDOWED)
+    least_bytes = (state_bytes + window_bytes) / _MOST_FOR_A_GUESS
+    return Likely(
+        alignment,
+        request_end=True,
+        reach=reach,
+        least_awaited=bisect_left(range(MAX_TOKENS), least_bytes, key=setup.prefix_bytes),
+        small_states=state_bytes < setup.prefix_bytes(reach) - state_bytes,
     )
-    least = bisect_left(range(MAX_TOKENS), guess_bytes / _MOST_FOR_A_GUESS, key=setup.prefix_bytes)
-    return Likely(alignment, request_end=True, reach=reach, least_awaited=least)
 
 
 def block_sizes(layout: Sequence[PageGroup]) -> list[int | None]:

@@ -33,10 +33,7 @@ def slab_layout(setup: Setup) -> tuple[list[PageGroup], int]:
     """A page group for each layer group, and the bytes of a slab."""
     planner = _Planner(setup)
     plans = {size: planner.plan(size) for size in planner.slab_sizes()}
-    losses = {
-        size: sum(page.loss for page in plan.values()) + setup.pool_bytes % size / max(1, setup.pool_bytes)
-        for size, plan in plans.items()
-    }
+    losses = {size: planner.loss(size, plan) for size, plan in plans.items()}
     tolerated = min(losses.values()) + _NEAR_TIE
     slab_bytes = min(
         (size for size, loss in losses.items() if loss <= tolerated),
@@ -85,6 +82,11 @@ class _Planner:
     def plan(self, slab_bytes: int) -> dict[LayerGroup, _Page]:
         """Each group's best page."""
         return {group: min(self._pages(group, slab_bytes)) for group in self._groups}
+
+    def loss(self, slab_bytes: int, plan: dict[LayerGroup, _Page]) -> float:
+        """That of the pages, and the share of the pool that is left over at its end."""
+        pool_bytes = self._setup.pool_bytes
+        return sum(plan[group].loss for group in self._groups) + pool_bytes % slab_bytes / max(1, pool_bytes)
 
     def _pages(self, group: LayerGroup, slab_bytes: int) -> Iterator[_Page]:
         """More blocks a page can fill slabs better. A state's tensors lie side by side, or kind by kind."""

@@ -40,20 +40,23 @@ class Likely(Retention):
     """How far before the end of a prompt a later one may part from it."""
     least_awaited: int = 0
     """The shortest prompt beside which it costs little to be wrong about that."""
+    small_states: bool = False
+    """Whether a state has fewer bytes than the tokens within reach, and so is worth saving after them too."""
 
     def continues(self, request: Request) -> bool:
         """Whether it took up where another stopped, as a next turn does. No other hit ends inside a page."""
         return request.hit_tokens % self.alignment > 0
 
     def marks(self, request: Request) -> list[int]:
-        guess = self._near_end(request).first if self._is_long(request) else 0
-        return self._marks_at(0 if request.num_preemptions else request.junction, guess)
+        if not self._is_long(request):
+            return self._marks_at(request.junction)
+        last = request.prompt_len - 1 if self.small_states else 0
+        return self._marks_at(request.junction, self._near_end(request).first, last)
 
     def awaited(self, request: Request) -> list[Span]:
         """Where its prefix has proved to be shared, and the end of a very long prompt."""
         points = (0 if self.continues(request) else request.hit_tokens, self._aligned(request.junction))
-        # What a preempted request finds may be its own work.
-        spans = [Span(point, point) for point in points if point and not request.num_preemptions]
+        spans = [Span(point, point) for point in points if point]
         if self._is_long(request) and request.prompt_len >= self.least_awaited:
             spans.append(self._near_end(request))
         return spans
