@@ -78,7 +78,8 @@ def lines(grid: Grid, metric: str, x: str | None, ax: Axes | None, marks: Marks,
                 )
                 ax.plot(places, mean, ls=style.line, clip_on=False, **look)
             else:
-                ax.errorbar(beside, mean, (mean - low, high - mean), ls="none", elinewidth=0.8, **look)
+                ax.errorbar(beside, mean, (mean - low, high - mean), fmt="none", c=style.colour, lw=0.8)
+                ax.plot(beside, mean, ls="none", clip_on=False, **look)
             keys.append(
                 (Line2D([], [], ls=style.line if is_numeric else "none", **look), legend_name(alloc, data))
             )

@@ -131,8 +131,10 @@ def table(rows: Sequence[Mapping[str, Any]], names: Sequence[str]) -> pd.DataFra
 
 
 def legend_name(alloc: str, data: pd.DataFrame) -> str:
-    """Most of a speed-up can be prefix hits, so their range stands beside it."""
-    if "speedup" not in data or (hits := data.loc[data["alloc"] == alloc, "prefix_hit_rate"].dropna()).empty:
+    """Most of a speed-up can be prefix hits, so their range stands beside it, if anyone has any."""
+    if "speedup" not in data or not data["prefix_hit_rate"].any():
+        return alloc
+    if (hits := data.loc[data["alloc"] == alloc, "prefix_hit_rate"].dropna()).empty:
         return alloc
     ends = dict.fromkeys(f"{100 * each:.0f}" for each in (hits.min(), hits.max()))
     return f"{alloc} ({'-'.join(ends)}% hits)"

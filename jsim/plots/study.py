@@ -57,9 +57,8 @@ def _draw(study: Study, panel: Panel, ax: Axes, again: Again) -> None:
         case "timeline":
             summary = next(each for each in grid.summaries if "error" not in each)
             ledger_over_time(again(summary), ax=ax)
-            canvas.literal(
-                ax.text(0.98, 0.95, grid.held(), size=7, ha="right", va="top", transform=ax.transAxes)
-            )
+            if legend := ax.get_legend():
+                legend.get_title().set_text(canvas.wrapped(f"{summary['alloc']}, {grid.held()}", 44))
         case _:
             raise InputError(f"bars are of the speed-up. Draw {panel.metric} as lines.")
 

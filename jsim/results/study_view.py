@@ -52,7 +52,7 @@ def _cells(row: Row, times: str, *, judged: bool) -> dict[str, str]:
         if "kv_cache_scale" in {*row.at, *row.point} and row.hits
         else "",
         "published": f"{number(row.published)}{unit}" if row.published else "",
-        "off": f"{row.off:+.0%}" * (judged and not math.isnan(row.off)),
+        "off": f"{row.off:+z.0%}" * (judged and not math.isnan(row.off)),
         "target": target,
         "verdict": verdict(row) * judged,
     }

@@ -94,7 +94,9 @@ def _on_cores(jobs: int) -> Iterator[tuple[Executor, Callable[[], int]]]:
         jobs, initializer=_follow, initargs=(os.getpid(),), env={"OPENBLAS_NUM_THREADS": "1"}
     )
     try:
-        yield executor, lambda: jobs
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "A worker was restarted")  # after a large run; nothing is lost
+            yield executor, lambda: jobs
     except BrokenExecutor:
         raise InputError(
             f"a worker was killed, perhaps for want of memory. Try fewer --jobs. {_AGAIN}"
