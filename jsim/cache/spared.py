@@ -5,7 +5,8 @@ while any of the requests runs, and then they age with the rest.
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from typing import TypeVar
 
 import numpy as np
 
@@ -16,8 +17,11 @@ from jsim.policies.likely import Likely, Span
 from jsim.policies.pages import NO_KEY, NO_PAGES, Pages, prefix_lengths
 from jsim.step import Request
 
+_T = TypeVar("_T")
 _Claim = tuple[int, Span]
 """On the pages for resuming within a span, by the segment in which that ends."""
+_Keyed = tuple[int, int]
+"""A page and its key. As in the index, it counts only while the page still carries the key."""
 
 
 class Spared:
@@ -30,8 +34,8 @@ class Spared:
         self._retention = retention
         self._claims_of: dict[Request, list[_Claim]] = {}
         self._claimants: Counter[_Claim] = Counter()
-        # By page. As in the index, a page counts only while it still carries the key.
-        self._keys: dict[_Claim, dict[int, int]] = defaultdict(dict)
+        self._claimed: dict[_Claim, set[_Keyed]] = defaultdict(set)
+        self._num_claims: Counter[_Keyed] = Counter()
 
     def begin(self, request: Request) -> None:
         claims = [(request.segment_of(span.last), span) for span in self._retention.awaited(request)]
@@ -47,13 +51,9 @@ class Spared:
         self._spare(self._claims_of[request], pages)
 
     def withdraw(self, request: Request) -> Pages:
-        """Drop a stopping request's claims. Returns the cached pages of those that nobody else makes."""
-        lapsed: list[tuple[int, int]] = []
-        for claim in self._claims_of[request]:
-            self._claimants[claim] -= 1
-            if not self._claimants[claim]:
-                del self._claimants[claim]
-                lapsed += self._keys.pop(claim, {}).items()
+        """Drop a stopping request's claims. Returns the cached pages that no claim is left on."""
+        claims = _count_down(self._claimants, self._claims_of[request])
+        lapsed = _count_down(self._num_claims, [each for c in claims for each in self._claimed.pop(c, ())])
         if not lapsed:
             return NO_PAGES
         group, (pages, keys) = self._group, np.array(lapsed, np.int64).T
@@ -69,10 +69,23 @@ class Spared:
             return
         for claim in claims:
             if (awaited := claim[1].takes(self._group.policy, prefix_lengths(keys))).any():
-                self._keys[claim].update(zip(pages[awaited].tolist(), keys[awaited].tolist(), strict=True))
+                keyed = set(zip(pages[awaited].tolist(), keys[awaited].tolist(), strict=True))
+                self._num_claims.update(keyed - self._claimed[claim])
+                self._claimed[claim] |= keyed
                 self._allocator.spare(self._in_group(pages[awaited]))
 
     def _in_group(self, pages: Pages) -> list[Pages]:
         return [
             pages if number == self._number else NO_PAGES for number in range(len(self._allocator.layout))
         ]
+
+
+def _count_down(counts: Counter[_T], items: Iterable[_T]) -> list[_T]:
+    """Returns the items that reach zero."""
+    gone = []
+    for item in items:
+        counts[item] -= 1
+        if not counts[item]:
+            del counts[item]
+            gone.append(item)
+    return gone
