@@ -55,12 +55,11 @@ def test_a_second_question_hits_the_document_and_a_next_turn_the_reply(other):
 
 
 def test_a_window_stays_spared_while_any_request_awaits_it():
-    """The first ends while the second runs, and a stranger then needs all that is cached."""
+    """The first ends while the second runs, and strangers then flush the cache."""
     rows = [
         Row(0, 63, 20, [*DOCUMENT, *"abc"]),
         Row(1, 63, 90, [*DOCUMENT, *"def"]),
-        Row(30, 10, 40),
-        Row(31, 10, 40),
+        *(Row(arrival_s, 30, 2) for arrival_s in range(30, 80, 5)),
         Row(85, 63, 2, [*DOCUMENT, *"ghi"]),
     ]
-    assert cached_tokens(rows, (full(), sliding(4)), 235)[-1] == 60
+    assert cached_tokens(rows, (full(), sliding(4)), 300)[-1] == 60
