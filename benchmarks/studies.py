@@ -30,6 +30,7 @@ def main() -> None:
         total_s += (seconds := time.perf_counter() - start)
         print(f"{name:24}{seconds:6.0f} s", flush=True)
         if given.docs:
+            FIGURES.mkdir(exist_ok=True)
             with Image.open(given.out / name / "figure.png") as figure:  # small, as git keeps each version
                 figure.convert("RGB").reduce(2).quantize(64).save(FIGURES / f"{name}.png", optimize=True)
     print(f"{'all':24}{total_s:6.0f} s (target {TARGET_S:,} s)")

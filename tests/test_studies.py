@@ -87,6 +87,22 @@ def test_a_point_that_cannot_run_has_no_figure(write):
     assert jsim.study(name=path, jobs=1).table["verdict"].tolist() == ["no figure", ""]
 
 
+def test_what_an_allocator_cannot_serve_counts_against_it_and_voids_a_mean(write):
+    sweep = SWEEP.replace('kv_cache_memory_bytes = "1GiB"', "window = 64\nmax_num_batched_tokens = 64")
+    sweep = sweep.replace("window = [256, 1024]", 'kv_cache_memory_bytes = ["256MiB", "1GiB"]')
+
+    def verdict(measure):
+        return (
+            jsim.study(name=write(f'alloc = "paged"\nover = "jenga"\n{measure}', sweep), jobs=1)
+            .table["verdict"]
+            .item()
+        )
+
+    assert verdict('across = "min"\nleast = 0.01') == "missed at 1 of 2"
+    assert verdict('across = "geomean"\npublished = 1') == "only 1 of 2 points"
+    assert verdict('where = { kv_cache_memory_bytes = "1GiB" }\nleast = 0.01') == "met"
+
+
 def test_a_study_says_where_its_public_files_are_published(tmp_path):
     with pytest.raises(jsim.InputError, match=r"(?s)--data names.*github\.com/kvcache-ai/Mooncake"):
         jsim.study(name="real-traffic")
@@ -102,7 +118,10 @@ def test_a_study_says_where_its_public_files_are_published(tmp_path):
         ('alloc = "jenga"\npublished = { 512 = 1.0 }', PANEL, "published row"),
         ('by = "window"', PANEL, "by goes with across"),
         ('metric = "wast"', PANEL, "waste"),
+        ('alloc = "jenga"\nacross = "nearest"', PANEL, "nearest needs"),
         ("", '[[panels]]\nkind = "pie"', "kind"),
+        ("", '[[panels]]\nkind = "map"', "too few axes"),
+        ("", PANEL + '[data]\n"/etc/x" = "here"', "plain name"),
     ],
 )
 def test_a_bad_study_file_is_refused(write, measure, panel, message):

@@ -47,7 +47,10 @@ def study(options: StudyOptions) -> Study:
     if options.out:
         from jsim.plots.folder import write_study
 
-        write_study(result, file.design.panels, Path(options.out), _again)
+        try:
+            write_study(result, file.design.panels, Path(options.out), _again)
+        except InputError as error:
+            raise InputError(f"{error} The runs are kept, and the same command goes on from them.") from None
     return result
 
 

@@ -1,7 +1,6 @@
 """Sweeps, and the search for a rate."""
 
 import logging
-from collections import Counter
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
@@ -16,6 +15,7 @@ from jsim.options.studies import SearchOptions, SweepOptions
 from jsim.results.progress import progress_bar
 from jsim.results.search import Search
 from jsim.results.sweep import Sweep, add_run
+from jsim.results.sweep_view import counted_warnings
 from jsim.scenario import prepare
 from jsim.studies.axes import cases_without, named_values
 from jsim.studies.folder import drift, new_manifest, opened
@@ -93,15 +93,11 @@ def sweep(options: SweepOptions) -> Sweep:
 
 
 def _warn_of_rows(summaries: list[dict[str, Any]]) -> None:
-    counts = Counter(warning for each in summaries for warning in each.get("warnings", ()))
-    for warning, count in counts.most_common(_MOST_WARNINGS):
-        _log.warning(
-            warning if count == len(summaries) else f"in {count:,} of {len(summaries):,} rows: {warning}"
-        )
-    if len(counts) > _MOST_WARNINGS:
-        _log.warning(
-            f"each run's summary has its own warnings, {len(counts) - _MOST_WARNINGS:,} more in all."
-        )
+    warnings = counted_warnings(summaries)
+    for warning in warnings[:_MOST_WARNINGS]:
+        _log.warning(warning)
+    if rest := warnings[_MOST_WARNINGS:]:
+        _log.warning(f"each run's summary has its own warnings, {len(rest):,} more in all.")
 
 
 @keywords_of(SearchOptions)

@@ -14,6 +14,7 @@ from jsim.plots.tables import TIMES, Table, markdown_text, table_of, to_latex, t
 from jsim.results.files import STUDY_FOLDER, Folder, read_json, write_csv, write_json
 from jsim.results.study import Panel, Study, table_columns
 from jsim.results.study_view import NAMES, cells, notes
+from jsim.results.sweep_view import counted_warnings
 
 FORMATS = ("pdf", "svg", "png")
 FORMAT_VERSION = 1
@@ -61,7 +62,7 @@ def write_figures(
 
 def write_study(study: Study, panels: Sequence[Panel], out: Path, again: Again) -> None:
     figure, data = draw_study(study, panels, again)
-    rows = cells(study, TIMES)
+    rows, warnings = cells(study, TIMES), counted_warnings(study.sweep.summaries)
     table = Table(
         list(rows[0]), [list(row.values()) for row in rows], 1 + sum(name in rows[0] for name in NAMES)
     )
@@ -69,7 +70,7 @@ def write_study(study: Study, panels: Sequence[Panel], out: Path, again: Again) 
         canvas.save(figure, *(aside / f"figure.{ending}" for ending in FORMATS))
         _write_table(aside / "figure.csv", data)
         write_csv(aside / "table.csv", table_columns(study))
-        _write_texts(aside, table, notes(study))
+        _write_texts(aside, table, [*notes(study), *(f"Warning: {each}" for each in warnings)])
         write_json(aside / "study.json", study.summary)
 
 

@@ -7,7 +7,6 @@ from typing import Any
 import pandas as pd
 from matplotlib.axes import Axes
 
-from jsim.errors import InputError
 from jsim.plots import canvas
 from jsim.plots.bars import grouped_bars, ledger_bars
 from jsim.plots.curves import heat_map, lines
@@ -48,7 +47,7 @@ def _draw(study: Study, panel: Panel, ax: Axes, again: Again) -> None:
     match panel.kind:
         case "lines":
             lines(grid, panel.metric, panel.x, ax, _marks(study, panel, grid), log=panel.log)
-        case "bars" if panel.metric == "speedup":
+        case "bars":
             grouped_bars(grid, grid.axis(panel.x), ax, _marks(study, panel, grid))
         case "map":
             heat_map(study.sweep, panel.metric, panel.x, panel.y, where=panel.where, ax=ax)
@@ -59,8 +58,6 @@ def _draw(study: Study, panel: Panel, ax: Axes, again: Again) -> None:
             ledger_over_time(again(summary), ax=ax)
             if legend := ax.get_legend():
                 legend.get_title().set_text(canvas.wrapped(f"{summary['alloc']}, {grid.held()}", 44))
-        case _:
-            raise InputError(f"bars are of the speed-up. Draw {panel.metric} as lines.")
 
 
 def _marks(study: Study, panel: Panel, grid: Grid) -> Marks:

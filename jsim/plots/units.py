@@ -25,6 +25,7 @@ _METRICS = {
     "allocator_large_page_bytes": "large page (bytes)",
     "allocator_large_page_fill": "fill of large pages",
     "allocator_cached_out_of_reach": "cached out of reach (of the pool)",
+    "allocator_guarded": "guarded (of the pool)",
     "rejected": "rejected (requests)",
 }
 _SHARES = {

@@ -37,8 +37,8 @@ def flattened(summary: Mapping[str, Any]) -> dict[str, Any]:
 
 def is_share(metric: str) -> bool:
     parts = ("memory_", "lost_hits_", "limited_by_", "allocator_allocation_shares_")
-    wholes = ("waste", "prefix_hit_rate", "allocator_large_page_fill", "allocator_cached_out_of_reach")
-    return metric in wholes or metric.startswith(parts)
+    own = ("allocator_large_page_fill", "allocator_cached_out_of_reach", "allocator_guarded")
+    return metric in ("waste", "prefix_hit_rate", *own) or metric.startswith(parts)
 
 
 def _pairs(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:

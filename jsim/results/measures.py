@@ -14,7 +14,8 @@ from jsim.results.sweep import Sweep
 
 CLOSE = 0.15
 """A published figure is met by one that is within this share of it."""
-ACROSS = ("geomean", "mean", "max", "min", "nearest")
+MEANS = ("geomean", "mean")
+ACROSS = (*MEANS, "max", "min", "nearest")
 
 Point = dict[str, Any]
 Where = Mapping[str, Sequence[Any]]
@@ -37,9 +38,26 @@ class Measure:
     least: float = -math.inf
     most: float = math.inf
 
+    def interval(self, values: Sequence[float]) -> Interval:
+        return ratio_interval(values) if self.over else mean_interval(values)
+
+    def allows(self, figure: float) -> bool:
+        return self.least <= figure <= self.most
+
     def key(self, point: Point, alloc: str) -> str:
         """What tells one of its rows from the others."""
         return "/".join([*(str(point[axis]) for axis in self.by), *[alloc] * (len(self.alloc) > 1)])
+
+
+class Count(NamedTuple):
+    """Of the points that a row is about."""
+
+    total: int
+    with_figure: int
+    unserved: int
+    """Where its allocator failed, or turned away what another served."""
+    outside: int
+    """Where the figure is not between `least` and `most`."""
 
 
 class Row(NamedTuple):
@@ -51,9 +69,7 @@ class Row(NamedTuple):
     """Those of the others, if one point was picked."""
     value: Interval
     published: float | None
-    points: int
-    """How many points had a figure, and how many of those are outside `least` and `most`."""
-    misses: int
+    count: Count
     hits: Sequence[float]
     """At one point: the hit rate of `alloc`, and of what it is over."""
     pool_bytes: float
@@ -74,6 +90,7 @@ class _Cell(NamedTuple):
 class Measuring:
     def __init__(self, sweep: Sweep) -> None:
         self._axes, self._seeds = sweep.axes, sweep.manifest["seeds"]
+        self._allocs: list[str] = sweep.manifest["alloc"]
         self._runs: dict[tuple[Any, ...], list[dict[str, Any]]] = defaultdict(list)
         self._metrics: set[str] = set()
         for each in sweep.summaries:
@@ -87,7 +104,13 @@ class Measuring:
         for own, alloc in product(self._points(measure.where, measure.by), measure.alloc):
             points = self._points({**measure.where, **{axis: [own[axis]] for axis in own}}, list(self._axes))
             cells = [cell for point in points if (cell := self._cell(measure, alloc, point))]
-            yield _row(measure, alloc, own, cells)
+            unserved = sum(self._is_unserved(alloc, point) for point in points)
+            outside = sum(not measure.allows(measure.interval(cell.values).mean) for cell in cells)
+            yield _row(measure, alloc, own, cells, Count(len(points), len(cells), unserved, outside))
+
+    def _is_unserved(self, alloc: str, point: Point) -> bool:
+        served = [each for each in self._allocs if self._whole(each, point, "completed")]
+        return bool(served) and alloc not in served
 
     def _points(self, where: Where, axes: Sequence[str]) -> list[Point]:
         kept = ([each for each in self._axes[axis] if each in where.get(axis, [each])] for axis in axes)
@@ -104,6 +127,8 @@ class Measuring:
         metric = measure.metric
         if not (own := self._whole(alloc, point, metric)):
             return None
+        if measure.across == "geomean" and not all(run[metric] for run in own):
+            return None
         if not measure.over:
             return _Cell(point, [run[metric] for run in own], [own])
         rivals = (self._whole(each, point, metric) for each in measure.over)
@@ -113,22 +138,22 @@ class Measuring:
         return _Cell(point, [a[metric] / b[metric] for a, b in zip(own, best, strict=True)], [own, best])
 
 
-def _row(measure: Measure, alloc: str, point: Point, cells: Sequence[_Cell]) -> Row:
-    interval = ratio_interval if measure.over else mean_interval
-    published, means = (
-        measure.published.get(measure.key(point, alloc)),
-        [interval(c.values).mean for c in cells],
-    )
-    counts = len(cells), sum(not measure.least <= mean <= measure.most for mean in means)
-    if not cells or measure.across in ("geomean", "mean"):
+def _row(measure: Measure, alloc: str, point: Point, cells: Sequence[_Cell], count: Count) -> Row:
+    published = measure.published.get(measure.key(point, alloc))
+    if not cells or measure.across in MEANS:
         # Each seed gives one mean over the points, so that the interval is again over seeds.
         average = ratio_interval if measure.across == "geomean" else mean_interval
         by_seed = [average(values).mean for values in zip(*(cell.values for cell in cells), strict=True)]
-        return Row(measure, alloc, point, {}, average(by_seed), published, *counts, (), math.nan)
+        return Row(measure, alloc, point, {}, average(by_seed), published, count, (), math.nan)
 
-    aim = {"max": max(means), "nearest": published}.get(measure.across or "") or min(means)
-    cell = cells[min(range(len(cells)), key=lambda n: abs(means[n] - aim))]
-    at = {axis: value for axis, value in cell.point.items() if axis not in point and len(cells) > 1}
+    def distance(cell: _Cell) -> float:
+        mean = measure.interval(cell.values).mean
+        if measure.across == "nearest" and published:
+            return abs(mean - published)
+        return -mean if measure.across == "max" else mean
+
+    cell = min(cells, key=distance)
+    at = {axis: value for axis, value in cell.point.items() if axis not in point and count.total > 1}
     hits = [mean_interval(run["prefix_hit_rate"] for run in runs).mean for runs in cell.runs]
     pool_bytes = cell.runs[0][0]["kv_pool_bytes"]
-    return Row(measure, alloc, point, at, interval(cell.values), published, *counts, hits, pool_bytes)
+    return Row(measure, alloc, point, at, measure.interval(cell.values), published, count, hits, pool_bytes)

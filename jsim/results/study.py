@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from jsim._version import __version__
 from jsim.results.flat import columns_of
-from jsim.results.measures import CLOSE, Measure, Measuring, Row, Where
+from jsim.results.measures import CLOSE, MEANS, Measure, Measuring, Row, Where
 from jsim.results.phrases import value_text
 from jsim.results.printing import Printable, frame
 from jsim.results.summary import Columns
@@ -18,7 +18,8 @@ if TYPE_CHECKING:
     from rich.console import RenderableType
 
 FORMAT_VERSION = 1
-PANEL_KINDS = ("lines", "bars", "map", "ledger", "timeline")
+PANEL_KINDS = {"lines": 1, "bars": 1, "map": 2, "ledger": 0, "timeline": 0}
+"""With the axes that each needs."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -88,7 +89,7 @@ class Study(Printable):
                 "published": row.published,
                 "off": math.nan if self.quick else row.off,
                 "verdict": "" if self.quick else verdict(row),
-                "points": row.points,
+                "points": row.count.with_figure,
                 **dict(zip(("prefix_hit_rate", "over_hit_rate"), (*row.hits, None, None), strict=False)),
                 "kv_pool_bytes": row.pool_bytes,
             }
@@ -122,12 +123,17 @@ def place(row: Row) -> str:
 
 
 def verdict(row: Row) -> str:
-    if not row.points:
+    """A mean is judged only if it is of all its points. Any other target is for each of them."""
+    measure, (total, with_figure, unserved, outside) = row.measure, row.count
+    if not with_figure:
         return "no figure"
+    if measure.across in MEANS and with_figure < total:
+        return f"only {with_figure:,} of {total:,} points"
     if row.published:
         return "met" if abs(row.off) <= CLOSE else "missed"
-    if math.isinf(row.measure.least) and math.isinf(row.measure.most):
+    if math.isinf(measure.least) and math.isinf(measure.most):
         return ""
-    if row.points == 1:
-        return "missed" if row.misses else "met"
-    return f"missed at {row.misses:,} of {row.points:,}" if row.misses else f"met at all {row.points:,}"
+    if total == 1 or measure.across in MEANS:
+        return "met" if measure.allows(row.value.mean) else "missed"
+    misses, judged = outside + unserved, with_figure + unserved
+    return f"missed at {misses:,} of {judged:,}" if misses else f"met at all {judged:,}"

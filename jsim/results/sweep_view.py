@@ -83,6 +83,15 @@ def cautions(manifest: Mapping[str, Any], summaries: Sequence[Mapping[str, Any]]
         yield "The seeds changed nothing, as nothing here is drawn at random. The intervals say nothing."
 
 
+def counted_warnings(summaries: Sequence[Mapping[str, Any]]) -> list[str]:
+    """Those of the runs, the most common first."""
+    counts, rows = Counter(text for each in summaries for text in each.get("warnings", ())), len(summaries)
+    return [
+        warning if count == rows else f"in {count:,} of {rows:,} rows: {warning}"
+        for warning, count in counts.most_common()
+    ]
+
+
 def _named(run: Mapping[str, Any]) -> str:
     point = ", ".join(f"{axis} {value_text(axis, value)}" for axis, value in run["point"].items())
     return printable(f"{run['alloc']} at {point}" if point else run["alloc"])

@@ -1,6 +1,7 @@
 """A study as a TOML file: a sweep's options, and what to take from its runs. docs/studies.md defines it."""
 
 import math
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
 from itertools import product
@@ -12,7 +13,7 @@ from jsim.fields import Fields
 from jsim.options.studies import SweepOptions
 from jsim.results.measures import ACROSS, Measure, Where
 from jsim.results.study import FORMAT_VERSION, PANEL_KINDS, Design, Panel
-from jsim.studies.axes import CASE, DEFAULT, cases_without, named_values
+from jsim.studies.axes import CASE, Axis, cases_without, named_values
 from jsim.studies.plan import Plan
 from jsim.studies.sweep_file import sweep_keywords, with_paths
 
@@ -77,7 +78,10 @@ def read_study(name: str) -> StudyFile:
         plan = Plan(SweepOptions(**keywords))
     except InputError as error:
         raise file.error(str(error)) from None
-    grid = {"alloc": list(plan.specs), **{axis.name: list(axis.values) for axis in plan.axes}}
+    vary = named_values(keywords.get("vary"))
+    grid = {"alloc": {name: name for name in plan.specs}} | {
+        axis.name: _spellings(axis, vary[axis.name]) for axis in plan.axes
+    }
     design = Design(
         name=path.stem,
         question=file.text("question"),
@@ -86,6 +90,8 @@ def read_study(name: str) -> StudyFile:
         panels=[_panel(each, grid) for each in file.tables("panels")],
     )
     data = file.table("data") if "data" in file else Fields({}, "")
+    if paths := [key for key, _ in data.items() if not re.fullmatch(r"\w[\w .+-]*", key)]:
+        raise data.error(f"{paths[0]!r} is not the plain name of a file.")
     return StudyFile(design, keywords, {key: data.text(key) for key, _ in data.items()})
 
 
@@ -97,8 +103,12 @@ def _path_of(name: str, folder: Path) -> Path:
     return _LIBRARY / f"{name}.toml"
 
 
-_Grid = Mapping[str, Sequence[Any]]
-"""The values of each axis, and of `alloc`."""
+_Grid = Mapping[str, Mapping[Any, Any]]
+"""The values of each axis, and of `alloc`, each by how the file wrote it."""
+
+
+def _spellings(axis: Axis, written: Sequence[Any]) -> dict[Any, Any]:
+    return dict(zip(axis.values if axis.name == CASE else written, axis.values, strict=True))
 
 
 def _measure(table: Fields, grid: _Grid, baseline: str) -> Measure:
@@ -111,26 +121,30 @@ def _measure(table: Fields, grid: _Grid, baseline: str) -> Measure:
     if metric == "speedup":
         metric, over = "requests_per_s", over or [baseline]
     across = table.choice("across", ACROSS) if "across" in table else None
-    if ("by" in table and not across) or (across == "nearest" and "published" not in table):
-        raise table.error("by goes with across, and nearest with published.")
+    if "by" in table and not across:
+        raise table.error("by goes with across.")
+    if not table.text("what").strip():
+        raise table.error("what is empty.")
     measure = Measure(
         what=table.text("what"),
         metric=metric,
         alloc=_some(table, "alloc", grid["alloc"]) or [each for each in grid["alloc"] if each not in over],
         over=over,
         where=where,
-        by=_some(table, "by", axes) if across else free,
+        by=_some(table, "by", {axis: axis for axis in axes}) if across else free,
         across=across,
         published=_published(table),
         least=table.number("least", -math.inf, math.inf, -math.inf),
         most=table.number("most", -math.inf, math.inf, math.inf),
     )
-    points = product(*(where.get(axis, grid[axis]) for axis in measure.by))
+    points = product(*(where.get(axis, grid[axis].values()) for axis in measure.by))
     keys = [measure.key(dict(zip(measure.by, p, strict=True)), a) for p in points for a in measure.alloc]
     if not keys:
         raise table.error("over leaves no allocator to measure.")
     for key in measure.published.keys() - keys:
         raise table.error(str(unknown("published row", key, keys)))
+    if across == "nearest" and len(measure.published) < len(keys):
+        raise table.error("nearest needs a published figure for each row.")
     return measure
 
 
@@ -146,9 +160,14 @@ def _published(table: Fields) -> dict[str, float]:
 def _panel(table: Fields, grid: _Grid) -> Panel:
     table.allow_only([each.name for each in fields(Panel)])
     x, y = (table.choice(key, grid.keys() - {"alloc"}) if key in table else None for key in "xy")
+    kind, metric = table.choice("kind", PANEL_KINDS), table.text("metric", "speedup")
+    if kind == "bars" and metric != "speedup":
+        raise table.error(f"bars are of the speed-up. Draw {metric} as lines.")
+    if len(grid) - 1 < PANEL_KINDS[kind]:
+        raise table.error(f"the sweep has too few axes for the kind {kind}. A ledger needs none.")
     return Panel(
-        kind=table.choice("kind", PANEL_KINDS),
-        metric=table.text("metric", "speedup"),
+        kind=kind,
+        metric=metric,
         x=x,
         y=y,
         where=_where(table, grid),
@@ -166,14 +185,13 @@ def _where(table: Fields, grid: _Grid) -> Where:
     return {axis: _some(where, axis, grid[axis]) for axis, _ in where.items()}
 
 
-def _some(table: Fields, key: str, known: Sequence[Any]) -> list[Any]:
-    """One of the known values, or a list of them."""
+def _some(table: Fields, key: str, known: Mapping[Any, Any]) -> list[Any]:
+    """One of the known values, or a list of them, as the axis has them written."""
     given = dict(table.items()).get(key)
     if given == []:
         raise table.error(f"{key} is empty.")
     values = [] if given is None else given if isinstance(given, list) else [given]
-    values = [None if each == DEFAULT else each for each in values]
     for value in values:
-        if value not in known:
+        if isinstance(value, dict | list) or value not in known:
             raise table.error(str(unknown(f"value of {key}", str(value), map(str, known))))
-    return values
+    return [known[value] for value in values]
