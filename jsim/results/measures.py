@@ -69,7 +69,7 @@ class Row(NamedTuple):
     """Those of the others, if one point was picked."""
     value: Interval
     published: float | None
-    count: Count
+    points: Count
     hits: Sequence[float]
     """At one point: the hit rate of `alloc`, and of what it is over."""
     pool_bytes: float

@@ -89,7 +89,7 @@ class Study(Printable):
                 "published": row.published,
                 "off": math.nan if self.quick else row.off,
                 "verdict": "" if self.quick else verdict(row),
-                "points": row.count.with_figure,
+                "points": row.points.with_figure,
                 **dict(zip(("prefix_hit_rate", "over_hit_rate"), (*row.hits, None, None), strict=False)),
                 "kv_pool_bytes": row.pool_bytes,
             }
@@ -124,7 +124,7 @@ def place(row: Row) -> str:
 
 def verdict(row: Row) -> str:
     """A mean is judged only if it is of all its points. Any other target is for each of them."""
-    measure, (total, with_figure, unserved, outside) = row.measure, row.count
+    measure, (total, with_figure, unserved, outside) = row.measure, row.points
     if not with_figure:
         return "no figure"
     if measure.across in MEANS and with_figure < total:
