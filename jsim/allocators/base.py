@@ -193,6 +193,17 @@ class Allocator(ABC):
         The arrays are good until the next call.
         """
 
+    def take_one_each(self, request: Request, groups: Sequence[int]) -> list[int] | None:
+        """A page for each of these groups, exactly as `take` would give them.
+
+        Most calls are a decode's, and so of this kind. Override it only to spare them the arrays.
+        """
+        counts = [0] * len(self.layout)
+        for group in groups:
+            counts[group] = 1
+        taken = self.take(request, counts)
+        return None if taken is None else [taken[group].item() for group in groups]
+
     @abstractmethod
     def pin(self, pages: Sequence[Pages]) -> None:
         """Make cached pages held again, keys and all."""

@@ -113,6 +113,21 @@ class Jenga(Allocator):
             self._padding_bytes += counts[index] * padding
         return taken
 
+    def take_one_each(self, request: Request, groups: Sequence[int]) -> list[int] | None:
+        large = self._large
+        if large.available < len(groups):  # only then can groups compete, or steps 4 and 5 be needed
+            return super().take_one_each(request, groups)
+        pages = []
+        for index in groups:
+            group = self._groups[index]
+            if (page := group.take_one_tied(request.id)) is not None:
+                self._steps[_OWN_SMALL] += 1
+            else:
+                self._steps[_EMPTY_LARGE if large.num_empty else _EVICT_LARGE] += 1
+                page = group.cut_one(request.id, large.take_one())
+            pages.append(page)
+        return pages
+
     def _take_own(self, request: Request, group: CutPages, count: int, most_large: int) -> tuple[Pages, int]:
         """Steps 1 to 3. Returns up to `count` small pages, and how many large pages were cut for them."""
         tied = group.take_tied(request.id, count)

@@ -85,6 +85,10 @@ class Paged(Allocator):
                 return None
         return list(map(Pool.take, self._pools, counts))
 
+    def take_one_each(self, request: Request, groups: Sequence[int]) -> list[int] | None:
+        """Only one table has tokens."""
+        return [self._pages.take_one()] if self._pages.available else None
+
     def pin(self, pages: Sequence[Pages]) -> None:
         self._pages.cached.remove(pages[0])
 

@@ -19,7 +19,7 @@ class Pool:
         self.size = self.num_empty = len(ids)
         self.cached = cached
         self._stack = np.arange(ids.stop - 1, ids.start - 1, -1, dtype=np.int64)
-        self._keys = keys
+        self._keys, self._key_of = keys, keys.data
         self._on_evict = on_evict
 
     @property
@@ -38,6 +38,17 @@ class Pool:
             self._on_evict(evicted)
         self._keys[as_index(evicted)] = NO_KEY
         return np.concatenate((self._stack[:top][::-1], evicted)) if top else evicted
+
+    def take_one(self) -> int:
+        """`take(1)`, without an array."""
+        if self.num_empty:
+            self.num_empty -= 1
+            return self._stack.item(self.num_empty)
+        evicted = self.cached.pop(1)
+        if self._on_evict:
+            self._on_evict(evicted)
+        self._key_of[page := evicted.item()] = NO_KEY
+        return page
 
     def give_back(self, request: Request, pages: Pages) -> None:
         """Those with a key stay cached."""

@@ -5,6 +5,7 @@ the groups can share these ids, and a group whose small page is a whole large pa
 """
 
 from collections import OrderedDict
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -33,6 +34,12 @@ class WholePages:
 
     def __init__(self, keys: Keys) -> None:
         self._keys = keys
+
+    def take_one_tied(self, request_id: int) -> int | None:
+        return None
+
+    def cut_one(self, request_id: int, large: int) -> int:
+        return large
 
     def large_under(self, cached: Pages) -> Pages:
         return cached
@@ -70,6 +77,7 @@ class CutPages:
         self._tenant = np.zeros(num_large, np.int64)
         self._scratch = np.zeros(num_large, np.int64)
         self._held_in, self._empty_in = self._held.data, self._empty.data
+        self._is_mine, self._tenant_of = self._mine.data, self._tenant.data
         # The same lists of holes twice: by large page, oldest first; and by the request they are tied to.
         self._holes: OrderedDict[int, list[int]] = OrderedDict()
         self._tied: dict[int, dict[int, list[int]]] = {}
@@ -89,13 +97,25 @@ class CutPages:
         tied = self._tied.get(request_id)
         return self._fill(tied, count) if tied else []
 
+    def take_one_tied(self, request_id: int) -> int | None:
+        tied = self._tied.get(request_id)
+        return self._fill(tied, 1)[0] if tied else None
+
+    def cut_one(self, request_id: int, large: int) -> int:
+        """`cut` for one small page, whose id is its large page's."""
+        self._is_mine[large], self._tenant_of[large] = True, request_id
+        self._held_in[large], self._empty_in[large] = 1, self.ratio - 1
+        self.num_locked += 1
+        self.num_held += 1
+        self._add_holes(large, range(large + (self.ratio - 1) * self._num_large, large, -self._num_large))
+        return large
+
     def cut(self, request_id: int, large: Pages, count: int) -> Pages:
         """After step 2 or 3: up to `count` small pages from empty large ones, tied to the request."""
-        which = as_index(large)
-        self._mine[which] = True
-        self._tenant[which] = request_id
-        self._held[which] = self.ratio
-        self._empty[which] = 0
+        self._mine[large] = True
+        self._tenant[large] = request_id
+        self._held[large] = self.ratio
+        self._empty[large] = 0
         self.num_locked += len(large)
         pages = self._small(large)
         if (left := len(pages) - count) > 0:
@@ -121,8 +141,9 @@ class CutPages:
 
     def evict(self, large: Pages) -> None:
         """Drop the small pages in those of these evictable large pages that are this group's."""
-        large = large[self._mine[large]]
-        if len(large):
+        if len(large) > 1:
+            large = large[self._mine[large]]
+        if len(large) and self._is_mine[large.item(0)]:
             pages = self._small(large)
             self.cached.remove(pages[self._keys[pages] != NO_KEY] if self._most_empty else pages)
             self._keys[pages] = NO_KEY
@@ -187,14 +208,14 @@ class CutPages:
         self._scratch[large] = order
         return self._scratch[large] == order  # type: ignore[no-any-return]
 
-    def _add_holes(self, large: int, pages: list[int]) -> None:
+    def _add_holes(self, large: int, pages: Sequence[int]) -> None:
         if large not in self._holes:
-            self._holes[large] = self._tied.setdefault(self._tenant.item(large), {})[large] = []
+            self._holes[large] = self._tied.setdefault(self._tenant_of[large], {})[large] = []
         self._holes[large] += pages
         self.num_holes += len(pages)
 
     def _drop_holes(self, large: int) -> list[int]:
-        tenant = self._tenant.item(large)
+        tenant = self._tenant_of[large]
         del self._tied[tenant][large]
         if not self._tied[tenant]:
             del self._tied[tenant]

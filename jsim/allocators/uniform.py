@@ -35,6 +35,13 @@ class UniformPages(Allocator):
         pages = self._pool.take(sum(counts))
         return [pages[start:stop] for start, stop in pairwise(accumulate(counts, initial=0))]
 
+    def take_one_each(self, request: Request, groups: Sequence[int]) -> list[int] | None:
+        if len(groups) > self._pool.available:
+            return None
+        for number, padding in self._padded:
+            self._padding_bytes += (number in groups) * padding
+        return [self._pool.take_one() for _ in groups]
+
     def pin(self, pages: Sequence[Pages]) -> None:
         for number, padding in self._padded:
             self._padding_bytes += len(pages[number]) * padding

@@ -38,6 +38,10 @@ class _Holding:
     hit_tokens: int
     room: int
     shed_at: int
+    abreast: list[TokenTable]
+    """Those to which a decode adds a row of pages, one each."""
+    room_elsewhere: int = 0
+    """In the others."""
     publish_at: int = 0
 
 
@@ -64,6 +68,12 @@ class Cache:
         self._max_chunk = allocator.setup.max_num_batched_tokens
         self._drafts = allocator.setup.num_speculative_tokens > 0
         self._block_tables = [group.block_tables for group in layout]
+        # The groups in which a decode fills a page at the same token. Their next pages are a row.
+        growing = {n: g for n, g in enumerate(self._groups) if g.policy.per_token and not g.policy.in_place}
+        self._row_tokens = min((group.block_size for group in growing.values()), default=0)
+        self._abreast = [n for n, group in growing.items() if group.block_size == self._row_tokens]
+        self._row_pages = sum(self._block_tables[n] for n in self._abreast)
+        self._row_bytes = self._row_tokens * sum(growing[n].token_bytes for n in self._abreast)
         self._holdings: dict[Request, _Holding] = {}
         self._slot_bytes = 0
         self._reread_bytes = 0
@@ -153,7 +163,9 @@ class Cache:
             table = _STATE_TABLES.get(type(group.policy), TokenTable)(group, request, hit.tokens, pages)
             self._slot_bytes += table.end * table.page_bytes
             tables.append(table)
-        self._holdings[request] = _Holding(tables, hit.tokens, hit.tokens, min(t.next_shed() for t in tables))
+        abreast = [table for n in self._abreast if isinstance(table := tables[n], TokenTable)]
+        shed_at = min([table.next_shed() for table in tables])
+        self._holdings[request] = _Holding(tables, hit.tokens, hit.tokens, shed_at, abreast)
         for spared in self._spared.values():
             spared.begin(request)
         self._count_rereads()
@@ -175,29 +187,43 @@ class Cache:
             holding.shed_at = min([table.next_shed() for table in tables])
             self.openings += 1
         if upto > holding.room:
-            # This runs for every page that a decode fills, where plain loops are twice as quick as `min`.
-            counts = []
-            for table in tables:
-                counts.append(table.shortfall(upto))
-            taken = self.allocator.take(request, counts)
-            if taken is None:
+            if upto == holding.room + 1 and upto <= holding.room_elsewhere:  # a decode has filled its pages
+                pages = self.allocator.take_one_each(request, self._abreast)
+                if pages is None:
+                    return False
+                for number, page in enumerate(pages):
+                    holding.abreast[number].append(page)
+                self.pages_taken += self._row_pages
+                self._slot_bytes += self._row_bytes
+                room = holding.room + self._row_tokens
+                holding.room = room if room < holding.room_elsewhere else holding.room_elsewhere
+            elif not self._extend(request, holding, upto):
                 return False
-            holding.room = NEVER
-            for number, table in enumerate(tables):
-                count = counts[number]
-                self.pages_taken += count * self._block_tables[number]
-                self._slot_bytes += count * table.page_bytes
-                if (room := table.extend(taken[number], upto)) < holding.room:
-                    holding.room = room
             self.openings += self._evictions_can_help
-            if self._stateful:  # a new checkpoint is one more to shed
-                holding.shed_at = min([table.next_shed() for table in tables])
         if upto >= holding.publish_at:
             known = min(upto, request.num_tokens) if self._drafts else upto  # a guess may be wrong
             holding.publish_at = min([table.publish(known) for table in tables])
             self.openings += 1
         if upto <= request.prefill_len:
             self._lookup.history.note(request, upto)
+        return True
+
+    def _extend(self, request: Request, holding: _Holding, upto: int) -> bool:
+        tables = holding.tables
+        counts = [table.shortfall(upto) for table in tables]
+        taken = self.allocator.take(request, counts)
+        if taken is None:
+            return False
+        holding.room = holding.room_elsewhere = NEVER
+        for number, table in enumerate(tables):
+            self.pages_taken += counts[number] * self._block_tables[number]
+            self._slot_bytes += counts[number] * table.page_bytes
+            room = table.extend(taken[number], upto)
+            holding.room = min(holding.room, room)
+            if number not in self._abreast:
+                holding.room_elsewhere = min(holding.room_elsewhere, room)
+        if self._stateful:  # a new checkpoint is one more to shed
+            holding.shed_at = min([table.next_shed() for table in tables])
         return True
 
     def next_change(self, request: Request) -> int:

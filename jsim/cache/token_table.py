@@ -77,11 +77,14 @@ class TokenTable(Table):
         self.end = end = start + len(pages)
         if end > len(self.pages):
             self.pages = np.concatenate((self.pages, np.empty(end, np.int64)))
-        if end - start == 1:  # a decode; a slice takes three times as long
-            self.pages[start] = pages.item()
-        elif end > start:
-            self.pages[start:end] = pages
+        self.pages[start:end] = pages
         return self.policy.room(end, self.block_size)
+
+    def append(self, page: int) -> None:
+        if self.end == len(self.pages):
+            self.pages = np.concatenate((self.pages, self.pages))
+        self.pages[self.end] = page
+        self.end += 1
 
     def publish(self, upto: int) -> int:
         group, size = self._group, self.block_size

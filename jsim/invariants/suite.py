@@ -5,13 +5,14 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from jsim.allocators.base import USAGE, Allocator
 from jsim.invariants.case import Case, Row
 from jsim.invariants.content_audit import ContentAudit
 from jsim.invariants.ledger_audit import LedgerAudit
 from jsim.invariants.overlap_audit import OverlapAudit
 from jsim.invariants.stepper import Clock, Stepper, require
-from jsim.policies.pages import Pages
 from jsim.sim.engine import Record
 
 _LATE_S = 10**6
@@ -122,13 +123,12 @@ def _log_pages(allocator: Allocator) -> list[object]:
 
         def call(*arguments: Any) -> Any:
             result = method(*arguments)
-            groups: Sequence[Pages] | None = result if name == "take" else arguments[-1]
-            if groups is not None:
-                log.append((name, [pages.tolist() for pages in groups]))
+            if (groups := result if name.startswith("take") else arguments[-1]) is not None:
+                log.append((name, [np.asarray(pages).tolist() for pages in groups]))
             return result
 
         return call
 
-    for name in ("take", "pin", "give_back"):
+    for name in ("take", "take_one_each", "pin", "give_back"):
         setattr(allocator, name, logged(name))
     return log
