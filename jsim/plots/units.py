@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from matplotlib.axis import Axis
-from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter, PercentFormatter
+from matplotlib.ticker import EngFormatter, FuncFormatter, LogLocator, NullFormatter, PercentFormatter
 
 from jsim.results.flat import is_share
 from jsim.results.phrases import value_text
@@ -72,9 +72,8 @@ def format_metric(axis: Axis, metric: str) -> None:
         )
         axis.set_minor_formatter(NullFormatter())
     times = "\N{MULTIPLICATION SIGN}" * (metric == "speedup")
-    axis.set_major_formatter(
-        PercentFormatter(1) if is_share(metric) else FuncFormatter(lambda x, _: f"{x:,.6g}{times}")
-    )
+    plain = EngFormatter("B") if metric.endswith("_bytes") else FuncFormatter(lambda x, _: f"{x:,.6g}{times}")
+    axis.set_major_formatter(PercentFormatter(1) if is_share(metric) else plain)
 
 
 def axis_label(axis: str) -> str:
