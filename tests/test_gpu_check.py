@@ -36,7 +36,7 @@ def test_every_allocator_gives_the_reference_logits_under_stress(tmp_path):
     result = CliRunner().invoke(app, ["gpu", "check", "--device", ON, "--json", "--out", str(tmp_path)])
     rows = json.loads(result.stdout)
 
-    assert (result.exit_code, len(rows)) == (0, 33)
+    assert (result.exit_code, len(rows)) == (0, 36)
     assert json.loads((tmp_path / "check.json").read_text())["runs"] == rows
     for row in rows:
         assert row["passed"]

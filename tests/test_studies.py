@@ -50,7 +50,7 @@ def test_each_study_runs_and_gives_rows_a_figure_and_a_table(name, data, tmp_pat
     study = jsim.study(name=name, quick=True, data=data, out=tmp_path, jobs=1)
     assert study.table.groupby("what")["simulated"].count().max() > 0
     assert study.table["off"].isna().all()
-    assert len(pd.read_csv(tmp_path / "results.csv")) == study.sweep.manifest["runs"]
+    assert len(pd.read_csv(tmp_path / "results.csv")) == len(study.sweep.summaries)
     assert len(pd.read_csv(tmp_path / "figure.csv")) > 0
     assert (tmp_path / "figure.pdf").read_bytes().startswith(b"%PDF")
     assert "mean nothing" in (tmp_path / "notes.md").read_text()

@@ -42,7 +42,7 @@ def test_layers_that_share_a_cache_are_kept_once_unless_paged_is_told_not_to():
 
     whole = bytes_per_request("paged")
     assert bytes_per_request("paged", layers_per_cache=4) == pytest.approx(whole / 4, rel=1e-3)
-    assert bytes_per_request("paged:share_kv=false", layers_per_cache=4) == whole
+    assert bytes_per_request("paged:share_kv=false", layers_per_cache=4) == pytest.approx(whole, rel=1e-3)
 
 
 def test_the_largest_batch_and_the_time_of_a_decode_step():

@@ -382,7 +382,7 @@ def test_a_toml_file_is_overridden_by_flags_and_the_saved_one_repeats_the_sweep(
         ("vary = 3", "must be a table"),
         ("format_version = 2", "Upgrade jsim"),
         ("[vary]\nwindow = []", "empty value"),
-        ("[vary]\nwindow = [[1]]", "must be a whole number"),
+        ("[vary]\nwindow = [[1]]", "not a list"),
         ("[vary]\nlag = [2026-01-01]", "must be"),
     ],
 )

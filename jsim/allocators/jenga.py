@@ -214,5 +214,5 @@ class Jenga(Allocator):
             "small_page_bytes": [group.page_bytes for group in self.layout],
             "large_page_fill": (mean["held"] + mean["padding"] + mean["cached"]) / mean["assigned"],
             "allocation_steps": (steps := dict(zip(_STEPS, self._steps, strict=True))),
-            "allocation_shares": {step: count / sum(self._steps) for step, count in steps.items()},
+            "allocation_shares": {step: count / max(1, sum(self._steps)) for step, count in steps.items()},
         }
