@@ -9,9 +9,9 @@ import numpy as np
 from jsim.allocators.base import USAGE, Allocator, LargePages, Setup
 from jsim.allocators.layouts import page_groups
 from jsim.allocators.pool import Pool
-from jsim.allocators.small_pages import CutPages, WholePages
+from jsim.allocators.small_pages import CutPages
 from jsim.policies.eviction import longest_first
-from jsim.policies.pages import NO_KEY, NO_PAGES, Pages, join
+from jsim.policies.pages import NO_KEY, NO_PAGES, Pages, by_key, join
 from jsim.settings import Factor
 from jsim.step import Kernel, Request
 from jsim.units import ceil_div, format_bytes
@@ -58,6 +58,7 @@ class Jenga(Allocator):
         self.large_pages = LargePages(
             self._num_large, self._large_bytes, lambda pages: pages % self._num_large
         )
+        self._key_of = self.keys.data
         self._start_empty()
         if max(self._ratios) > 1 and self._num_large < _FEW_LARGE_PAGES:
             self.notes.append(
@@ -69,20 +70,21 @@ class Jenga(Allocator):
         self.orders.clear()
         on_evict = self._on_evict if max(self._ratios) > 1 else None
         self._large = Pool(range(self._num_large), self.keys, self.new_order(self._num_large), on_evict)
-        self._groups = [
+        self._cutters = [
             CutPages(self.keys, self._num_large, ratio, self._reclaim, self.new_order(len(self.keys)))
             if ratio > 1 and self._num_large
-            else WholePages(self.keys)
+            else None
             for ratio in self._ratios
         ]
-        self._cut = [(n, group) for n, group in enumerate(self._groups) if isinstance(group, CutPages)]
+        """None for a group whose small page is the large page. Only steps 2 and 3 apply to it."""
+        self._cut = [(n, group) for n, group in enumerate(self._cutters) if group]
 
     def fits(self, request: Request, counts: Sequence[int], pins: Sequence[Pages], watermark: float) -> bool:
         need = int(watermark * self._num_large)
-        for group, count, cached in zip(self._groups, counts, pins, strict=True):
-            locked = len(group.large_under(cached)) if len(cached) else 0
-            spare = group.spare + locked * group.ratio - len(cached)
-            need += locked + max(0, ceil_div(count - spare, group.ratio))
+        for index, cutter in enumerate(self._cutters):
+            need += (
+                cutter.large_for(counts[index], pins[index]) if cutter else counts[index] + len(pins[index])
+            )
         return need <= self._large.available
 
     def take(self, request: Request, counts: Sequence[int]) -> Sequence[Pages] | None:
@@ -96,10 +98,10 @@ class Jenga(Allocator):
 
         taken = []
         for index, count in enumerate(counts):
-            cutter = self._groups[index]
+            cutter = self._cutters[index]
             if not count:
                 taken.append(NO_PAGES)
-            elif type(cutter) is not CutPages:
+            elif not cutter:
                 taken.append(self._take_large(count))
             else:
                 least = cutter.least_large(count)
@@ -114,17 +116,27 @@ class Jenga(Allocator):
         return taken
 
     def take_one_each(self, request: Request, groups: Sequence[int]) -> list[int] | None:
-        large = self._large
-        if large.available < len(groups):  # only then can groups compete, or steps 4 and 5 be needed
+        large, steps = self._large, self._steps
+        if large.num_empty + large.cached.size < len(groups):  # groups may compete, and need steps 4 and 5
             return super().take_one_each(request, groups)
         pages = []
         for index in groups:
-            group = self._groups[index]
-            if (page := group.take_one_tied(request.id)) is not None:
-                self._steps[_OWN_SMALL] += 1
+            cutter = self._cutters[index]
+            if cutter and (page := cutter.take_one_tied(request.id)) is not None:
+                steps[_OWN_SMALL] += 1
+                pages.append(page)
+                continue
+            if large.num_empty:
+                steps[_EMPTY_LARGE] += 1
+                page = large.take_one()
             else:
-                self._steps[_EMPTY_LARGE if large.num_empty else _EVICT_LARGE] += 1
-                page = group.cut_one(request.id, large.take_one())
+                steps[_EVICT_LARGE] += 1
+                page = large.cached.pop_one()
+                for _, group in self._cut:
+                    group.evict_one(page)
+                self._key_of[page] = NO_KEY
+            if cutter:
+                cutter.cut_one(request.id, page)
             pages.append(page)
         return pages
 
@@ -163,44 +175,41 @@ class Jenga(Allocator):
         return [holes, group.take_cached(short)] if short else [holes]
 
     def pin(self, pages: Sequence[Pages]) -> None:
-        for group, cached in zip(self._groups, pages, strict=True):
+        for cutter, cached in zip(self._cutters, pages, strict=True):
             if len(cached):
-                self._large.cached.remove(group.pin(cached))
+                self._large.cached.remove(cutter.pin(cached) if cutter else cached)
 
     def give_back(self, request: Request, pages: Sequence[Pages]) -> None:
         """A large page ranks as the newest small page in it."""
         for index, padding in self._padded:  # only embeddings are padded, and they are never cached
             self._padding_bytes -= len(pages[index]) * padding
-        vacated = [
-            group.give_back(request, some)
-            for group, some in zip(self._groups, pages, strict=True)
-            if len(some)
-        ]
-        for each in vacated:
-            self._large.put_empty(each.empty)
-        evictable = join([each.evictable for each in vacated])
-        keys = self.keys[join([each.newest for each in vacated])]
-        if len(vacated) > 1:
-            evictable, keys = evictable[order := longest_first(keys)], keys[order]
-        self._large.cached.add(evictable, keys, request)
+        evictable, newest = [], []
+        for index, some in enumerate(pages):
+            if len(some):
+                cutter = self._cutters[index]
+                empty, large, keys = cutter.give_back(request, some) if cutter else by_key(some, self.keys)
+                self._large.put_empty(empty)
+                evictable.append(large)
+                newest.append(keys)
+        large, keys = join(evictable), join(newest)
+        if len(evictable) > 1:
+            large, keys = large[order := longest_first(keys)], keys[order]
+        self._large.cached.add(large, keys, request)
 
     def evict_all(self) -> None:
         self.keys[:] = NO_KEY
         self._start_empty()
 
     def usage(self) -> tuple[int, ...]:
-        size = self._large_bytes
-        assigned = (self._num_large - self._large.num_empty) * size
-        cached = self._large.cached.size * size
-        held = assigned - cached
-        stranded = 0
+        size, large, padding = self._large_bytes, self._large, self._padding_bytes
+        assigned, cached = (large.size - large.num_empty) * size, large.cached.size * size
+        held, stranded = assigned - cached, 0
         for index, group in self._cut:  # so far its large pages were counted as if whole
             small = self.layout[index].page_bytes
             held += group.num_held * small - group.num_locked * size
             cached += group.cached.size * small - group.num_evictable * size
             stranded += group.num_holes * small
-        free = self._num_large * size - held - cached - stranded
-        padding = self._padding_bytes
+        free = large.size * size - held - cached - stranded
         return held - padding, padding, 0, stranded + self._leftover_bytes, cached, free, assigned
 
     def address(self, group: int, page: int) -> int:

@@ -87,14 +87,15 @@ class Paged(Allocator):
 
     def take_one_each(self, request: Request, groups: Sequence[int]) -> list[int] | None:
         """Only one table has tokens."""
-        return [self._pages.take_one()] if self._pages.available else None
+        pool = self._pages
+        return [pool.take_one()] if pool.num_empty or pool.cached.size else None
 
     def pin(self, pages: Sequence[Pages]) -> None:
         self._pages.cached.remove(pages[0])
 
     def give_back(self, request: Request, pages: Sequence[Pages]) -> None:
-        for pool, released in zip(self._pools, pages, strict=True):
-            pool.give_back(request, released)
+        for number, released in enumerate(pages):
+            self._pools[number].give_back(request, released)
 
     def evict_all(self) -> None:
         self._pages.evict_all()

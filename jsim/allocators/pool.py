@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from jsim.policies.eviction import EvictionOrder
-from jsim.policies.pages import NO_KEY, Keys, Pages, as_index
+from jsim.policies.pages import NO_KEY, Keys, Pages, as_index, as_pages, by_key
 from jsim.step import Request
 
 
@@ -44,23 +44,22 @@ class Pool:
         if self.num_empty:
             self.num_empty -= 1
             return self._stack.item(self.num_empty)
-        evicted = self.cached.pop(1)
+        page = self.cached.pop_one()
         if self._on_evict:
-            self._on_evict(evicted)
-        self._key_of[page := evicted.item()] = NO_KEY
+            self._on_evict(as_pages(page))
+        self._key_of[page] = NO_KEY
         return page
 
     def give_back(self, request: Request, pages: Pages) -> None:
         """Those with a key stay cached."""
-        keys = self._keys[pages]
-        keyed = keys != NO_KEY
-        self.cached.add(pages[keyed], keys[keyed], request)
-        self.put_empty(pages[~keyed])
+        blank, keyed, keys = by_key(pages, self._keys)
+        self.cached.add(keyed, keys, request)
+        self.put_empty(blank)
 
     def put_empty(self, pages: Pages) -> None:
-        top = self.num_empty
-        self.num_empty += len(pages)
-        self._stack[top : self.num_empty] = pages
+        if count := len(pages):
+            self._stack[self.num_empty : self.num_empty + count] = pages
+            self.num_empty += count
 
     def evict_all(self) -> None:
         self.put_empty(self.take(self.available).copy())

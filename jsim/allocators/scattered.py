@@ -9,7 +9,7 @@ import numpy as np
 from jsim.allocators.base import Allocator, PageGroup, Setup
 from jsim.allocators.pool import Pool
 from jsim.policies.eviction import longest_first
-from jsim.policies.pages import NO_KEY, Pages, as_index, join
+from jsim.policies.pages import NO_KEY, Pages, as_index, by_key, join
 from jsim.step import Request
 
 Extent = tuple[int, int]
@@ -114,11 +114,8 @@ class ScatteredPages(Allocator):
         cached, keys = [], []
         for size, some in zip(self._sizes, pages, strict=True):
             if len(some):
-                own = self.keys[some]
-                if np.count_nonzero(own) < len(own):
-                    blank = own == NO_KEY
-                    self._empty(some[blank], int(blank.sum()) * size)
-                    some, own = some[~blank], own[~blank]
+                blank, some, own = by_key(some, self.keys)
+                self._empty(blank, len(blank) * size)
                 self._bytes_of[as_index(some)] = size
                 self._cached_bytes += len(some) * size
                 cached.append(some)

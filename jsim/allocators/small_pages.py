@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jsim.policies.eviction import EvictionOrder
-from jsim.policies.pages import NO_KEY, Keys, Pages, as_index
+from jsim.policies.pages import NO_KEY, Keys, Pages
 from jsim.step import Request
 from jsim.units import ceil_div
 
@@ -22,35 +22,8 @@ class Vacated(NamedTuple):
 
     empty: Pages
     evictable: Pages
-    newest: Pages
-    """For each evictable large page, the small page of it that was released last."""
-
-
-class WholePages:
-    """A group whose small page is the large page. Only steps 2 and 3 of the allocation order apply."""
-
-    ratio = 1
-    spare = 0
-
-    def __init__(self, keys: Keys) -> None:
-        self._keys = keys
-
-    def take_one_tied(self, request_id: int) -> int | None:
-        return None
-
-    def cut_one(self, request_id: int, large: int) -> int:
-        return large
-
-    def large_under(self, cached: Pages) -> Pages:
-        return cached
-
-    def pin(self, cached: Pages) -> Pages:
-        return cached
-
-    def give_back(self, request: Request, pages: Pages) -> Vacated:
-        keyed = self._keys[pages] != NO_KEY
-        cached = pages[keyed]
-        return Vacated(pages[~keyed], cached, cached)
+    keys: Keys
+    """For each evictable large page, of the small page in it that was released last."""
 
 
 class CutPages:
@@ -98,17 +71,22 @@ class CutPages:
         return self._fill(tied, count) if tied else []
 
     def take_one_tied(self, request_id: int) -> int | None:
-        tied = self._tied.get(request_id)
-        return self._fill(tied, 1)[0] if tied else None
+        if not (tied := self._tied.get(request_id)):
+            return None
+        holes = tied[large := next(iter(tied))]
+        self._held_in[large] += 1
+        self._empty_in[large] -= 1
+        self.num_held += 1
+        self.num_holes -= 1
+        return holes.pop() if len(holes) > 1 else self._drop_holes(large)[0]
 
-    def cut_one(self, request_id: int, large: int) -> int:
+    def cut_one(self, request_id: int, large: int) -> None:
         """`cut` for one small page, whose id is its large page's."""
         self._is_mine[large], self._tenant_of[large] = True, request_id
         self._held_in[large], self._empty_in[large] = 1, self.ratio - 1
         self.num_locked += 1
         self.num_held += 1
         self._add_holes(large, range(large + (self.ratio - 1) * self._num_large, large, -self._num_large))
-        return large
 
     def cut(self, request_id: int, large: Pages, count: int) -> Pages:
         """After step 2 or 3: up to `count` small pages from empty large ones, tied to the request."""
@@ -141,16 +119,28 @@ class CutPages:
 
     def evict(self, large: Pages) -> None:
         """Drop the small pages in those of these evictable large pages that are this group's."""
-        if len(large) > 1:
-            large = large[self._mine[large]]
-        if len(large) and self._is_mine[large.item(0)]:
+        large = large[self._mine[large]]
+        if len(large):
             pages = self._small(large)
             self.cached.remove(pages[self._keys[pages] != NO_KEY] if self._most_empty else pages)
             self._keys[pages] = NO_KEY
-            self._mine[as_index(large)] = False
+            self._mine[large] = False
             self.num_evictable -= len(large)
 
-    def large_under(self, cached: Pages) -> Pages:
+    def evict_one(self, large: int) -> None:
+        if self._is_mine[large]:
+            pages = large + self._offsets
+            self.cached.remove(pages[self._keys[pages] != NO_KEY] if self._most_empty else pages)
+            self._keys[pages] = NO_KEY
+            self._is_mine[large] = False
+            self.num_evictable -= 1
+
+    def large_for(self, count: int, cached: Pages) -> int:
+        """The large pages that it would take to pin these small pages, and then to have `count` more."""
+        locked = len(self._large_under(cached)) if len(cached) else 0
+        return locked + self.least_large(count + len(cached) - locked * self.ratio)
+
+    def _large_under(self, cached: Pages) -> Pages:
         """The evictable large pages that pinning these small pages would lock."""
         large = cached % self._num_large
         large = large[self._is_last(large)]
@@ -158,7 +148,7 @@ class CutPages:
 
     def pin(self, cached: Pages) -> Pages:
         """Hold cached small pages again. Returns the large pages that are no longer evictable."""
-        locked = self.large_under(cached)
+        locked = self._large_under(cached)
         self.num_locked += len(locked)
         self.num_evictable -= len(locked)
         for large in locked[self._empty[locked] > 0].tolist():
@@ -191,15 +181,13 @@ class CutPages:
         for page in large[once & unlocked & had_holes].tolist():
             self.num_holes -= len(self._drop_holes(page))
         evictable &= once
-        vacated = Vacated(large[once & emptied], large[evictable], pages[evictable])
+        vacated = Vacated(large[once & emptied], large[evictable], keys[evictable])
         self._mine[vacated.empty] = False
         self.num_locked -= len(vacated.empty) + len(vacated.evictable)
         self.num_evictable += len(vacated.evictable)
         return vacated
 
     def _small(self, large: Pages) -> Pages:
-        if len(large) == 1:
-            return large.item(0) + self._offsets
         return np.add.outer(self._offsets, large).T.ravel()  # NumPy is slow along a short last axis
 
     def _is_last(self, large: Pages) -> NDArray[np.bool_]:

@@ -3,7 +3,8 @@
 import bisect
 import math
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import cast
 
 import numpy as np
 
@@ -38,15 +39,17 @@ class _Holding:
     hit_tokens: int
     room: int
     shed_at: int
-    abreast: list[TokenTable]
-    """Those to which a decode adds a row of pages, one each."""
-    room_elsewhere: int = 0
-    """In the others."""
     publish_at: int = 0
+    room_elsewhere: int = 0
+    """In the tables that are no part of a row."""
+    routine_until: int = 0
+    """Before this position a decode needs nothing but rows."""
+    new_rows: list[int] = field(default_factory=list)
+    """Pages that have yet to be entered in the tables."""
 
 
 class Cache:
-    """`admit`, `grow`, `release` and `reset` mutate. The other methods only look."""
+    """`admit`, `grow`, `decode`, `release` and `reset` mutate. The other methods only look."""
 
     def __init__(self, allocator: Allocator) -> None:
         self.allocator = allocator
@@ -68,12 +71,12 @@ class Cache:
         self._max_chunk = allocator.setup.max_num_batched_tokens
         self._drafts = allocator.setup.num_speculative_tokens > 0
         self._block_tables = [group.block_tables for group in layout]
-        # The groups in which a decode fills a page at the same token. Their next pages are a row.
+        # A *row* is a page in each of the groups whose pages a decode fills most often, and all at once.
         growing = {n: g for n, g in enumerate(self._groups) if g.policy.per_token and not g.policy.in_place}
         self._row_tokens = min((group.block_size for group in growing.values()), default=0)
-        self._abreast = [n for n, group in growing.items() if group.block_size == self._row_tokens]
-        self._row_pages = sum(self._block_tables[n] for n in self._abreast)
-        self._row_bytes = self._row_tokens * sum(growing[n].token_bytes for n in self._abreast)
+        self._row = [n for n, group in growing.items() if group.block_size == self._row_tokens]
+        self._row_pages = sum(self._block_tables[n] for n in self._row)
+        self._row_bytes = self._row_tokens * sum(growing[n].token_bytes for n in self._row)
         self._holdings: dict[Request, _Holding] = {}
         self._slot_bytes = 0
         self._reread_bytes = 0
@@ -133,7 +136,7 @@ class Cache:
 
         Otherwise every request on one document would start at once, and compute all of it.
         """
-        return any(g.unready and g.is_saving(pages) for g, pages in zip(self._groups, hit.pages, strict=True))
+        return bool(self._stateful) and any(map(Group.is_saving, self._groups, hit.pages))
 
     def can_admit(self, request: Request, hit: Hit, upto: int, watermark: float) -> bool:
         """Whether there is room for the hit and a first chunk that ends at `upto`."""
@@ -159,13 +162,14 @@ class Cache:
         request.num_computed = hit.tokens
         self.allocator.begin(request, hit.pages)
         tables = []
-        for group, pages in zip(self._groups, hit.pages, strict=True):
-            table = _STATE_TABLES.get(type(group.policy), TokenTable)(group, request, hit.tokens, pages)
+        for number, group in enumerate(self._groups):
+            table = _STATE_TABLES.get(type(group.policy), TokenTable)(
+                group, request, hit.tokens, hit.pages[number]
+            )
             self._slot_bytes += table.end * table.page_bytes
             tables.append(table)
-        abreast = [table for n in self._abreast if isinstance(table := tables[n], TokenTable)]
         shed_at = min([table.next_shed() for table in tables])
-        self._holdings[request] = _Holding(tables, hit.tokens, hit.tokens, shed_at, abreast)
+        self._holdings[request] = _Holding(tables, hit.tokens, hit.tokens, shed_at)
         for spared in self._spared.values():
             spared.begin(request)
         self._count_rereads()
@@ -178,34 +182,24 @@ class Cache:
         Pages are published before they are computed, so a request later in the same step can hit them.
         Returns False if there is no room; the shedding stands. Repeating a call changes nothing.
         """
-        holding = self._holdings[request]
-        tables = holding.tables
+        holding = self._settled(request)
+        tables, holding.routine_until = holding.tables, 0
         if request.num_computed >= holding.shed_at:
             self._give_back(request, shed := [table.shed() for table in tables])
             for number, spared in self._spared.items():
                 spared.shed(request, shed[number])
             holding.shed_at = min([table.next_shed() for table in tables])
             self.openings += 1
-        if upto > holding.room:
-            if upto == holding.room + 1 and upto <= holding.room_elsewhere:  # a decode has filled its pages
-                pages = self.allocator.take_one_each(request, self._abreast)
-                if pages is None:
-                    return False
-                for number, page in enumerate(pages):
-                    holding.abreast[number].append(page)
-                self.pages_taken += self._row_pages
-                self._slot_bytes += self._row_bytes
-                room = holding.room + self._row_tokens
-                holding.room = room if room < holding.room_elsewhere else holding.room_elsewhere
-            elif not self._extend(request, holding, upto):
-                return False
-            self.openings += self._evictions_can_help
+        if upto > holding.room and not self._extend(request, holding, upto):
+            return False
         if upto >= holding.publish_at:
             known = min(upto, request.num_tokens) if self._drafts else upto  # a guess may be wrong
             holding.publish_at = min([table.publish(known) for table in tables])
             self.openings += 1
-        if upto <= request.prefill_len:
+        if upto <= request.prefill_len and request.segments:
             self._lookup.history.note(request, upto)
+        if upto >= request.prefill_len:
+            holding.routine_until = min(holding.shed_at, holding.publish_at - 1, holding.room_elsewhere)
         return True
 
     def _extend(self, request: Request, holding: _Holding, upto: int) -> bool:
@@ -218,13 +212,44 @@ class Cache:
         for number, table in enumerate(tables):
             self.pages_taken += counts[number] * self._block_tables[number]
             self._slot_bytes += counts[number] * table.page_bytes
-            room = table.extend(taken[number], upto)
-            holding.room = min(holding.room, room)
-            if number not in self._abreast:
-                holding.room_elsewhere = min(holding.room_elsewhere, room)
+            if (room := table.extend(taken[number], upto)) < holding.room:
+                holding.room = room
+            if room < holding.room_elsewhere and number not in self._row:
+                holding.room_elsewhere = room
         if self._stateful:  # a new checkpoint is one more to shed
             holding.shed_at = min([table.next_shed() for table in tables])
+        self.openings += self._evictions_can_help
         return True
+
+    def decode(self, request: Request, position: int) -> int | None:
+        """`grow` for the token at a position, and then `next_change`; or None if there is no room.
+
+        Most of a run's events are a decode that needs a row of pages and nothing else.
+        """
+        holding = self._holdings[request]
+        request.num_computed = position
+        if position != holding.room or position >= holding.routine_until:
+            return self.next_change(request) if self.grow(request, position + 1) else None
+        if not (pages := self.allocator.take_one_each(request, self._row)):
+            return None
+        holding.new_rows += pages
+        self.pages_taken += self._row_pages
+        self._slot_bytes += self._row_bytes
+        self.openings += self._evictions_can_help
+        holding.room = room = position + self._row_tokens
+        if room < holding.routine_until:
+            return room + 1
+        holding.room = min(room, holding.room_elsewhere)
+        return self.next_change(request)
+
+    def _settled(self, request: Request) -> _Holding:
+        """With its new rows entered in its tables."""
+        holding = self._holdings[request]
+        if pages := holding.new_rows:
+            for column, number in enumerate(self._row):
+                cast("TokenTable", holding.tables[number]).append(pages[column :: len(self._row)])
+            pages.clear()
+        return holding
 
     def next_change(self, request: Request) -> int:
         """The `upto` at which `grow` next has work, for a request that decodes a token a step."""
@@ -242,14 +267,17 @@ class Cache:
 
     def release(self, request: Request, *, finished: bool) -> None:
         """Give up the request's pages. Full ones stay cached until evicted."""
-        tables, allocator = self._holdings.pop(request).tables, self.allocator
+        tables, allocator = self._settled(request).tables, self.allocator
+        del self._holdings[request]
         for table in tables:
             self._slot_bytes -= table.end * table.page_bytes
         # Spared pages or a latest checkpoint go back again with the rest, so as to be no older than they are.
-        stale = [
-            self._spared[number].withdraw(request) if number in self._spared else table.stale()
-            for number, table in enumerate(tables)
-        ]
+        stale = []
+        if self._spared or self._stateful:
+            stale = [
+                self._spared[number].withdraw(request) if number in self._spared else table.stale()
+                for number, table in enumerate(tables)
+            ]
         released = [table.release(finished=finished) for table in tables]
         if any(map(len, stale)):
             allocator.pin(stale)
@@ -273,7 +301,7 @@ class Cache:
 
     def tables(self, request: Request) -> Sequence[Table]:
         """A running request's page tables, in the order of the allocator's layout."""
-        return self._holdings[request].tables
+        return self._settled(request).tables
 
     def counters(self) -> tuple[int, int]:
         """For the ledger: the bytes of the slots that tokens fill, shed or not; and of pages read again."""
@@ -285,4 +313,6 @@ class Cache:
         self._count_rereads()
 
     def _count_rereads(self) -> None:
-        self._reread_bytes = sum(map(Group.reread_bytes, self._groups))
+        self._reread_bytes = 0
+        for group in self._groups:
+            self._reread_bytes += group.reread_bytes()

@@ -75,7 +75,7 @@ class Group:
 
     def is_saving(self, pages: Pages) -> bool:
         """Whether a hit's checkpoint is one that the step being scheduled has yet to compute."""
-        key = self.keys.item(pages.item()) if len(pages) else NO_KEY
+        key = self.keys.item(pages.item()) if self.unready and len(pages) else NO_KEY
         return key in self.unready and self.unready[key].num_computed < prefix_length(key)
 
     def reread_bytes(self) -> int:

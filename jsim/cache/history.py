@@ -10,7 +10,8 @@ class History:
     def note(self, request: Request, upto: int) -> None:
         reached = self._reached
         for segment, end in request.segments:
-            reached[segment] = max(reached.get(segment, 0), min(end, upto))
+            if (length := end if end < upto else upto) > reached.get(segment, 0):
+                reached[segment] = length
             if end >= upto:
                 return
 

@@ -5,14 +5,13 @@ them. The index keeps an array of page ids for each segment. An entry counts onl
 carries that entry's key, so eviction never has to visit the index.
 """
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
 from jsim.cache.duplicates import NO_LINK, Duplicates, Links
-from jsim.policies.pages import NO_PAGES, Keys, Pages, content_of, make_keys
+from jsim.policies.pages import NO_PAGES, Keys, Pages, content_of, join, make_keys
 from jsim.step import Request
 
 ABSENT = -1
@@ -39,23 +38,33 @@ class PrefixIndex:
         self._entries: dict[int, _Entry] = {}
         self._duplicates = Duplicates(len(keys))
 
-    def find(self, request: Request, num_slots: int) -> Pages:
-        """The page for each of the request's leading slots, or `ABSENT`."""
-        found = np.full(num_slots, ABSENT)
+    def find(self, request: Request, num_slots: int, *, up_to_gap: bool) -> Pages:
+        """The page for each of the request's leading slots, or `ABSENT`. With `up_to_gap` it may end early,
+        once a slot has none."""
+        found = []
         for segment, origin, _, stop in self._walk(request, 0, num_slots):
-            if entry := self._entries.get(segment):
-                pages = entry.pages[: stop - origin]
+            entry = self._entries.get(segment)
+            pages = entry.pages[: stop - origin] if entry else NO_PAGES
+            if entry:
                 alive = self._refresh(entry, 0, self._keys_for(segment, origin, len(pages)))
-                np.copyto(found[origin : origin + len(pages)], pages, where=alive)
-        return found
+                if np.count_nonzero(alive) < len(pages):
+                    if up_to_gap:
+                        return join([*found, pages[: alive.argmin()]])
+                    pages = np.where(alive, pages, ABSENT)
+            found.append(pages)
+            if unknown := stop - origin - len(pages):
+                if up_to_gap:
+                    break
+                found.append(np.full(unknown, ABSENT))
+        return join(found)
 
     def publish(self, request: Request, start: int, pages: Pages, chosen: Mask | None = None) -> None:
         """Give keys to the request's pages from slot `start` on, or the chosen ones, and file them."""
         for segment, origin, first, stop in self._walk(request, start, start + len(pages)):
-            part = slice(first - start, stop - start)
-            some, keys = pages[part], self._keys_for(segment, first, stop - first)
-            self._file(segment, first - origin, some, keys, True if chosen is None else chosen[part])
-            self._label(some, keys, None if chosen is None else chosen[part])
+            some, keys = pages[first - start : stop - start], self._keys_for(segment, first, stop - first)
+            mask = None if chosen is None else chosen[first - start : stop - start]
+            self._file(segment, first - origin, some, keys, mask)
+            self._label(some, keys, mask)
 
     def label_private(self, request: Request, start: int, pages: Pages, chosen: Mask | None) -> None:
         """Give keys to private pages. Only their own request can hit them, so filing them can wait."""
@@ -76,35 +85,45 @@ class PrefixIndex:
     def forget_private(self, request: Request) -> None:
         self._entries.pop(request.private_segment, None)
 
-    def _walk(self, request: Request, start: int, stop: int) -> Iterator[tuple[int, int, int, int]]:
+    def _walk(self, request: Request, start: int, stop: int) -> list[tuple[int, int, int, int]]:
         """Split slots by the segment of their last token: (segment, its first slot, start, stop)."""
-        origin = 0
+        parts, origin = [], 0
         for segment, end in request.path:
-            end_slot = min(end // self._block_size, stop)
+            end_slot = end // self._block_size
+            if end_slot >= stop:
+                if stop > start:
+                    parts.append((segment, origin, start, stop))
+                break
             if end_slot > start:
-                yield segment, origin, start, end_slot
+                parts.append((segment, origin, start, end_slot))
                 start = end_slot
-            if start >= stop:
-                return
             origin = end_slot
+        return parts
 
     def _keys_for(self, segment: int, start: int, count: int) -> Keys:
         content = content_id(segment, self._group, self._num_groups)
         return make_keys(content, (start + 1) * self._block_size, self._block_size, count)
 
-    def _file(self, segment: int, start: int, pages: Pages, keys: Keys, chosen: Mask | bool) -> None:
-        stop = start + len(pages)
+    def _file(self, segment: int, start: int, pages: Pages, keys: Keys, chosen: Mask | None) -> None:
         entry = self._entries.get(segment) or self._entries.setdefault(segment, _Entry(NO_PAGES))
-        known = len(entry.pages)
+        stop, known = start + len(pages), len(entry.pages)
         if stop > known:
-            entry.pages = np.concatenate((entry.pages, np.zeros(stop - known, np.int64)))
+            is_sequel = start == known and chosen is None
+            entry.pages = np.concatenate(
+                (entry.pages, pages if is_sequel else np.zeros(stop - known, np.int64))
+            )
             if entry.lines is not None:
                 entry.lines = np.pad(entry.lines, ((0, 0), (0, stop - known)))
-        if start >= known or not (taken := self._refresh(entry, start, keys)).any():
-            np.copyto(entry.pages[start:stop], pages, where=chosen)
+            if is_sequel:
+                return
+        slots = entry.pages[start:stop]
+        if start >= known or not np.count_nonzero(taken := self._refresh(entry, start, keys)):
+            slots[:] = pages if chosen is None else np.where(chosen, pages, slots)
             return
-        np.copyto(entry.pages[start:stop], pages, where=~taken & chosen)
-        taken &= chosen
+        vacant = ~taken
+        if chosen is not None:
+            vacant, taken = vacant & chosen, taken & chosen
+        np.copyto(slots, pages, where=vacant)
         if entry.lines is None:
             entry.lines = np.zeros((2, len(entry.pages)), np.int64)
         heads, tails = entry.lines[:, start:stop]

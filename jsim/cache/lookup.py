@@ -47,7 +47,7 @@ class _Tokens:
     def longest(self, most: int) -> int:
         group, size = self._group, self._group.block_size
         if self._found is None:
-            self._found = group.index.find(self._request, most // size)
+            self._found = group.index.find(self._request, most // size, up_to_gap=self._policy.reads_all)
         whole = self._policy.longest_hit(self._found[: most // size] != ABSENT, size) * size
         if not group.keeps_tails:
             return whole
@@ -92,7 +92,7 @@ class Lookup:
         if not tokens:
             return self.miss
         pages = [askers[group].pages(tokens) if group in askers else NO_PAGES for group in self._groups]
-        idle = [g.holders.unreferenced(some) for g, some in zip(self._groups, pages, strict=True)]
+        idle = [group.holders.unreferenced(pages[n]) for n, group in enumerate(self._groups)]
         return Hit(tokens, pages, idle)
 
     def _agree(self, request: Request, askers: list[_States | _Tokens], tokens: int, agreed: int = 0) -> int:

@@ -73,21 +73,23 @@ class TokenTable(Table):
         return missing if missing > 0 else 0
 
     def extend(self, pages: Pages, upto: int) -> int:
+        self.append(pages)
+        return self.policy.room(self.end, self.block_size)
+
+    def append(self, pages: Pages | list[int]) -> None:
         start = self.end
         self.end = end = start + len(pages)
         if end > len(self.pages):
             self.pages = np.concatenate((self.pages, np.empty(end, np.int64)))
-        self.pages[start:end] = pages
-        return self.policy.room(end, self.block_size)
-
-    def append(self, page: int) -> None:
-        if self.end == len(self.pages):
-            self.pages = np.concatenate((self.pages, self.pages))
-        self.pages[self.end] = page
-        self.end += 1
+        if end - start == 1:  # a slice takes three times as long
+            self.pages[start] = pages[0]
+        else:
+            self.pages[start:end] = pages
 
     def publish(self, upto: int) -> int:
         group, size = self._group, self.block_size
+        if self.public >= self._shareable:
+            return NEVER
         start, stop = max(self.public, self.first), min(self._keyed_slots(upto), self._shareable)
         if stop > start:
             chosen = self.policy.retained(self._request, range(start, stop), size)

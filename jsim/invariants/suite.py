@@ -119,12 +119,13 @@ def _log_pages(allocator: Allocator) -> list[object]:
     log: list[object] = []
 
     def logged(name: str) -> Callable[..., Any]:
-        method = getattr(allocator, name)
+        method, is_take = getattr(allocator, name), name.startswith("take")
 
         def call(*arguments: Any) -> Any:
+            earlier = len(log)
             result = method(*arguments)
-            if (groups := result if name.startswith("take") else arguments[-1]) is not None:
-                log.append((name, [np.asarray(pages).tolist() for pages in groups]))
+            if (groups := result if is_take else arguments[-1]) is not None:
+                log[earlier:] = [(is_take or name, np.hstack(groups).tolist())]  # one take may call the other
             return result
 
         return call

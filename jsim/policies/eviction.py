@@ -13,6 +13,7 @@ from jsim.step import Request
 
 _MIN_SCAN = 256
 _FEW = 8
+_REMOVED = -1
 
 
 def longest_first(keys: Keys) -> NDArray[np.intp]:
@@ -56,11 +57,14 @@ class EvictionOrder(ABC):
     def pop(self, count: int) -> Pages:
         """The next `count` victims, at most `size`. The array is good until the next call."""
 
+    def pop_one(self) -> int:
+        return self.pop(1).item()
+
     def pop_bytes(self, amount: int, page_bytes: NDArray[np.int64]) -> Pages:
         """Victims that come to at least `amount` (or else all), given each page's size."""
         victims = []
         while amount > 0 and self.size:
-            victims.append(page := self.pop(1).item())
+            victims.append(page := self.pop_one())
             amount -= page_bytes.item(page)
         return np.array(victims, np.int64)
 
@@ -82,15 +86,16 @@ class Lru(EvictionOrder):
     is stamped per step. That is Jenga's `update_last_access`: a request's groups release together, and so
     are equally old.
 
-    Removal is lazy: an entry of the queue counts only while its page points back at it.
+    A page that is removed leaves a gap in the queue, which `pop` passes over.
     """
 
     def __init__(self, num_pages: int, setup: EvictionSetup) -> None:
         super().__init__(num_pages, setup)
         self._place = np.zeros(num_pages, np.int64)
         self._place_of = self._place.data
-        self._queue: Pages = np.empty(1, np.int64)
-        self._head = self._tail = 1  # place 0 stands for "not queued"
+        self._queue: Pages = np.empty(0, np.int64)
+        self._page_at = self._queue.data
+        self._head = self._tail = 0
 
     def add(self, pages: Pages, keys: Keys, request: Request) -> None:
         self.push(pages)
@@ -100,30 +105,40 @@ class Lru(EvictionOrder):
         if self._tail + count > len(self._queue):
             self._make_room(count)
         tail = self._tail
-        if count == 1:  # a decode; slices take three times as long
-            self._queue[tail] = page = pages.item()
+        if count == 1:  # a window's, in a decode; slices take three times as long
+            self._page_at[tail] = page = pages.item()
             self._place_of[page] = tail
-        else:
+        elif count:
             self._queue[tail : tail + count] = pages
             self._place[pages] = np.arange(tail, tail + count)
         self._tail += count
         self.size += count
 
     def remove(self, pages: Pages) -> None:
-        self._place[pages] = 0
-        self.size -= len(pages)
+        if len(pages):
+            self._queue[self._place[pages]] = _REMOVED
+            self.size -= len(pages)
+
+    def pop_one(self) -> int:
+        page: int = self._page_at[self._head]
+        if page == _REMOVED:
+            return self.pop(1).item()
+        self._head += 1
+        self.size -= 1
+        return page
 
     def pop(self, count: int) -> Pages:
         head = self._head
-        none_removed = self._tail - head == self.size
+        pages = self._queue[head : head + count]
+        has_gaps = count and self._tail - head > self.size and pages.item(pages.argmin()) == _REMOVED
         self.size -= count
-        if none_removed or (count == 1 and self._place_of[self._queue.item(head)] == head):
+        if not has_gaps:
             self._head += count
-            return self._queue[head : head + count]
+            return pages
         found = []
         while count:
             stop = min(self._tail, self._head + max(2 * count, _MIN_SCAN))
-            live = self._live(self._head, stop)[:count]
+            live = self._live(stop)[:count]
             found.append(self._queue[live])
             count -= len(live)
             self._head = stop if count else live.item(-1) + 1
@@ -136,7 +151,7 @@ class Lru(EvictionOrder):
             amount -= (size := page_bytes.item(first.item()))
             found.append(first)
             if amount > _FEW * size:  # take those after it at once, as far as they are within the amount
-                live = self._live(self._head, min(self._tail, self._head + amount // size))
+                live = self._live(min(self._tail, self._head + amount // size))
                 pages = self._queue[live]
                 freed = np.cumsum(page_bytes[pages])
                 if count := int(freed.searchsorted(amount, "right")):
@@ -146,15 +161,13 @@ class Lru(EvictionOrder):
                     self.size -= count
         return join(found)
 
-    def _live(self, start: int, stop: int) -> Pages:
-        places = np.arange(start, stop)
-        if self._tail - self._head == self.size:
-            return places
-        return places[self._place[self._queue[start:stop]] == places]  # type: ignore[no-any-return]
+    def _live(self, stop: int) -> NDArray[np.intp]:
+        """The places from the head up to `stop` that are no gaps."""
+        return (self._queue[self._head : stop] != _REMOVED).nonzero()[0] + self._head
 
     def _make_room(self, count: int) -> None:
-        pages = self._queue[self._live(self._head, self._tail)]
-        self._queue = np.empty(2 * (len(pages) + count) + _MIN_SCAN, np.int64)
-        self._head = self._tail = 1
-        self.size = 0
+        pages = self._queue[self._live(self._tail)]
+        self._queue = np.empty(4 * (len(pages) + count) + _MIN_SCAN, np.int64)
+        self._page_at = self._queue.data
+        self._head = self._tail = self.size = 0
         self.push(pages)

@@ -67,7 +67,7 @@ class LayerPolicy(ABC):
 
     def first_kept(self, num_computed: int, block_size: int) -> int:
         """The first slot that a running request holds on to."""
-        return self.first_needed(max(0, num_computed - self.lag)) // block_size
+        return self.first_needed(num_computed - self.lag if num_computed > self.lag else 0) // block_size
 
     def release_of(self, slot: int, block_size: int) -> int:
         """The `num_computed` at which `first_kept` passes the slot."""
@@ -120,7 +120,9 @@ class LayerPolicy(ABC):
 
 
 def leading_run(present: NDArray[np.bool_]) -> int:
-    return len(present) if present.all() else int(present.argmin())
+    if len(present) and not present.item(first := int(present.argmin())):
+        return first
+    return len(present)
 
 
 def causal_pairs(start: int, end: int) -> int:

@@ -25,7 +25,7 @@ def make_key(content: int, length: int, state: bool) -> int:
 def make_keys(content: int, first_length: int, block_size: int, count: int) -> Keys:
     """The keys of `count` consecutive pages of one content."""
     first = (content << _LENGTH_BITS) + first_length
-    return np.arange(first, first + count * block_size, block_size, dtype=np.int64)
+    return np.arange(first, first + count * block_size, block_size, np.int64)
 
 
 def prefix_length(key: int) -> int:
@@ -57,3 +57,15 @@ def as_index(pages: Pages) -> int | Pages:
 def join(parts: list[Pages]) -> Pages:
     """`np.concatenate`, without a copy in the usual case of one part."""
     return parts[0] if len(parts) == 1 else np.concatenate(parts or [NO_PAGES])
+
+
+def by_key(pages: Pages, all_keys: Keys) -> tuple[Pages, Pages, Keys]:
+    """Those without a key; and those with one, and their keys."""
+    keys = all_keys[pages]
+    num_blank = len(keys) - np.count_nonzero(keys)
+    if not num_blank:
+        return NO_PAGES, pages, keys
+    if num_blank == 1 and keys.item(0) == NO_KEY:  # a request's unfilled page, which it gives back first
+        return pages[:1], pages[1:], keys[1:]
+    keyed = keys != NO_KEY
+    return pages[~keyed], pages[keyed], keys[keyed]

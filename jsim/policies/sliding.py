@@ -17,7 +17,7 @@ class SlidingWindow(LayerPolicy):
 
     def first_needed(self, num_computed: int) -> int:
         """window = 4, num_computed = 6:   0 1 2 [3 4 5 *]   -> 3"""
-        return max(0, num_computed - self.window + 1)
+        return num_computed - self.window + 1 if num_computed >= self.window else 0
 
     def passes(self, position: int) -> int:
         return position + self.window - 1
@@ -52,6 +52,8 @@ class SlidingWindow(LayerPolicy):
 
         a window of 2 pages:   # . # # # . # .   -> 5
         """
+        if np.count_nonzero(present) == len(present):
+            return len(present)
         gaps = np.flatnonzero(~present)
         ends = np.append(gaps, len(present))
         covers_window = np.flatnonzero(np.diff(ends) > ceil_div(self.window - 1, block_size))

@@ -5,8 +5,7 @@ hands. Between two rows every quantity is linear in the step number, and so is t
 integrals have a closed form. NumPy works them out a bounded batch at a time.
 """
 
-from array import array
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -46,8 +45,7 @@ class Ledger:
         self._cache = cache
         self._counters = cache.counters
         self._usage = cache.allocator.usage
-        self._policies = cache.policies
-        self._entry_bytes = cache.entry_bytes
+        self._layers = [(n, size, cache.policies[n]) for n, size in enumerate(cache.entry_bytes)]
         self._row_width = 1 + len(cache.counters()) + len(self._usage())
         self._rows: list[int] = []
         self._spans: list[int] = []
@@ -69,20 +67,20 @@ class Ledger:
         first_ps: int,
         slowdown_ps: int,
         lockstep: Decodes,
-        active: Iterable[Chunk],
+        active: Collection[Chunk],
         load: tuple[int, int, int],
     ) -> None:
         """End a span of `steps` steps, given its running, waiting and decoding requests as `load`."""
+        batch, length, reads, growths = lockstep
         read = growth = 0
-        for size, tokens, more in zip(self._entry_bytes, lockstep.reads, lockstep.growth, strict=True):
-            read += size * tokens
-            growth += size * more
-        length = lockstep.tokens
-        for request, start, end in active:
-            length += end
-            for size, policy in zip(self._entry_bytes, self._policies, strict=True):
+        for group, size, policy in self._layers:
+            read += size * reads[group]
+            growth += size * growths[group]
+            for request, start, end in active:
                 read += size * policy.of(request).reads(start, end)
-        self._spans += (steps, first_ps, slowdown_ps, read, growth, length, lockstep.size, 1, *load)
+        for chunk in active:
+            length += chunk.end
+        self._spans += (steps, first_ps, slowdown_ps, read, growth, length, batch, 1, *load)
         if len(self._rows) > _BATCH_VALUES:
             self._integrate()
 
@@ -104,10 +102,10 @@ class Ledger:
     def _integrate(self) -> None:
         if not self._rows:
             return
-        rows = np.frombuffer(array("q", self._rows), np.int64).reshape(-1, self._row_width).T.astype(float)
+        rows = np.fromiter(self._rows, np.int64, len(self._rows)).reshape(-1, self._row_width).T.astype(float)
         offset, slots, reread, usage = rows[0], rows[1], rows[2], rows[3:]
         opens = offset == 0
-        spans = np.array(self._spans, np.float64).reshape(np.count_nonzero(opens), -1)
+        spans = np.fromiter(self._spans, np.float64, len(self._spans)).reshape(np.count_nonzero(opens), -1)
         steps, first_ps, slowdown_ps, read, growth, length, batch, *load = spans[np.cumsum(opens) - 1].T
         self._rows, self._spans = [], []
 

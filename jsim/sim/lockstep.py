@@ -5,16 +5,19 @@ So a request's position is the step number less a constant, what the batch reads
 number, and a request needs attention only at its cache's `next_change`.
 """
 
+from dataclasses import dataclass
 from heapq import heappop, heappush, heapreplace
 from itertools import count
-from typing import NamedTuple
 
 from jsim.cache.cache import Cache
 from jsim.step import Decodes, Request
 from jsim.units import NEVER
 
+_RANKS = 1 << 40
 
-class Seat(NamedTuple):
+
+@dataclass(slots=True, order=True)
+class Seat:
     """One stay of a request in the lockstep. Seats compare in running order."""
 
     rank: int
@@ -37,20 +40,23 @@ class Lockstep:
         self._origins = 0
         self._intercepts = [0] * len(cache.policies)
         self._slopes = [0] * len(cache.policies)
-        # Heaps by step. The entries of a request that has left are dropped when they surface.
-        self._changes: list[tuple[int, Seat]] = []
+        self._by_rank: dict[int, Seat] = {}
+        # Heaps by step and then rank. The entries of a request that has left are dropped when they surface.
+        self._changes: list[int] = []  # each is one number, which a heap compares three times as quickly
         self._bends: list[tuple[int, Seat]] = []
 
     def join(self, request: Request) -> Seat:
         seat = Seat(next(self._ranks), request, self.step - request.num_computed, [])
-        self.seats[request] = seat
+        self.seats[request] = self._by_rank[seat.rank] = seat
         self._origins += seat.origin
         self._add_lines(seat)
-        heappush(self._changes, (max(self.step, seat.origin + self._cache.next_change(request) - 1), seat))
+        due = max(self.step, seat.origin + self._cache.next_change(request) - 1)
+        heappush(self._changes, due * _RANKS + seat.rank)
         return seat
 
     def leave(self, request: Request) -> None:
         seat = self.seats.pop(request)
+        del self._by_rank[seat.rank]
         self._origins -= seat.origin
         self._remove_lines(seat)
         request.num_computed = self.step - seat.origin
@@ -59,26 +65,24 @@ class Lockstep:
             self._bends = sorted(entry for entry in self._bends if self.holds(entry[1]))
 
     def holds(self, seat: Seat) -> bool:
-        return self.seats.get(seat.request) is seat
+        return seat.rank in self._by_rank
 
     def grow(self) -> bool:
         """Grow those who need it in this step, in running order. Stops, returning False, if one cannot."""
-        changes, step, cache = self._changes, self.step, self._cache
-        while changes and changes[0][0] == step:
-            seat = changes[0][1]
-            _, request, origin, _ = seat
-            if self.seats.get(request) is not seat:
+        changes, step = self._changes, self.step
+        now = step * _RANKS
+        while changes and (rank := changes[0] - now) < _RANKS:
+            if not (seat := self._by_rank.get(rank)):
                 heappop(changes)
-                continue
-            request.num_computed = step - origin
-            if not cache.grow(request, step - origin + 1):
+            elif upto := self._cache.decode(seat.request, step - seat.origin):
+                heapreplace(changes, (seat.origin + upto - 1) * _RANKS + rank)
+            else:
                 return False
-            heapreplace(changes, (origin + cache.next_change(request) - 1, seat))
         return True
 
     def next_change(self) -> int:
         """The next step in which `grow` may have work."""
-        return self._changes[0][0] if self._changes else NEVER
+        return self._changes[0] // _RANKS if self._changes else NEVER
 
     def next_bend(self) -> int:
         """The next step for which `totals` cannot be had by extending this step's, as when a window fills."""
@@ -93,7 +97,9 @@ class Lockstep:
             self._remove_lines(seat)
             self._add_lines(seat)
         size = len(self.seats)
-        reads = [base + slope * step for base, slope in zip(self._intercepts, self._slopes, strict=True)]
+        reads = self._intercepts.copy()
+        for group, slope in enumerate(self._slopes):
+            reads[group] += slope * step
         return Decodes(size, size * (step + 1) - self._origins, reads, self._slopes.copy())
 
     def _add_lines(self, seat: Seat) -> None:
@@ -105,7 +111,7 @@ class Lockstep:
             seat.lines.append((intercept, slope))
             self._intercepts[group] += intercept
             self._slopes[group] += slope
-            bend = min(bend, until)
+            bend = until if until < bend else bend
         if bend < NEVER:
             heappush(self._bends, (seat.origin + bend, seat))
 
