@@ -177,10 +177,9 @@ class Engine:
         if self._predictor and not (scheduler.active or step.preempted or step.mapping):
             slowdown_ps, steps, through_pages = self._predictor.trend(step)
             most = min(steps, self._next_finish() - scheduler.lockstep.step)
-            if self._clients.next_arrival_ps is not None:
-                most = min(
-                    most, steps_to_cover(self._clients.next_arrival_ps - self._now_ps, first_ps, slowdown_ps)
-                )
+            arrival_ps = self._clients.next_arrival_ps
+            if arrival_ps is not None and arrival_ps - self._now_ps < stretch_ps(most, first_ps, slowdown_ps):
+                most = steps_to_cover(arrival_ps - self._now_ps, first_ps, slowdown_ps)
             count = scheduler.coast(most, self._ledger.note, through_pages)
 
         decodes, duration_ps = step.lockstep.size, stretch_ps(count, first_ps, slowdown_ps)
@@ -193,7 +192,8 @@ class Engine:
             self._pure_steps += count
             self._pure_ps += duration_ps
         load = (scheduler.num_running, len(scheduler.waiting), decodes)
-        self._peak_running = max(self._peak_running, load[0])
+        if load[0] > self._peak_running:
+            self._peak_running = load[0]
         self._ledger.close_span(count, first_ps, slowdown_ps, step.lockstep, scheduler.active.values(), load)
         if self._watcher:
             self._watcher.ran(Span(step, self._now_ps, count, first_ps, slowdown_ps))
@@ -204,8 +204,9 @@ class Engine:
         scheduler = self.scheduler
         scheduler.lockstep.step += count
         self._last_step_ps = self._now_ps
-        while self._next_finish() == scheduler.lockstep.step:
-            self._finish(heappop(self._finishes)[1].request)
+        while self._finishes and self._finishes[0][0] <= scheduler.lockstep.step:
+            if scheduler.lockstep.holds(seat := heappop(self._finishes)[1]):
+                self._finish(seat.request)
         for request, _, end in step.chunks:
             if self._acceptance and end > request.num_tokens:
                 accepted = self._acceptance.draw(request, end - request.num_tokens)

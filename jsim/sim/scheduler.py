@@ -8,7 +8,7 @@ from enum import StrEnum
 from jsim.cache.cache import Cache
 from jsim.cache.lookup import Hit
 from jsim.sim.lockstep import Lockstep, Seat
-from jsim.step import Chunk, Request, Step
+from jsim.step import Chunk, Image, Request, Step
 from jsim.units import NEVER
 
 
@@ -33,6 +33,8 @@ class Bottleneck(StrEnum):
     SEQUENCE_CAP = "sequence_cap"
     CHECKPOINT = "checkpoint"
     ARRIVALS = "arrivals"
+
+    __hash__ = str.__hash__  # an enum's own is written in Python, and each step needs two
 
 
 class Scheduler:
@@ -64,7 +66,8 @@ class Scheduler:
         while not self.lockstep.grow():
             preempted.append(self._preempt_last())
         budget = self._setup.max_num_batched_tokens - len(self.lockstep.seats)
-        budget = self._continue(list(self.active), budget, longest, chunks, preempted)
+        if self.active:
+            budget = self._continue(list(self.active), budget, longest, chunks, preempted)
         self.bottleneck = Bottleneck.MEMORY if preempted else self._admit(budget, longest, chunks)
         return self._step(chunks, preempted)
 
@@ -95,16 +98,21 @@ class Scheduler:
 
     def _admit(self, budget: int, longest: int, chunks: list[Chunk]) -> Bottleneck:
         """Add a first chunk for as many waiting requests as can start."""
-        while not isinstance(admission := self._next_admission(budget, longest), Bottleneck):
+        while self.waiting or budget <= 0:
+            if isinstance(admission := self._next_admission(budget, longest), Bottleneck):
+                return admission
             request, (hit, end) = self.waiting.popleft(), admission
             self._cache.admit(request, hit, end)
             self.active[request] = chunk = Chunk(request, hit.tokens, end)
             chunks.append(chunk)
             budget -= end - hit.tokens
-        return self._unfinished(chunks, longest) if admission is Bottleneck.ARRIVALS else admission
+        return self._unfinished(chunks, longest)
 
     def _step(self, chunks: list[Chunk], preempted: list[Request]) -> Step:
-        images = [image for chunk in chunks if chunk.request.images for image in self._cache.to_encode(chunk)]
+        images: list[Image] = []
+        for chunk in chunks:
+            if chunk.request.images:
+                images += self._cache.to_encode(chunk)
         pages, self._pages_told = self._cache.pages_taken - self._pages_told, self._cache.pages_taken
         return Step(self.lockstep.totals(), chunks, preempted, images, self._cache.allocator.drain(), pages)
 
@@ -135,8 +143,6 @@ class Scheduler:
         """The hit and first chunk's end of the queue's head, or why it cannot start. Nobody overtakes it."""
         if budget <= 0:
             return Bottleneck.TOKEN_BUDGET
-        if not self.waiting:
-            return Bottleneck.ARRIVALS
         limits, cache, request, num_running = self._limits, self._cache, self.waiting[0], self.num_running
         if num_running >= self._setup.max_num_seqs:
             return Bottleneck.SEQUENCE_CAP
@@ -209,7 +215,7 @@ class Scheduler:
         request can start or is held up by something else. What that step has done already, `schedule` would
         have done first. Unless `through_pages`, it also stops before a step that takes a page.
         """
-        lockstep, cache = self.lockstep, self._cache
+        lockstep, cache, allocator = self.lockstep, self._cache, self._cache.allocator
         first, openings = lockstep.step, cache.openings
         stop = min(first + most, lockstep.next_bend())
         budget = self._setup.max_num_batched_tokens - len(lockstep.seats)
@@ -217,7 +223,7 @@ class Scheduler:
             lockstep.step = step
             if (
                 not lockstep.grow()
-                or cache.allocator.pending
+                or allocator.pending
                 or (not through_pages and cache.pages_taken != self._pages_told)
             ):
                 stop = step

@@ -52,8 +52,9 @@ class _AttentionCost(GroupCost):
     def prefill_us(self, chunks: Sequence[Chunk]) -> float:
         query_heads, kv_heads, head_dim = self._mixer.kernel_heads
         tiles = tile_keys = most_keys = tokens = 0
-        factor = self._kernel.prefill
+        factor, has_prefix = self._kernel.prefill, False
         for request, start, end in chunks:
+            has_prefix |= start > request.text_start
             policy = self._policy.of(request)
             if pairs := policy.visible_pairs(start, end):
                 own_tiles, own_keys = PrefillAttention.work(end - start, pairs, query_heads, kv_heads)
@@ -63,7 +64,7 @@ class _AttentionCost(GroupCost):
             return 0.0
         if self._group.kind is Kind.CROSS:
             factor *= self._terms["cross"].factor
-        elif any(start > request.text_start for request, start, _ in chunks):
+        elif has_prefix:
             factor *= self._terms["cached_prefix"].factor
         written = tokens * self._group.bytes_per_token
         time_us: float = self._terms["prefill" + self._suffix].time_us(

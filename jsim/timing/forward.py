@@ -51,10 +51,12 @@ class ForwardPass:
             request, start, end = chunk
             if chunk.is_decode:
                 decodes, tokens, logits = decodes + 1, tokens + end - start, logits + end - start
-                pairs = zip(reads, self._policies, strict=True)
-                reads = [others + policy.of(request).reads(start, end) for others, policy in pairs]
+                for group, policy in enumerate(self._policies):
+                    reads[group] += policy.of(request).reads(start, end)
             elif end > request.text_start:
-                prefills.append(Chunk(request, max(start, request.text_start), end))
+                prefills.append(
+                    chunk if start >= request.text_start else chunk._replace(start=request.text_start)
+                )
                 tokens, logits = tokens + end - prefills[-1].start, logits + 1
         total = 0
         if decodes:

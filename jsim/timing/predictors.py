@@ -95,7 +95,8 @@ class OperatorTime:
         return Trend(slowdown_ps, NEVER, blind)
 
     def _pass_ps(self, model: ForwardPass, step: Step) -> int:
-        return max(model.time_ps(step), self._launch_ps * model.blocks)
+        time_ps = model.time_ps(step)
+        return max(time_ps, self._launch_ps * model.blocks) if self._launch_ps else time_ps
 
     def _draft_ps(self, draft: ForwardPass, step: Step) -> int:
         guesses = [chunk._replace(end=chunk.start + 1) for chunk in step.chunks if chunk.is_decode]
