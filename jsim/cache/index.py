@@ -41,7 +41,7 @@ class PrefixIndex:
     def find(self, request: Request, num_slots: int, *, up_to_gap: bool) -> Pages:
         """The page for each of the request's leading slots, or `ABSENT`. With `up_to_gap` it may end early,
         once a slot has none."""
-        found = []
+        found: list[Pages] = []
         for segment, origin, _, stop in self._walk(request, 0, num_slots):
             entry = self._entries.get(segment)
             pages = entry.pages[: stop - origin] if entry else NO_PAGES

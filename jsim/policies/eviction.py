@@ -92,10 +92,10 @@ class Lru(EvictionOrder):
     def __init__(self, num_pages: int, setup: EvictionSetup) -> None:
         super().__init__(num_pages, setup)
         self._place = np.zeros(num_pages, np.int64)
-        self._place_of = self._place.data
         self._queue: Pages = np.empty(0, np.int64)
         self._page_at = self._queue.data
         self._head = self._tail = 0
+        self._placed = 0  # `_place` is brought up to date only for a removal, which many pages never see
 
     def add(self, pages: Pages, keys: Keys, request: Request) -> None:
         self.push(pages)
@@ -106,18 +106,20 @@ class Lru(EvictionOrder):
             self._make_room(count)
         tail = self._tail
         if count == 1:  # a window's, in a decode; slices take three times as long
-            self._page_at[tail] = page = pages.item()
-            self._place_of[page] = tail
+            self._page_at[tail] = pages.item()
         elif count:
             self._queue[tail : tail + count] = pages
-            self._place[pages] = np.arange(tail, tail + count)
         self._tail += count
         self.size += count
 
     def remove(self, pages: Pages) -> None:
-        if len(pages):
-            self._queue[self._place[pages]] = _REMOVED
-            self.size -= len(pages)
+        if not len(pages):
+            return
+        if self._placed < self._tail:
+            start, self._placed = max(self._head, self._placed), self._tail
+            self._place[self._queue[start : self._tail]] = np.arange(start, self._tail)
+        self._queue[self._place[pages]] = _REMOVED
+        self.size -= len(pages)
 
     def pop_one(self) -> int:
         page: int = self._page_at[self._head]
@@ -167,7 +169,7 @@ class Lru(EvictionOrder):
 
     def _make_room(self, count: int) -> None:
         pages = self._queue[self._live(self._tail)]
-        self._queue = np.empty(4 * (len(pages) + count) + _MIN_SCAN, np.int64)
+        self._queue = np.empty(2 * (len(pages) + count) + _MIN_SCAN, np.int64)
         self._page_at = self._queue.data
-        self._head = self._tail = self.size = 0
+        self._head = self._tail = self._placed = self.size = 0
         self.push(pages)

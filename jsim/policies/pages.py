@@ -25,7 +25,7 @@ def make_key(content: int, length: int, state: bool) -> int:
 def make_keys(content: int, first_length: int, block_size: int, count: int) -> Keys:
     """The keys of `count` consecutive pages of one content."""
     first = (content << _LENGTH_BITS) + first_length
-    return np.arange(first, first + count * block_size, block_size, np.int64)
+    return np.arange(first, first + count * block_size, block_size, dtype=np.int64)
 
 
 def prefix_length(key: int) -> int:

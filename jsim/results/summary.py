@@ -1,5 +1,6 @@
 """A run's figures. docs/results.md defines each."""
 
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -41,7 +42,7 @@ def summarize(alloc: str, requests: Columns, record: Record, pool_bytes: int) ->
     assert record.accounts is not None
     completed = requests["status"] == "completed"
     done = {name: column[completed] for name, column in requests.items()}
-    lost = np.array(record.lost_hits)[completed].sum(axis=0)
+    lost = np.array(list(map(sum, zip(*compress(record.lost_hits, completed), strict=True))))
     mean_bytes = record.accounts.mean_bytes
     return {
         "format_version": FORMAT_VERSION,

@@ -205,7 +205,7 @@ class Engine:
         scheduler.lockstep.step += count
         self._last_step_ps = self._now_ps
         while self._finishes and self._finishes[0][0] <= scheduler.lockstep.step:
-            if scheduler.lockstep.holds(seat := heappop(self._finishes)[1]):
+            if (seat := heappop(self._finishes)[1]).is_taken:
                 self._finish(seat.request)
         for request, _, end in step.chunks:
             if self._acceptance and end > request.num_tokens:
@@ -224,7 +224,7 @@ class Engine:
 
     def _next_finish(self) -> int:
         finishes = self._finishes
-        while finishes and not self.scheduler.lockstep.holds(finishes[0][1]):
+        while finishes and not finishes[0][1].is_taken:
             heappop(finishes)
         return finishes[0][0] if finishes else NEVER
 

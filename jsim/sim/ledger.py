@@ -7,6 +7,7 @@ integrals have a closed form. NumPy works them out a bounded batch at a time.
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
+from struct import Struct
 
 import numpy as np
 
@@ -20,7 +21,8 @@ STATES = ("needed", "dead", "padding", "partial", "reserved", "stranded", "cache
 WASTE = ("dead", "padding", "partial", "reserved", "stranded")
 LOAD = ("busy", "running", "waiting", "decode_batch")
 
-_BATCH_VALUES = 1 << 17
+_BATCH_BYTES = 1 << 20
+_pack_span = Struct("11d").pack
 
 
 def waste(bytes_by_state: Mapping[str, float]) -> float:
@@ -47,8 +49,8 @@ class Ledger:
         self._usage = cache.allocator.usage
         self._layers = [(n, size, cache.policies[n]) for n, size in enumerate(cache.entry_bytes)]
         self._row_width = 1 + len(cache.counters()) + len(self._usage())
-        self._rows: list[int] = []
-        self._spans: list[int] = []
+        self._pack_row = Struct(f"{self._row_width}q").pack
+        self._rows, self._spans = bytearray(), bytearray()
         self._busy_s = 0.0
         self._state_integrals = np.zeros(len(STATES))
         self._usage_integrals = np.zeros(len(self._usage()))
@@ -56,10 +58,7 @@ class Ledger:
 
     def note(self, offset: int) -> None:
         """Log the pool as it is from this step of the span on. Offset 0 opens a span."""
-        rows = self._rows
-        rows.append(offset)
-        rows += self._counters()
-        rows += self._usage()
+        self._rows += self._pack_row(offset, *self._counters(), *self._usage())
 
     def close_span(
         self,
@@ -80,14 +79,14 @@ class Ledger:
                 read += size * policy.of(request).reads(start, end)
         for chunk in active:
             length += chunk.end
-        self._spans += (steps, first_ps, slowdown_ps, read, growth, length, batch, 1, *load)
-        if len(self._rows) > _BATCH_VALUES:
+        self._spans += _pack_span(steps, first_ps, slowdown_ps, read, growth, length, batch, 1, *load)
+        if len(self._rows) > _BATCH_BYTES:
             self._integrate()
 
     def idle(self, duration_ps: int) -> None:
         """Log a time with no request. It shows in the timeline, and not in the averages."""
         self.note(0)
-        self._spans += (1, duration_ps, 0, 0, 0, 0, 0, 0, 0, 0, 0)
+        self._spans += _pack_span(1, duration_ps, 0, 0, 0, 0, 0, 0, 0, 0, 0)
 
     def close(self) -> Accounts:
         self._integrate()
@@ -102,12 +101,12 @@ class Ledger:
     def _integrate(self) -> None:
         if not self._rows:
             return
-        rows = np.fromiter(self._rows, np.int64, len(self._rows)).reshape(-1, self._row_width).T.astype(float)
+        rows = np.frombuffer(self._rows, np.int64).reshape(-1, self._row_width).T.astype(float)
         offset, slots, reread, usage = rows[0], rows[1], rows[2], rows[3:]
         opens = offset == 0
-        spans = np.fromiter(self._spans, np.float64, len(self._spans)).reshape(np.count_nonzero(opens), -1)
+        spans = np.frombuffer(self._spans, np.float64).reshape(np.count_nonzero(opens), -1)
         steps, first_ps, slowdown_ps, read, growth, length, batch, *load = spans[np.cumsum(opens) - 1].T
-        self._rows, self._spans = [], []
+        self._rows, self._spans = bytearray(), bytearray()
 
         # A row lasts for n steps, of which the i-th takes d + i * slowdown. Weighted so, a quantity that
         # is linear in i has its mean at i = `middle`.

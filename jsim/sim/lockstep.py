@@ -6,14 +6,15 @@ number, and a request needs attention only at its cache's `next_change`.
 """
 
 from dataclasses import dataclass
-from heapq import heappop, heappush, heapreplace
+from heapq import heappop, heappush
 from itertools import count
+from operator import attrgetter
 
 from jsim.cache.cache import Cache
 from jsim.step import Decodes, Request
 from jsim.units import NEVER
 
-_RANKS = 1 << 40
+_RANK = attrgetter("rank")
 
 
 @dataclass(slots=True, order=True)
@@ -26,6 +27,7 @@ class Seat:
     """The step number less the request's `num_computed`."""
     lines: list[tuple[int, int]]
     """Per layer group, the entries it reads as (intercept, slope) in the step number."""
+    is_taken: bool = True
 
 
 class Lockstep:
@@ -40,53 +42,60 @@ class Lockstep:
         self._origins = 0
         self._intercepts = [0] * len(cache.policies)
         self._slopes = [0] * len(cache.policies)
-        self._by_rank: dict[int, Seat] = {}
-        # Heaps by step and then rank. The entries of a request that has left are dropped when they surface.
-        self._changes: list[int] = []  # each is one number, which a heap compares three times as quickly
+        # A calendar and two heaps, by step. The entries of a request that has left are dropped when due.
+        self._due: dict[int, list[Seat]] = {}
+        self._due_steps = [NEVER]
         self._bends: list[tuple[int, Seat]] = []
 
     def join(self, request: Request) -> Seat:
         seat = Seat(next(self._ranks), request, self.step - request.num_computed, [])
-        self.seats[request] = self._by_rank[seat.rank] = seat
+        self.seats[request] = seat
         self._origins += seat.origin
         self._add_lines(seat)
-        due = max(self.step, seat.origin + self._cache.next_change(request) - 1)
-        heappush(self._changes, due * _RANKS + seat.rank)
+        self._book(max(self.step, seat.origin + self._cache.next_change(request) - 1), seat)
         return seat
 
     def leave(self, request: Request) -> None:
         seat = self.seats.pop(request)
-        del self._by_rank[seat.rank]
+        seat.is_taken = False
         self._origins -= seat.origin
         self._remove_lines(seat)
         request.num_computed = self.step - seat.origin
         request.num_tokens = request.num_computed + 1
         if len(self._bends) > 2 * len(self.seats) + 64:  # a window may lie further off than any request gets
-            self._bends = sorted(entry for entry in self._bends if self.holds(entry[1]))
+            self._bends = sorted(entry for entry in self._bends if entry[1].is_taken)
 
-    def holds(self, seat: Seat) -> bool:
-        return seat.rank in self._by_rank
+    def _book(self, step: int, seat: Seat) -> None:
+        if step in self._due:
+            self._due[step].append(seat)
+        elif step < NEVER:
+            self._due[step] = [seat]
+            heappush(self._due_steps, step)
 
     def grow(self) -> bool:
         """Grow those who need it in this step, in running order. Stops, returning False, if one cannot."""
-        changes, step = self._changes, self.step
-        now = step * _RANKS
-        while changes and (rank := changes[0] - now) < _RANKS:
-            if not (seat := self._by_rank.get(rank)):
-                heappop(changes)
-            elif upto := self._cache.decode(seat.request, step - seat.origin):
-                heapreplace(changes, (seat.origin + upto - 1) * _RANKS + rank)
-            else:
-                return False
+        step, decode = self.step, self._cache.decode
+        if step not in self._due:
+            return True
+        seats = self._due[step]
+        if len(seats) > 1:
+            seats.sort(key=_RANK)
+        for seat in seats:
+            if seat.is_taken:
+                if not (upto := decode(seat.request, step - seat.origin)):
+                    del seats[: seats.index(seat)]
+                    return False
+                self._book(seat.origin + upto - 1, seat)
+        del self._due[heappop(self._due_steps)]
         return True
 
     def next_change(self) -> int:
         """The next step in which `grow` may have work."""
-        return self._changes[0] // _RANKS if self._changes else NEVER
+        return self._due_steps[0]
 
     def next_bend(self) -> int:
         """The next step for which `totals` cannot be had by extending this step's, as when a window fills."""
-        while self._bends and not self.holds(self._bends[0][1]):
+        while self._bends and not self._bends[0][1].is_taken:
             heappop(self._bends)
         return self._bends[0][0] if self._bends else NEVER
 

@@ -34,12 +34,13 @@ class _AttentionCost(GroupCost):
             kernel,
         )
         self._suffix = "_fp8" if group.bytes_per_token < mixer.token_elements * BF16_BYTES else ""
+        self._heads = mixer.kernel_heads
         self._layers: float = group.layers + group.borrowers
         if isinstance(mixer, LatentAttention):
             self._layers *= terms["latent"].factor
 
     def decode_us(self, batch: int) -> tuple[float, float]:
-        curve, mixer, heads = self._terms["decode" + self._suffix], self._mixer, self._mixer.kernel_heads
+        curve, mixer, heads = self._terms["decode" + self._suffix], self._mixer, self._heads
         least_us = 0.0
         if isinstance(mixer, LatentAttention):  # every head works on the one latent, as its key and its value
             heads = heads._replace(keys=1, size=mixer.token_elements)
@@ -50,7 +51,7 @@ class _AttentionCost(GroupCost):
         return layers * curve.fixed_us(batch, *heads), layers * read_us
 
     def prefill_us(self, chunks: Sequence[Chunk]) -> float:
-        query_heads, kv_heads, head_dim = self._mixer.kernel_heads
+        query_heads, kv_heads, head_dim = self._heads
         tiles = tile_keys = most_keys = tokens = 0
         factor, has_prefix = self._kernel.prefill, False
         for request, start, end in chunks:

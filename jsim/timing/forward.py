@@ -6,7 +6,7 @@ from operator import mul
 
 from jsim.models.model import Model
 from jsim.policies.kinds import policies_for
-from jsim.step import Chunk, Decodes, Step
+from jsim.step import Decodes, Step
 from jsim.timing.costs import group_cost
 from jsim.timing.curves import KernelFactors
 from jsim.timing.dense import DenseCost
