@@ -1,5 +1,6 @@
 """Checked access to the fields of a parsed file, with errors that name the file and the field."""
 
+import re
 import reprlib
 import tomllib
 from collections.abc import Collection, Iterable, Mapping
@@ -7,6 +8,43 @@ from pathlib import Path
 from typing import Any, cast
 
 from jsim.errors import InputError, unknown
+from jsim.units import MAX_NESTING, format_bytes
+
+MAX_FILE_BYTES = 1 << 24
+
+_MOST_BITS = 1000  # a float holds it, and Python will print it
+_TOO_DEEP = f"it is nested over {MAX_NESTING} deep"
+# tomllib takes time and memory in the square of a key's parts.
+_LONG_KEY = re.compile(rf"""^[ \t\[]*+(?:[\w"' \t-]++\.){{{MAX_NESTING}}}""", re.MULTILINE)
+
+
+def read_small(path: Path) -> bytes:
+    """A file that is parsed whole. One named by mistake, such as a model's weights, is not read through."""
+    content = bytearray()
+    try:
+        with path.open("rb") as file:
+            while len(content) <= MAX_FILE_BYTES and (piece := file.read1()):
+                content += piece
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}.") from None
+    if len(content) > MAX_FILE_BYTES:
+        raise InputError(
+            f"{path} is over {format_bytes(MAX_FILE_BYTES)}, the limit for a TOML file or a config. "
+            "Check that it is the file that you meant."
+        )
+    return bytes(content)
+
+
+def require_tame(values: Mapping[str, Any], where: Path) -> None:
+    """Of a parsed file, so that any later check can walk and show its values."""
+    level: list[Any] = [values]
+    for _ in range(MAX_NESTING):
+        items = [item for each in level for item in (each.values() if isinstance(each, dict) else each)]
+        if any(type(item) is int and item.bit_length() > _MOST_BITS for item in items):
+            raise InputError(f"{where}: a number in it is too large to read.")
+        if not (level := [item for item in items if isinstance(item, dict | list)]):
+            return
+    raise InputError(f"{where}: {_TOO_DEEP}.")
 
 
 class Fields:
@@ -16,12 +54,15 @@ class Fields:
 
     @classmethod
     def from_toml(cls, path: Path) -> "Fields":
+        content = read_small(path)
         try:
-            return cls(tomllib.loads(path.read_text(encoding="utf-8-sig")), str(path))
-        except OSError as error:
-            raise InputError(f"cannot read {path}: {error.strerror}.") from None
+            if _LONG_KEY.search(text := content.decode("utf-8-sig")):
+                raise ValueError(_TOO_DEEP)
+            values = tomllib.loads(text)
         except (ValueError, RecursionError) as error:
             raise InputError(f"{path} is not a TOML file in UTF-8: {error}.") from None
+        require_tame(values, path)
+        return cls(values, str(path))
 
     def __contains__(self, key: str) -> bool:
         return self._values.get(key) is not None
@@ -68,13 +109,13 @@ class Fields:
     def flag(self, key: str, default: bool) -> bool:
         value = self._get(key, default)
         if not isinstance(value, bool):
-            raise self.error(f"{key} must be true or false, not {value!r}.")
+            raise self.error(f"{key} must be true or false, not {reprlib.repr(value)}.")
         return value
 
     def text(self, key: str, default: str | None = None) -> str:
         value = self._get(key, default)
         if not isinstance(value, str):
-            raise self.error(f"{key} must be text in quotes, not {value!r}.")
+            raise self.error(f"{key} must be text in quotes, not {reprlib.repr(value)}.")
         return value
 
     def texts(self, key: str) -> list[str]:
@@ -92,7 +133,7 @@ class Fields:
     def table(self, key: str) -> "Fields":
         value = self._get(key, None)
         if not isinstance(value, dict):
-            raise self.error(f"{key} must be a table of fields, not {value!r}.")
+            raise self.error(f"{key} must be a table of fields, not {reprlib.repr(value)}.")
         return Fields(value, f"{self._where}, {key}")
 
     def tables(self, key: str, *, may_be_empty: bool = False) -> list["Fields"]:

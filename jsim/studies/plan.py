@@ -15,9 +15,8 @@ from jsim.options.studies import SweepOptions
 from jsim.settings import write_value
 from jsim.sources import DEFAULT_WORKLOAD
 from jsim.studies.axes import Axis, named_values, read_axes
+from jsim.units import MAX_RUNS
 from jsim.workloads.catalog import with_setting
-
-MAX_RUNS = 100_000
 
 
 class Run(NamedTuple):
