@@ -55,6 +55,9 @@ def from_fields(fields: Fields, default_name: str) -> Model:
     if len(tables) > _MAX_GROUPS:
         raise fields.error(f"{len(tables):,} groups are more than the limit of {_MAX_GROUPS}.")
     groups = tuple(_group(table, shape, state_dtype) for table in tables)
+    layers = sum(group.layers + group.borrowers for group in groups if group.kind is not Kind.EMBEDDING)
+    if layers > MAX_LAYERS:
+        raise fields.error(f"the groups have {layers:,} layers together, and the limit is {MAX_LAYERS:,}.")
     kinds = [group.kind for group in groups]
     if not set(kinds) - {Kind.CROSS, Kind.EMBEDDING}:
         raise fields.error("no group holds text.")
@@ -158,7 +161,7 @@ def _block(block: type[_Block], fields: Fields) -> _Block:
     values = {
         field.name: fields.flag(field.name, False)
         if field.type is bool
-        else fields.count(field.name, MAX_DIMENSION)
+        else fields.count(field.name, MAX_LAYERS if field.name == "layers" else MAX_DIMENSION)
         for field in declared
         if field.name in fields or field.default is dataclasses.MISSING
     }

@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from jsim.errors import InputError
+from jsim.fields import Fields, read_small, require_tame
 from jsim.models.blocks import Mamba
 from jsim.models.hf.config import Config
 from jsim.models.hf.layers import Layer, read_layers
@@ -21,10 +22,10 @@ from jsim.models.hf.mixers import read_attention, read_state
 from jsim.models.hf.mlps import read_mlps
 from jsim.models.hf.vision import projector_params, read_encoder, read_image_tokens
 from jsim.models.model import BF16_BYTES, MAX_LAYERS, STATE_DTYPES, Kind, LayerGroup, Model, Shape
+from jsim.models.toml_file import as_fields, from_fields
 from jsim.units import MAX_TOKENS
 
 _FAMILIES = Path(__file__).with_name("families.toml")
-_MAX_FILE_BYTES = 1 << 24
 _TEXT_CONFIG = ("text_config", "llm_config", "language_config")
 _QUANTIZATION = ("quantization_config", "quantization")
 _UNSTATED_LENGTH = 2048  # as in vLLM
@@ -89,7 +90,7 @@ def read_config(path: Path, name: str, shown_as: str | None = None) -> Model:
     if left_over := _check_left_over(config):
         assumed.append(f"The weights may be miscounted, as jsim does not know {', '.join(left_over)}.")
     image_tokens = read_image_tokens(top)
-    return Model(
+    model = Model(
         name,
         max_model_len,
         tuple(groups),
@@ -99,22 +100,21 @@ def read_config(path: Path, name: str, shown_as: str | None = None) -> Model:
         assumed=" ".join(assumed),
         notes=tuple(notes),
     )
+    # Fields that are each in range can still give a size that is not. The TOML form has the limits.
+    return from_fields(Fields(as_fields(model), f"{shown_as or path}, as a model"), name)
 
 
 def _load(path: Path) -> dict[str, Any]:
-    try:
-        with path.open("rb") as file:
-            content = file.read(_MAX_FILE_BYTES)
-        if content.startswith(b"version https://git-lfs"):
-            raise InputError(f"{path} is a Git LFS pointer, not the config. Fetch it with `git lfs pull`.")
-    except OSError as error:
-        raise InputError(f"cannot read {path}: {error.strerror}.") from None
+    content = read_small(path)
+    if content.startswith(b"version https://git-lfs"):
+        raise InputError(f"{path} is a Git LFS pointer, not the config. Fetch it with `git lfs pull`.")
     try:
         values = json.loads(content)
     except (ValueError, RecursionError) as error:
         raise InputError(f"{path} is not JSON, or is cut short: {error}.") from None
     if not isinstance(values, dict):
         raise InputError(f"{path} must hold one JSON object, as a config.json does.")
+    require_tame(values, path)
     experts = values.pop("moe", None) if isinstance(values.get("moe"), dict) else None  # in Mistral's files
     return values | (experts or {})
 
