@@ -17,7 +17,6 @@ from jsim.errors import InputError
 from jsim.traces.rows import MAX_LINE_CHARS, RecordTable
 from jsim.traces.tables import files_in, is_data_file, open_table, sha256
 from jsim.traces.trace import Source, Trace
-from jsim.units import MAX_TOKENS
 from jsim.workloads.workload import Recipe, Workload
 
 _TEXT_SUFFIXES = (".txt", ".md", ".tex")
@@ -62,8 +61,6 @@ class Dataset:
         trace = _READERS[self.kind](reading, workload)
         if trace is None:
             raise InputError(f"{self.name} gives no request; {reading.skipped:,} were skipped.")
-        if max(trace.input_len.max(), trace.output_len.max()) > MAX_TOKENS:
-            raise InputError(f"{self.name} has a request of over {MAX_TOKENS:,} tokens.")
         notes = list(reading.notes)
         if reading.skipped:
             notes.append(

@@ -3,7 +3,7 @@
 from array import array
 from collections.abc import Sequence
 
-from jsim.traces.trace import NO_PARENT, Segment, Trace
+from jsim.traces.trace import NO_PARENT, Segment, Trace, check_count
 
 
 class TraceBuilder:
@@ -26,6 +26,7 @@ class TraceBuilder:
         parent: int = NO_PARENT,
     ) -> int:
         """Returns the request's row."""
+        check_count(len(self) + 1)
         self._numbers.extend((arrival_ns, input_len, output_len, parent))
         self._segments.append(segments)
         self._images.append(images)

@@ -14,7 +14,7 @@ from jsim.traces.formats import DATES, Format, named_unit
 from jsim.traces.prefixes import PrefixTree
 from jsim.traces.rows import Batch, Table, column_key, shown
 from jsim.traces.times import Dates, Numbers, unix_unit
-from jsim.traces.trace import Segment, Trace
+from jsim.traces.trace import Segment, Trace, check_count
 from jsim.units import MAX_TOKENS, ceil_div
 
 MAX_IMAGES = 4096
@@ -72,6 +72,7 @@ class Columns:
             batch, inputs, outputs = batch.only(kept), [inputs[n] for n in kept], [outputs[n] for n in kept]
         if not inputs:
             return
+        check_count(len(self) + len(inputs))
         self._read_times(batch)
         if format.ids:
             self._read_ids(batch, format.ids, inputs)

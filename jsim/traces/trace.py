@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jsim.errors import InputError
-from jsim.units import MAX_SPAN_S, NS_PER_S
+from jsim.units import MAX_REQUESTS, MAX_SPAN_S, MAX_TOKENS, NS_PER_S
 
 Segment = tuple[int, int]
 """A stretch of a request's tokens, as (id, the token at which it ends).
@@ -46,6 +46,7 @@ class Trace:
     ) -> Self:
         """A trace from lists, with its times moved so that the first arrival is at 0."""
         times, inputs, outputs = (np.array(each, np.int64) for each in (arrival_ns, input_len, output_len))
+        check_length(max(inputs.max(), outputs.max()))
         parents = np.array(parent, np.int64) if len(parent) else np.full(len(times), NO_PARENT)
         scheduled = parents == NO_PARENT
         _check_span(
@@ -97,6 +98,20 @@ class Source:
     """What was assumed of a file."""
     images_for: str = ""
     """The model by whose rule the images were counted."""
+
+
+def check_count(num_requests: int) -> None:
+    """To be called before they are made, or as they are read."""
+    if num_requests > MAX_REQUESTS:
+        raise InputError(f"there are over {MAX_REQUESTS:,} requests, the limit. Give --num-requests.")
+
+
+def check_length(tokens: int) -> None:
+    if tokens > MAX_TOKENS:
+        raise InputError(
+            f"a prompt with its images, or an output, has {tokens:,} tokens, and the limit is "
+            f"{MAX_TOKENS:,}. Shorten it."
+        )
 
 
 def _check_span(span_ns: float) -> None:

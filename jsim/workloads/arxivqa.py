@@ -10,8 +10,8 @@ from dataclasses import dataclass, replace
 
 from jsim.errors import InputError
 from jsim.settings import Count, Counts
-from jsim.traces.trace import Segment, Source, Trace
-from jsim.units import MAX_REQUESTS, ceil_div
+from jsim.traces.trace import Segment, Source, Trace, check_count
+from jsim.units import ceil_div
 from jsim.workloads.lengths import Draw, shuffled, spread
 from jsim.workloads.workload import Recipe, Workload
 
@@ -50,8 +50,7 @@ class ArxivQa(Workload):
         """Documents and requests. If both are given, they decide the questions on each."""
         documents = len(self.lengths) if self.lengths else self.documents
         requests = recipe.num_requests or (documents * self.questions if documents else default)
-        if requests > MAX_REQUESTS:
-            raise InputError(f"{requests:,} questions are more than the limit of {MAX_REQUESTS:,} requests.")
+        check_count(requests)
         return min(requests, documents or ceil_div(requests, self.questions)), requests
 
     def _output_range(self, recipe: Recipe) -> tuple[int, ...]:

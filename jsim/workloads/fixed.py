@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from jsim.errors import InputError
-from jsim.traces.trace import Source, Trace
+from jsim.traces.trace import Source, Trace, check_length
 from jsim.workloads.lengths import shuffled
 from jsim.workloads.workload import Recipe, Workload
 
@@ -24,6 +24,7 @@ class Fixed(Workload):
         count = recipe.num_requests or self.default_requests
         output_len = recipe.output_len or min(_OUTPUT_LEN, max(1, recipe.max_model_len // 2))
         text_len = recipe.input_len or max(1, min(_INPUT_LEN, recipe.max_model_len - output_len))
+        check_length(text_len + recipe.image_tokens)
         notes = []
         if (text_len, output_len) != (recipe.input_len or _INPUT_LEN, recipe.output_len or _OUTPUT_LEN):
             notes.append(

@@ -7,7 +7,8 @@ from jsim.errors import InputError
 from jsim.settings import Count, Share
 from jsim.traces.builder import TraceBuilder
 from jsim.traces.columns import MAX_IMAGES
-from jsim.traces.trace import Source
+from jsim.traces.trace import Source, check_length
+from jsim.units import MAX_REQUESTS
 from jsim.workloads.lengths import spread
 from jsim.workloads.mix import Part, mix
 from jsim.workloads.sharegpt import ShareGpt
@@ -42,6 +43,11 @@ class MmmuPro(Workload):
                 f"mmmupro's config goes with --dataset, and its images are at most {MAX_IMAGES:,}."
             )
         count, share = recipe.num_requests or self.default_requests, recipe.image_share
+        if count * self.images > MAX_REQUESTS:  # a size is drawn for each
+            raise InputError(
+                f"the requests have {count * self.images:,} images, and the limit is {MAX_REQUESTS:,}. "
+                "Lower --num-requests or mmmupro:images."
+            )
         if share in (None, 1):
             return self._with_images(count, recipe)
         parts = [Part(self, share, share), Part(ShareGpt(recipe="vllm"), 1 - share, 1 - share)]
@@ -54,6 +60,7 @@ class MmmuPro(Workload):
             recipe.input_len or PROMPT_LEN,
         )
         tokens = [recipe.tokens_of(size, self.images) for size in (lambda: SCREENSHOT, lambda: _PHONE)]
+        check_length(min(tokens) * self.images)
         drawn = [tokens[each < _PHONE_SHARE] for each in spread(count * self.images, draw).tolist()]
         builder, cut = TraceBuilder(), 0
         albums: list[tuple[int, ...]] = []
