@@ -2,7 +2,6 @@
 
 import csv
 import json
-import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -11,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from jsim.errors import InputError
+from jsim.replacing import explained, folder_aside, replace_together
 from jsim.results.summary import Columns
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
@@ -26,6 +26,12 @@ class Folder:
 
     what: str
     names: tuple[str, ...]
+    rivals: tuple["Folder", ...] = ()
+    """The kinds that it must not share a folder with, though no name clashes."""
+
+    @property
+    def mark(self) -> str:
+        return self.names[-1]
 
     def check(self, folder: Path, keep: Iterable[str | PathLike[str] | None] = ()) -> None:
         """Fail before a run, not after it, if its result could not be saved. `keep` are its input files."""
@@ -42,31 +48,29 @@ class Folder:
         """Yields a place aside for the files, and then moves them in: a failure leaves the old ones whole."""
         with self._staging(folder) as (target, aside):
             yield aside
-            for name in self.names:
-                (aside / name).replace(target / name)
+            replace_together(self.names, aside, target)
 
     @contextmanager
     def _staging(self, folder: Path) -> Iterator[tuple[Path, Path]]:
         """The folder, made and found safe to write to, and a temporary one inside it."""
         target = folder.expanduser()
-        try:
+        with explained(folder):
             if target.exists() and not target.is_dir():
                 raise InputError(f"{folder} is a file. --out takes a folder.")
-            target.mkdir(parents=True, exist_ok=True)
-            if "requests.csv" in self.names and (target / "sweep.json").exists():
-                raise InputError(f"{folder} holds a sweep. Choose another --out.")
+            for rival in self.rivals:
+                if (target / rival.mark).exists():
+                    raise InputError(f"{folder} holds a {rival.what}. Choose another --out.")
             taken = [folder / name for name in self.names if (target / name).exists()]
-            if taken and not _is_ours(target / self.names[-1]):
+            if taken and not _is_ours(target / self.mark):
                 raise InputError(
                     f"{taken[0]} exists and is no part of a jsim {self.what}. Choose another --out."
                 )
-            with tempfile.TemporaryDirectory(dir=target, prefix=".jsim-") as aside:
-                yield target, Path(aside)
-        except OSError as error:
-            raise InputError(f"cannot write to {folder}: {error.strerror}.") from None
+            with folder_aside(target) as aside:
+                yield target, aside
 
 
-RUN_FOLDER = Folder("run", ("requests.csv", "timeline.csv", "pages.csv", "summary.json"))
+SWEEP_FOLDER = Folder("sweep", ("results.csv", "speedups.csv", "sweep.json"))
+RUN_FOLDER = Folder("run", ("requests.csv", "timeline.csv", "pages.csv", "summary.json"), (SWEEP_FOLDER,))
 COMPARISON_FOLDER = Folder(
     "comparison",
     (
@@ -78,6 +82,7 @@ COMPARISON_FOLDER = Folder(
         "comparison.pdf",
         "comparison.json",
     ),
+    (SWEEP_FOLDER,),
 )
 STUDY_FOLDER = Folder(
     "study",
@@ -95,7 +100,7 @@ VALIDATION_FOLDER = Folder("validation", ("steps.csv", "validation.png", "valida
 def _is_ours(path: Path) -> bool:
     try:
         summary = json.loads(path.read_bytes())
-    except (OSError, ValueError):
+    except (OSError, ValueError, RecursionError):
         return False
     return isinstance(summary, dict) and "jsim_version" in summary
 
@@ -117,6 +122,17 @@ def read_json(path: Path, newest: int) -> dict[str, Any]:
             f"{path} is in format {content['format_version']}, and jsim reads up to {newest}. Upgrade jsim."
         )
     return content
+
+
+@contextmanager
+def blamed(path: Path) -> Iterator[None]:
+    """Around the first use of what was read from a file or folder: any failure means that it is damaged."""
+    try:
+        yield
+    except InputError:
+        raise
+    except (ArithmeticError, AttributeError, LookupError, StopIteration, TypeError, ValueError) as error:
+        raise InputError(f"{path} is damaged. Restore it, or make it again with another --out.") from error
 
 
 def write_json(path: Path, value: object) -> None:

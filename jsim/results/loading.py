@@ -12,21 +12,24 @@ import pandas as pd
 from jsim.errors import InputError
 from jsim.results import comparison, summary
 from jsim.results.comparison import Comparison
-from jsim.results.files import as_cell, read_json
+from jsim.results.files import COMPARISON_FOLDER, RUN_FOLDER, SWEEP_FOLDER, as_cell, blamed, read_json
 from jsim.results.result import TABLES, Result
 from jsim.results.summary import Columns
-from jsim.results.sweep import MANIFEST, Sweep, read_sweep
+from jsim.results.sweep import Sweep, read_sweep
 
 _TEXTS = ("alloc", "status", "reason", "holds")
 
 
 def load_folder(folder: Path) -> Result | Comparison | Sweep:
     readers: dict[str, Callable[[Path], Result | Comparison | Sweep]] = {
-        MANIFEST: read_sweep,
-        "comparison.json": _read_comparison,
-        "summary.json": _read_run,
+        SWEEP_FOLDER.mark: read_sweep,
+        COMPARISON_FOLDER.mark: _read_comparison,
+        RUN_FOLDER.mark: _read_run,
     }
-    found = [name for name in readers if (folder / name).is_file()]
+    try:
+        found = [name for name in readers if (folder / name).is_file()]
+    except OSError as error:
+        raise InputError(f"cannot read {folder}: {error.strerror}.") from None
     if not folder.is_dir():
         raise InputError(f"there is no folder {folder}.")
     if not found:
@@ -37,19 +40,22 @@ def load_folder(folder: Path) -> Result | Comparison | Sweep:
         raise InputError(
             f"{folder} has both {found[0]} and {found[1]}. Move one result to a folder of its own."
         )
-    return readers[found[0]](folder)
+    with blamed(folder):
+        result = readers[found[0]](folder)
+        str(result)  # which reads the summaries through, so that no second list of their fields is needed
+    return result
 
 
 def _read_run(folder: Path) -> Result:
-    own = read_json(folder / "summary.json", summary.FORMAT_VERSION)
+    own = read_json(folder / RUN_FOLDER.mark, summary.FORMAT_VERSION)
     return _result(folder, own, {name: _read_table(folder, name) for name in TABLES})
 
 
 def _read_comparison(folder: Path) -> Comparison:
-    path = folder / "comparison.json"
+    path = folder / COMPARISON_FOLDER.mark
     summaries = read_json(path, comparison.FORMAT_VERSION).get("summaries")
     tables = {name: _read_table(folder, name, "alloc") for name in TABLES}
-    try:
+    with blamed(path):
         outcomes: dict[str, Result | str] = {}
         for each in summaries or ():
             own = {
@@ -59,16 +65,10 @@ def _read_comparison(folder: Path) -> Comparison:
             run = {key: value for key, value in each.items() if key not in ("baseline", "speedup")}
             outcomes[each["alloc"]] = each.get("error") or _result(folder, run, own)
         return Comparison(outcomes, next(each["baseline"] for each in summaries or () if "baseline" in each))
-    except (LookupError, TypeError, AttributeError, StopIteration):
-        raise InputError(f"{path} is damaged.") from None
 
 
 def _result(folder: Path, own: dict[str, Any], tables: dict[str, pd.DataFrame]) -> Result:
-    try:
-        count = own["completed"] + own["rejected"]
-    except (LookupError, TypeError):
-        raise InputError(f"the summary in {folder} is damaged.") from None
-    if len(tables["requests"]) != count or tables["timeline"].empty:
+    if len(tables["requests"]) != own["completed"] + own["rejected"] or tables["timeline"].empty:
         raise InputError(f"the tables in {folder} are cut short, or are not those of its summary.")
     columns: dict[str, Columns] = {
         name: {str(key): column.to_numpy() for key, column in rows.items()} for name, rows in tables.items()

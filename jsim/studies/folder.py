@@ -13,14 +13,22 @@ from filelock import FileLock, Timeout
 from jsim._version import __version__
 from jsim.errors import InputError
 from jsim.options.schema import File
-from jsim.replacing import replacing
-from jsim.results.files import read_json, to_json, write_csv
+from jsim.replacing import explained, replace_text, replacing
+from jsim.results.files import (
+    COMPARISON_FOLDER,
+    RUN_FOLDER,
+    SWEEP_FOLDER,
+    blamed,
+    read_json,
+    to_json,
+    write_csv,
+)
 from jsim.results.sweep import FORMAT_VERSION, JOURNAL, MANIFEST, Sweep, add_run, read_sweep, tables_of
 from jsim.studies.inputs import code_digest
 from jsim.studies.sweep_file import to_toml
 
 _RECIPE = "sweep.toml"
-_OTHERS = ("summary.json", "comparison.json", "results.csv", "speedups.csv", JOURNAL, _RECIPE)
+_OTHERS = (RUN_FOLDER.mark, COMPARISON_FOLDER.mark, *SWEEP_FOLDER.names, JOURNAL, _RECIPE)
 _WRITING_SHARE = 0.05
 
 
@@ -38,7 +46,7 @@ class SweepFolder:
         self._due = 0.0
 
     def keep(self, record: dict[str, Any]) -> None:
-        with _explained(self._folder), (self._folder / JOURNAL).open("a", encoding="ascii") as journal:
+        with explained(self._folder), (self._folder / JOURNAL).open("a", encoding="ascii") as journal:
             journal.write(json.dumps(record, allow_nan=False) + "\n")
             journal.flush()
             os.fsync(journal.fileno())
@@ -52,7 +60,7 @@ class SweepFolder:
         for name, columns in tables_of(self.sweep).items():
             with replacing(self._folder / f"{name}.csv") as aside:
                 write_csv(aside, columns)
-        _write(self._folder / MANIFEST, to_json(self.sweep.manifest) + "\n")
+        replace_text(self._folder / MANIFEST, to_json(self.sweep.manifest) + "\n")
         self._due = began + (time.monotonic() - began) / _WRITING_SHARE
 
 
@@ -60,23 +68,23 @@ class SweepFolder:
 def opened(out: Path, manifest: dict[str, Any], recipe: File | None) -> Iterator[SweepFolder]:
     """A new folder, or one with the same sweep. `recipe` is the sweep's own file, if it has one."""
     folder = out.expanduser()
-    if folder.exists() and not folder.is_dir():
-        raise InputError(f"{out} is a file. --out takes a folder.")
-    lock = FileLock(folder / ".lock")
-    with _explained(out):
+    with explained(out):
+        if folder.exists() and not folder.is_dir():
+            raise InputError(f"{out} is a file. --out takes a folder.")
         folder.mkdir(parents=True, exist_ok=True)
+        lock = FileLock(folder / ".lock")
         try:
             lock.acquire(blocking=False)
         except Timeout:
             raise InputError(f"another sweep is writing to {out}.") from None
     try:
-        with _explained(out):
+        with explained(out):
             is_new = not (folder / MANIFEST).exists()
             own = SweepFolder(
                 folder, _begin(folder, manifest, recipe) if is_new else _resume(folder, manifest)
             )
             if not (folder / _RECIPE).exists():
-                _write(folder / _RECIPE, to_toml(manifest, folder))
+                replace_text(folder / _RECIPE, to_toml(manifest, folder))
         try:
             yield own
         finally:
@@ -89,16 +97,18 @@ def _begin(folder: Path, manifest: dict[str, Any], recipe: File | None) -> Sweep
     for path in (folder / name for name in _OTHERS):
         if path.exists() and not (recipe and path.samefile(Path(recipe).expanduser())):
             raise InputError(f"{path} exists and is no part of this sweep. Choose another --out.")
-    _write(folder / MANIFEST, to_json(manifest) + "\n")
+    replace_text(folder / MANIFEST, to_json(manifest) + "\n")
     return Sweep(manifest)
 
 
 def _resume(folder: Path, manifest: dict[str, Any]) -> Sweep:
     sweep = read_sweep(folder, to_go_on=True)
-    if difference := next(_differences(sweep.manifest, manifest), None):
-        raise InputError(
-            f"{folder} holds another sweep: {difference}. It is left as it is; choose another --out."
-        )
+    with blamed(folder):
+        if difference := next(_differences(sweep.manifest, manifest), None):
+            raise InputError(
+                f"{folder} holds another sweep: {difference}. It is left as it is; choose another --out."
+            )
+        str(sweep)  # a damaged run is found now, and not after the others have been made
     if (journal := folder / JOURNAL).exists():  # a kill may have torn its last line
         os.truncate(journal, journal.read_bytes().rfind(b"\n") + 1)
     return sweep
@@ -132,19 +142,8 @@ def drift(recipe: Path, manifest: Mapping[str, Any]) -> Iterator[str]:
     old = read_json(path, FORMAT_VERSION)
     if old.get("code_sha256") != manifest["code_sha256"]:
         yield f"{recipe} was run by other code of jsim ({old['jsim_version']}), so its numbers may differ."
+    with blamed(path):
+        digests = list(old.get("inputs", {}).values())
     for name, digest in manifest["inputs"].items():
-        if digest not in old.get("inputs", {}).values():
+        if digest not in digests:
             yield f"the {name} is not what {recipe} was run with."
-
-
-def _write(path: Path, text: str) -> None:
-    with replacing(path) as aside:
-        aside.write_text(text, encoding="utf-8", errors="backslashreplace")
-
-
-@contextmanager
-def _explained(folder: Path) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise InputError(f"cannot write to {folder}: {error.strerror}.") from None

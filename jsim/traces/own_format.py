@@ -9,7 +9,7 @@ from typing import Any
 
 from jsim._version import __version__
 from jsim.errors import InputError, unknown
-from jsim.replacing import replacing
+from jsim.replacing import explained, replacing
 from jsim.traces.builder import TraceBuilder
 from jsim.traces.columns import MAX_IMAGES, Hints
 from jsim.traces.rows import Record, RecordTable, Table, column_key, shown
@@ -38,12 +38,10 @@ def check_target(path: Path) -> None:
         raise InputError(
             f"jsim's format is JSON Lines, which {path.name} does not say. Choose another --out."
         )
-    try:
+    with explained(path):
         path.parent.mkdir(parents=True, exist_ok=True)
         if not path.exists():
             return
-    except OSError as error:
-        raise InputError(f"cannot write {path}: {error.strerror}.") from None
     try:
         if path.is_file():
             with open_table(path, lambda keys: True) as table:
@@ -104,8 +102,9 @@ def read_own(table: Table, hints: Hints) -> Source:
         raise table.error(
             line, f"the file ends after {count:,} requests, and its header has {shown(stated)}."
         )
-    # Through JSON, to turn exact decimals into floats.
-    origin, notes = json.loads(json.dumps([header.get("origin"), header.get("notes")], default=float))
+    # Through JSON, to turn exact decimals into floats. A summary can hold no NaN or infinity.
+    told = json.dumps([header.get("origin"), header.get("notes")], default=float)
+    origin, notes = json.loads(told, parse_constant=lambda _: None)
     return Source(
         rows.builder.build(),
         table.path.name,
