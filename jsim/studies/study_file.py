@@ -2,8 +2,9 @@
 
 import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, fields
+from functools import partial
 from itertools import product
 from pathlib import Path
 from typing import Any
@@ -15,7 +16,7 @@ from jsim.results.measures import ACROSS, Measure, Where
 from jsim.results.study import FORMAT_VERSION, PANEL_KINDS, Design, Panel
 from jsim.studies.axes import CASE, Axis, cases_without, named_values
 from jsim.studies.plan import Plan
-from jsim.studies.sweep_file import sweep_keywords, with_paths
+from jsim.studies.sweep_file import named_in, sweep_keywords, with_paths
 
 _LIBRARY = Path(__file__).with_name("library")
 _OWN_KEYS = ("question", "source", "cases_of", "data", "measures", "panels")
@@ -63,12 +64,12 @@ class StudyFile:
 
 def read_study(name: str) -> StudyFile:
     """One of jsim's by its name, or a file."""
-    path = _path_of(name, Path())
+    path = _path_of(name, lambda name: Path(name).expanduser())
     file = Fields.from_toml(path)
     file.require_version(FORMAT_VERSION)
     keywords = sweep_keywords(file, path, _OWN_KEYS)
     if "cases_of" in file:
-        other = _path_of(file.text("cases_of"), path.parent)
+        other = _path_of(file.text("cases_of"), partial(named_in, path))
         theirs = sweep_keywords(Fields.from_toml(other), other, _OWN_KEYS)
         cases = {axis: values for axis, values in theirs.get("vary", {}).items() if axis == CASE}
         own = named_values(keywords.get("vary"))
@@ -95,9 +96,9 @@ def read_study(name: str) -> StudyFile:
     return StudyFile(design, keywords, {key: data.text(key) for key, _ in data.items()})
 
 
-def _path_of(name: str, folder: Path) -> Path:
+def _path_of(name: str, locate: Callable[[str], Path]) -> Path:
     if name.lower().endswith(".toml"):
-        return folder / Path(name).expanduser()
+        return locate(name)
     if name not in (known := sorted(path.stem for path in _LIBRARY.glob("*.toml"))):
         raise unknown("study", name, known)
     return _LIBRARY / f"{name}.toml"

@@ -2,7 +2,9 @@
 
 import os
 import re
+import reprlib
 from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -40,19 +42,31 @@ def sweep_keywords(file: Fields, path: Path, others: Collection[str] = ()) -> di
         values["vary"] = dict(_flattened(dict(file.table("vary").items())))
 
     def locate(name: str) -> str:
-        beside = path.parent / Path(name).expanduser()
+        beside = named_in(path, name)
         if not beside.exists():
             return name
         plain = Path(os.path.normpath(beside))  # which is another file if a folder on the way is a link
         return str(plain if plain.exists() and plain.samefile(beside) else beside.resolve())
 
     if isinstance(values.get("out"), str):
-        values["out"] = path.parent / Path(values["out"]).expanduser()
+        values["out"] = named_in(path, values["out"])
     values = with_paths(values, locate)
     try:
         return {name: _OPTIONS[name].check(value) for name, value in values.items()}
     except InputError as error:
         raise file.error(str(error)) from None
+
+
+def named_in(file: Path, name: str) -> Path:
+    """The path that a name in the file stands for."""
+    try:
+        path = file.parent / Path(name).expanduser()
+        with suppress(FileNotFoundError, NotADirectoryError):
+            path.stat()
+    except (OSError, RuntimeError, ValueError) as error:
+        cause = getattr(error, "strerror", None) or str(error).rstrip(".")
+        raise InputError(f"{file}: {reprlib.repr(name)} cannot be used as a path: {cause}.") from None
+    return path
 
 
 def to_toml(manifest: Mapping[str, Any], folder: Path) -> str:
