@@ -29,6 +29,7 @@ MAX_NESTING = 100
 MAX_SPAN_S = 10 * 366 * 86400
 """The longest time from a trace's first arrival to its last."""
 
+_MOST_SHOWN_TIB = 10**12
 _SIZE = re.compile(r"(\d+(?:\.\d+)?(?:e\d{1,2})?) *(?:([kmgt])(i?b)?|b)?", re.IGNORECASE)
 
 
@@ -53,6 +54,8 @@ def parse_size(text: str) -> int:
 
 
 def format_bytes(count: float) -> str:
+    if count > _MOST_SHOWN_TIB << 40:  # an LCM can be beyond any float
+        return f"over {_MOST_SHOWN_TIB:,} TiB"
     for unit, size in (("TiB", 1 << 40), ("GiB", 1 << 30), ("MiB", 1 << 20), ("KiB", 1 << 10)):
         if abs(count) >= size:
             return f"{count / size:,.1f} {unit}"
