@@ -5,6 +5,7 @@ from itertools import pairwise
 import pytest
 
 import jsim
+from jsim.allocators.base import Setup
 from jsim.allocators.slab_layout import slab_layout
 from jsim.invariants.case import Case, Row, full, sliding, state
 from jsim.models.catalog import preset_names
@@ -63,3 +64,9 @@ def test_a_window_stays_spared_while_any_request_awaits_it():
         Row(85, 63, 2, [*DOCUMENT, *"ghi"]),
     ]
     assert cached_tokens(rows, (full(), sliding(4)), 300)[-1] == 60
+
+
+@pytest.mark.parametrize("groups", [(full(64, layers=4096),), tuple(full(1000 + n, 16) for n in range(256))])
+def test_a_search_that_would_not_end_is_refused(groups):
+    with pytest.raises(jsim.InputError, match="too many layouts"):
+        slab_layout(Setup(groups=groups, pool_bytes=1 << 30))

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from jsim.allocators.base import Packing, PageGroup, Setup, Spot
 from jsim.allocators.layouts import padded, page_groups
+from jsim.errors import InputError
 from jsim.models.model import Kind, LayerGroup
 from jsim.units import ceil_div, round_up
 
@@ -18,6 +19,8 @@ _NEAR_TIE = 0.001
 """The share of a request's bytes that it is worth to have fewer block tables."""
 _ALIGNMENT_BYTES = 16
 """Of a kernel's widest load."""
+_MOST_TRIALS = 10**8
+"""Of a layer in a slab. The presets, with a draft, need under a hundredth of it."""
 
 
 class _Page(NamedTuple):
@@ -76,6 +79,12 @@ class _Planner:
             shares |= own
             if group.kind is not Kind.STATE:
                 blocks |= own
+        spots = sum(len(_shares(group)) * group.layers for group in self._groups)
+        if len(shares) * len(blocks) * spots > _MOST_TRIALS:
+            raise InputError(
+                "slab has too many layouts to try for a model of so many layers, or of so many sizes of "
+                "layer. Choose another --alloc."
+            )
         sizes = {round_up(share, block) for share, block in product(shares, blocks)}
         return sorted(size for size in sizes if size >= self._least_bytes)
 
