@@ -181,3 +181,11 @@ def test_the_shipped_coefficients_are_the_fits(reference_data, gpu, folder):
     assert set(again["fitted"]) == set(own)
     for name, term in own.items():
         assert again["terms"][name]["curve"] == pytest.approx(vars(term.curve), rel=2e-3), name
+
+
+def test_terms_in_range_whose_time_is_beyond_any_float(tmp_path):
+    term = "[elementwise]\nfloor_us = 0\nbytes_per_us = 0.001\nsharpness = 20\n"
+    (path := tmp_path / "slow.toml").write_text(f'base = "h100"\n{term}')
+    lengths = dict.fromkeys(("max_model_len", "max_num_batched_tokens"), 2**27) | {"input_len": 10**8}
+    with pytest.raises(jsim.InputError, match="or for ever"):
+        summary(path, kv_cache_memory_bytes="20TiB", block_size=2**20, **lengths)

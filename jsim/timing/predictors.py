@@ -5,7 +5,7 @@ from itertools import accumulate
 from typing import Any
 
 from jsim.allocators.base import Allocator
-from jsim.errors import unknown
+from jsim.errors import InputError, unknown
 from jsim.models.deployment import Deployment
 from jsim.step import Mapping, Step, Trend
 from jsim.timing.curves import HostTime, KernelFactors
@@ -77,6 +77,14 @@ class OperatorTime:
         self._is_given = allocator.kernel.prefill_factor or allocator.kernel.decode_factor
 
     def execute(self, step: Step) -> int:
+        try:
+            if total := self._step_ps(step):
+                return total
+        except OverflowError:
+            pass
+        raise InputError("by the GPU's profile a step takes no time, or for ever. Check its terms' units.")
+
+    def _step_ps(self, step: Step) -> int:
         total = self._pass_ps(self._target, step)
         for draft in self._drafts:
             total += self._draft_ps(draft, step)
