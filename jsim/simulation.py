@@ -34,10 +34,10 @@ def simulate(
     pages: Columns = {}
     to_half = itertools.count((count - 1) // 2, -1)
 
-    def on_done() -> None:
+    def on_done(now_ps: int) -> None:
         advance()
         if not next(to_half):
-            pages.update(page_map(cache, engine.now_ps / PS_PER_S))
+            pages.update(page_map(cache, now_ps / PS_PER_S))
 
     engine = Engine(source.trace, cache, scenario.limits, executor, acceptance, on_done, watcher)
     with progress_bar(count, f"requests under {alloc}", enabled=progress) as advance:

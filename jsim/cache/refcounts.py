@@ -5,6 +5,8 @@ from numpy.typing import NDArray
 
 from jsim.policies.pages import NO_PAGES, Pages, as_index
 
+_ONE = np.array(1, np.int32)  # NumPy takes as long to convert a 1 as to subtract it from a prompt's counts
+
 
 class RefCounts:
     def __init__(self, num_pages: int) -> None:
@@ -16,16 +18,16 @@ class RefCounts:
         return self._counts[pages].astype(np.bool_)
 
     def unreferenced(self, pages: Pages) -> Pages:
-        return pages[self._counts[pages] == 0]  # type: ignore[no-any-return]
+        return pages[np.logical_not(self._counts[pages])]  # type: ignore[no-any-return]
 
     def start(self, pages: Pages) -> None:
         """Count the first reference to pages that had none."""
-        self._counts[pages] = 1
+        self._counts[pages] = _ONE
 
     def add(self, pages: Pages) -> None:
         counts = self._counts[pages]
         self.surplus += int(np.count_nonzero(counts))
-        self._counts[pages] = counts + 1
+        self._counts[pages] = counts + _ONE
 
     def drop(self, pages: Pages) -> Pages:
         """Returns those left with no reference."""
@@ -36,8 +38,9 @@ class RefCounts:
             self._counts[pages.item()] = count = self._counts.item(pages.item()) - 1
             self.surplus -= count > 0
             return NO_PAGES if count else pages
-        counts = self._counts[pages] - 1
+        counts = self._counts[pages]
+        counts -= _ONE
         self._counts[pages] = counts
-        last: Pages = pages[counts == 0]
+        last: Pages = pages[np.logical_not(counts)]
         self.surplus -= len(pages) - len(last)
         return last

@@ -14,6 +14,8 @@ from jsim.policies.retention import KEEP_ALL
 from jsim.step import Request
 from jsim.units import ceil_div
 
+_NO_SLOTS = range(0)
+
 
 class LayerPolicy(ABC):
     reads_all: ClassVar[bool] = False
@@ -112,7 +114,7 @@ class LayerPolicy(ABC):
 
     def resume_slots(self, hit: int, block_size: int) -> range:
         """The cached slots that resuming after `hit` tokens takes. The table begins as just these."""
-        return range(self.first_needed(hit) // block_size, ceil_div(hit, block_size))
+        return range(self.first_needed(hit) // block_size, ceil_div(hit, block_size)) if hit else _NO_SLOTS
 
     def prefill_pages(self, hit: int, num_tokens: int, chunk: int, block_size: int) -> int:
         """The new pages that vLLM's whole-prompt check asks for. It counts a hit against a window's cap."""

@@ -11,6 +11,9 @@ from jsim.units import NEVER, PS_PER_NS
 
 Process = Generator[simpy.Event, None, None]
 
+NO_ARRIVAL = 1 << 256
+"""Later than any time: `NEVER` picoseconds are only days."""
+
 
 class Clients:
     """A client sends a first turn at its time, and each later one a think time after the reply before it.
@@ -24,11 +27,11 @@ class Clients:
     ) -> None:
         self.arrival_ps: list[int] = [ns * PS_PER_NS for ns in trace.arrival_ns.tolist()]
         """For a later turn, its think time until it has been sent."""
-        self.next_arrival_ps: int | None = 0
+        self.next_arrival_ps = 0
         """The next that is known. A finish may bring an earlier one."""
         self._env = env
         self._send = send
-        self._next_scheduled_ps: int | None = 0
+        self._next_scheduled_ps = 0
         self._due: list[int] = []  # a heap of the times that finishes have set
         self._replies_to: dict[int, list[int]] = {}
         for row, parent in enumerate(trace.parent.tolist()):
@@ -53,33 +56,32 @@ class Clients:
                 self._send(row)
             else:
                 self._backlog.append(row)
-        self._next_scheduled_ps = None
+        self._next_scheduled_ps = NO_ARRIVAL
         self._look_ahead()
 
-    def answer(self, row: int) -> None:
+    def answer(self, row: int, now_ps: int) -> None:
         """The request has finished, or has been rejected."""
         for reply in self._replies_to.pop(row, ()):
-            self._send_later(reply, self.arrival_ps[reply])
+            self._send_at(reply, now_ps + self.arrival_ps[reply])
         if self._openers:
             self._turns_left[opener := self._openers[row]] -= 1
             if not self._turns_left[opener]:
                 if self._backlog:
-                    self._send_later(self._backlog.popleft(), 0)
+                    self._send_at(self._backlog.popleft(), now_ps)
                 else:
                     self._idle += 1
 
-    def _send_later(self, row: int, delay_ps: int) -> None:
+    def _send_at(self, row: int, time_ps: int) -> None:
         def send(_: simpy.Event) -> None:
             heappop(self._due)
             self._look_ahead()
             self._send(row)
 
-        self.arrival_ps[row] = int(self._env.now) + delay_ps
-        heappush(self._due, self.arrival_ps[row])
+        self.arrival_ps[row] = time_ps
+        heappush(self._due, time_ps)
         self._look_ahead()
-        self._env.timeout(delay_ps).callbacks.append(send)
+        self._env.timeout(time_ps - self._env.now).callbacks.append(send)
 
     def _look_ahead(self) -> None:
         scheduled = self._next_scheduled_ps
-        sooner = self._due and (scheduled is None or self._due[0] < scheduled)
-        self.next_arrival_ps = self._due[0] if sooner else scheduled
+        self.next_arrival_ps = min(self._due[0], scheduled) if self._due else scheduled

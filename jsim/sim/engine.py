@@ -9,7 +9,7 @@ from typing import NamedTuple, Protocol
 import simpy
 
 from jsim.cache.cache import Cache
-from jsim.sim.clients import Clients, Process
+from jsim.sim.clients import NO_ARRIVAL, Clients, Process
 from jsim.sim.door import Door, Refusal
 from jsim.sim.ledger import Accounts, Ledger
 from jsim.sim.lockstep import Seat
@@ -82,7 +82,7 @@ class Engine:
         limits: Limits,
         executor: Executor,
         acceptance: Acceptance | None = None,
-        on_done: Callable[[], None] = lambda: None,
+        on_done: Callable[[int], None] = lambda now_ps: None,
         watcher: Watcher | None = None,
     ) -> None:
         self.scheduler = (PrefillFirst if limits.prefill_first else Scheduler)(cache, limits)
@@ -111,11 +111,6 @@ class Engine:
         self._pure_steps = self._pure_ps = 0
         self._limited_ps = dict.fromkeys(Bottleneck, 0)
 
-    @property
-    def now_ps(self) -> int:
-        """Also in the midst of a step, when a request is turned away at the door."""
-        return int(self._env.now)
-
     def run(self) -> Record:
         self._env.run(self._env.process(self._server()))
         num_steps = self.scheduler.lockstep.step
@@ -141,48 +136,47 @@ class Engine:
         if self._watcher:
             self._watcher.arrived(self._requests[row], self._clients.arrival_ps[row])
         if refusal := self._at_door[row]:
-            self._retire(self._requests[row], refusal)
+            self._retire(self._requests[row], int(self._env.now), refusal)
         else:
             self.scheduler.waiting.append(self._requests[row])
 
     def _server(self) -> Process:
-        scheduler = self.scheduler
+        """SimPy is run up to the engine's clock only when it has an arrival to deliver by then."""
+        scheduler, clients, env = self.scheduler, self._clients, self._env
         while True:
-            while self._clients.next_arrival_ps == self._now_ps:
-                yield self._env.timeout(0)  # who arrives exactly as a step begins can be in it
-            if not (scheduler.waiting or scheduler.num_running):
-                if self._clients.next_arrival_ps is None:
+            while clients.next_arrival_ps <= self._now_ps:  # who arrives as a step begins can be in it
+                yield env.timeout(self._now_ps - env.now)
+            if not (scheduler.waiting or scheduler.lockstep.seats or scheduler.active):
+                if clients.next_arrival_ps == NO_ARRIVAL:
                     return
-                self._ledger.idle(self._clients.next_arrival_ps - self._now_ps)
-                yield self._wait(self._clients.next_arrival_ps - self._now_ps, Bottleneck.ARRIVALS)
+                self._ledger.idle(gap_ps := clients.next_arrival_ps - self._now_ps)
+                self._limited_ps[Bottleneck.ARRIVALS] += gap_ps
+                self._now_ps += gap_ps
                 continue
             step = scheduler.schedule()
             if step.chunks or step.lockstep.size:
-                count, duration_ps = self._execute(step)
-                yield self._wait(duration_ps, scheduler.bottleneck)
+                count = self._execute(step)
+                if clients.next_arrival_ps <= self._now_ps:
+                    yield env.timeout(self._now_ps - env.now)
                 self._complete(step, count)
             elif dropped := scheduler.rescue():
-                self._retire(dropped, Refusal.STUCK)
+                self._retire(dropped, self._now_ps, Refusal.STUCK)
 
-    def _wait(self, duration_ps: int, bottleneck: Bottleneck) -> simpy.Event:
-        self._limited_ps[bottleneck] += duration_ps
-        self._now_ps += duration_ps
-        return self._env.timeout(duration_ps)
-
-    def _execute(self, step: Step) -> tuple[int, int]:
-        """Run the step, and any that are sure to repeat it. Returns their number and total duration."""
+    def _execute(self, step: Step) -> int:
+        """Run the step, and any that are sure to repeat it. Returns their number."""
         scheduler = self.scheduler
         self._ledger.note(0)
         first_ps, slowdown_ps, count = self._executor.execute(step), 0, 1
         if self._predictor and not (scheduler.active or step.preempted or step.mapping):
             slowdown_ps, steps, through_pages = self._predictor.trend(step)
             most = min(steps, self._next_finish() - scheduler.lockstep.step)
-            arrival_ps = self._clients.next_arrival_ps
-            if arrival_ps is not None and arrival_ps - self._now_ps < stretch_ps(most, first_ps, slowdown_ps):
-                most = steps_to_cover(arrival_ps - self._now_ps, first_ps, slowdown_ps)
+            gap_ps = self._clients.next_arrival_ps - self._now_ps
+            if gap_ps < stretch_ps(most, first_ps, slowdown_ps):
+                most = steps_to_cover(gap_ps, first_ps, slowdown_ps)
             count = scheduler.coast(most, self._ledger.note, through_pages)
 
-        decodes, duration_ps = step.lockstep.size, stretch_ps(count, first_ps, slowdown_ps)
+        decodes = step.lockstep.size
+        duration_ps = stretch_ps(count, first_ps, slowdown_ps) if count > 1 else first_ps
         for chunk in step.chunks:
             decodes += chunk.is_decode
         if decodes:
@@ -197,7 +191,9 @@ class Engine:
         self._ledger.close_span(count, first_ps, slowdown_ps, step.lockstep, scheduler.active.values(), load)
         if self._watcher:
             self._watcher.ran(Span(step, self._now_ps, count, first_ps, slowdown_ps))
-        return count, duration_ps
+        self._limited_ps[scheduler.bottleneck] += duration_ps
+        self._now_ps += duration_ps
+        return count
 
     def _complete(self, step: Step, count: int) -> None:
         """Hand out the step's tokens and finish those who have all of theirs, in batch order."""
@@ -234,17 +230,17 @@ class Engine:
     def _finish(self, request: Request) -> None:
         self.scheduler.finish(request)
         self._e2e_s[request.id] = self._age_s(request)
-        self._retire(request)
+        self._retire(request, self._now_ps)
 
-    def _retire(self, request: Request, refusal: Refusal | None = None) -> None:
+    def _retire(self, request: Request, now_ps: int, refusal: Refusal | None = None) -> None:
         if refusal:
             self._refusals[request.id] = refusal
         if self._acceptance:
             self._acceptance.forget(request)
         if self._watcher:
-            self._watcher.left(request, self.now_ps, rejected=bool(refusal))
-        self._clients.answer(request.id)
-        self._on_done()
+            self._watcher.left(request, now_ps, rejected=bool(refusal))
+        self._clients.answer(request.id, now_ps)
+        self._on_done(now_ps)
 
 
 def stretch_ps(count: int, first_ps: int, slowdown_ps: int) -> int:

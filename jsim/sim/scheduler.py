@@ -154,7 +154,10 @@ class Scheduler:
         end = self._chunk_end(request, hit.tokens, min(longest, budget))
         if end == hit.tokens or self._needs_splitting(request, hit, budget):
             return Bottleneck.TOKEN_BUDGET
-        if not cache.can_admit(request, hit, end, watermark):
+        has_room = (
+            limits.reserve_full_isl and limits.count_hits and cache.keeps_all and end <= request.num_tokens
+        )
+        if not (has_room or cache.can_admit(request, hit, end, watermark)):
             return Bottleneck.MEMORY
         return Bottleneck.CHECKPOINT if cache.must_wait(hit) else (hit, end)
 

@@ -15,6 +15,8 @@ from jsim.units import NEVER, PS_PER_S, PS_PER_US
 
 ENGINES = {"current": "engine", "2024": "engine_2024"}
 
+_OUT_OF_RANGE = "by the GPU's profile a step takes no time, or for ever. Check its terms' units."
+
 
 class FixedTime:
     """Every step takes the same time."""
@@ -78,20 +80,18 @@ class OperatorTime:
 
     def execute(self, step: Step) -> int:
         try:
-            if total := self._step_ps(step):
-                return total
+            total = self._pass_ps(self._target, step)
+            for draft in self._drafts:
+                total += self._draft_ps(draft, step)
+            if step.mapping:
+                total = self._stalled(total, step.mapping)
         except OverflowError:
-            pass
-        raise InputError("by the GPU's profile a step takes no time, or for ever. Check its terms' units.")
-
-    def _step_ps(self, step: Step) -> int:
-        total = self._pass_ps(self._target, step)
-        for draft in self._drafts:
-            total += self._draft_ps(draft, step)
-        if step.mapping:
-            total = self._stalled(total, step.mapping)
+            raise InputError(_OUT_OF_RANGE) from None
         sequences = step.lockstep.size + len(step.chunks)
-        return total + self._offset_ps + sequences * self._sequence_ps + step.pages * self._page_ps
+        total += self._offset_ps + sequences * self._sequence_ps + step.pages * self._page_ps
+        if not total:
+            raise InputError(_OUT_OF_RANGE)
+        return total
 
     def trend(self, step: Step) -> Trend:
         slowdown_ps, blind = self._target.slowdown_ps(step.lockstep), not self._page_ps
