@@ -4,7 +4,7 @@
 python3 scripts/offline_gpu.py pack bundle      in a clone, on a machine that reaches PyPI
 python3 bundle/offline_gpu.py run results       on the host, once the bundle is copied there
 
-The host needs torch, Triton, cuda-bindings, transformers, NumPy, pandas, matplotlib and typer; and for
+The host needs torch, Triton, cuda-bindings, transformers, NumPy, pandas, matplotlib and Rich; and for
 Triton, a C compiler and Python's headers. Nothing is installed on it: the wheels that it lacks are unpacked
 into a temporary folder.
 """
@@ -21,7 +21,7 @@ from concurrent.futures import ThreadPoolExecutor
 from importlib.util import find_spec
 from pathlib import Path
 
-CARRIED = ("simpy", "tomli-w", "scipy")
+CARRIED = ("click", "simpy", "tomli-w", "scipy")
 PLATFORMS = ("manylinux_2_28_x86_64", "manylinux_2_27_x86_64", "manylinux2014_x86_64")
 MODELS = ("tiny-gemma-2", "tiny-jamba", "tiny-mllama")
 

@@ -5,9 +5,11 @@ import shlex
 import subprocess
 import sys
 
+import click
 import pytest
 
 from jsim import cli
+from jsim.cli.help import HEADINGS
 from jsim.options.commands import RunOptions
 from jsim.options.schema import describe
 from jsim.results import progress
@@ -20,6 +22,13 @@ SMALL = ["--num-requests", "8", "--input-len", "2000"]
 def in_new_process(*args, python_args=(), **env):
     command = [sys.executable, *python_args, "-m", "jsim", *map(str, args)]
     return subprocess.run(command, capture_output=True, check=True, env=os.environ | env)
+
+
+def commands(command=cli.app, path="jsim"):
+    yield path, command
+    if isinstance(command, click.Group):
+        for name in command.list_commands(None):
+            yield from commands(command.get_command(None, name), f"{path} {name}")
 
 
 @pytest.fixture
@@ -85,11 +94,48 @@ def test_the_capacity_command(jsim):
     assert "reserve needs" in jsim("capacity", "--kv-cache-memory-bytes", "1M")[1]
 
 
-def test_help_lists_every_option(jsim, monkeypatch):
-    monkeypatch.setenv("COLUMNS", "80")
-    _, out, _ = jsim("run", "--help")
+def test_help_has_every_option_of_a_run_under_a_heading(jsim):
+    own, _, grouped = jsim("run", "--help")[1].partition("\nAllocator:")
     for option in describe(RunOptions):
-        assert option.flag in out
+        assert option.flag in grouped
+        assert option.flag not in own
+
+
+def test_the_headings_name_only_options():
+    options = {each.name for _, command in commands() for each in command.params}
+    assert set(" ".join(HEADINGS.values()).split()) <= options
+
+
+@pytest.mark.parametrize("path", [path for path, _ in commands()])
+def test_help_ends_with_examples_of_the_command(jsim, path):
+    status, out, _ = jsim(*path.split()[1:], "--help")
+    assert status == 0
+    assert out.partition("\nExamples:\n")[2].startswith(f"  {path}")
+    assert max(map(len, out.splitlines())) <= 80
+
+
+def test_help_imports_nothing_heavy_and_a_command_no_other():
+    program = "import sys, jsim.cli; jsim.cli.app(sys.argv[1:], standalone_mode=False); print(*sys.modules)"
+    everything, one = (
+        set(subprocess.check_output([sys.executable, "-c", program, *args], text=True).split())
+        for args in (["--help"], ["run", "--help"])
+    )
+    assert not everything & {"numpy", "rich"}
+    assert {"jsim.cli.studies", "jsim.options.harness"} <= everything - one
+
+
+def test_a_misspelt_command_gets_a_suggestion(jsim):
+    status, _, err = jsim("rnu")
+    assert status == 2
+    assert "Did you mean 'run'?" in err
+
+
+def test_ctrl_c_exits_with_130(jsim, monkeypatch):
+    def interrupted(*_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr("jsim.api.runs.simulate", interrupted)
+    assert jsim("run", *SMALL) == (130, "", "")
 
 
 @pytest.mark.parametrize(

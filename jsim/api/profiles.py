@@ -7,7 +7,7 @@ from typing import Any
 from jsim._version import __version__
 from jsim.api.calls import keywords_of, warn
 from jsim.errors import InputError
-from jsim.options.commands import FitOptions, ProfileOptions
+from jsim.options.profiles import FitOptions, ProfileOptions
 from jsim.replacing import replacing
 from jsim.timing.profile import TERMS, Profile
 from jsim.timing.profile_file import load_profile, to_toml

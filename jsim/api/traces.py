@@ -7,10 +7,7 @@ from typing import Any
 from jsim.api.calls import keywords_of, warn
 from jsim.errors import InputError
 from jsim.models.catalog import load_model
-from jsim.options.commands import (
-    TraceOptions,
-    WriteOptions,
-)
+from jsim.options.traces import TraceOptions, WriteOptions
 from jsim.sources import Requests
 from jsim.traces.own_format import check_target, write_own
 from jsim.traces.reader import NotATraceError

@@ -1,12 +1,12 @@
-"""The options of each command. `--help` lists the fields of a class's last base first."""
+"""The options of `jsim run`, `compare`, `capacity` and `check`, on which others build."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Annotated
 
 from jsim.options.requests import RequestOptions, SourceOptions
-from jsim.options.schema import About, Checked, File, Size
-from jsim.options.server import GPU, ServerOptions
+from jsim.options.schema import About, Checked, File
+from jsim.options.server import ServerOptions
 
 PROGRESS = About("Show a bar on a terminal while a long run lasts.")
 _ALLOCATORS = (
@@ -106,35 +106,3 @@ class RunOptions(Options, OneAllocator):
 class CompareOptions(Options, Contenders):
     out: Annotated[File | None, About("A folder for the tables and a figure.", metavar="DIR")] = None
     progress: Annotated[bool, PROGRESS] = True
-
-
-@dataclass(kw_only=True)
-class TraceOptions(SourceOptions):
-    model: Annotated[
-        File | None, About("Whose limit and image tokens apply; by default the workload's.", metavar="NAME")
-    ] = None
-    max_model_len: Annotated[
-        Size | None, About("The longest prompt plus output; the model's by default.", metavar="TOKENS")
-    ] = None
-
-
-@dataclass(kw_only=True)
-class WriteOptions(TraceOptions):
-    out: Annotated[File | None, About("The file to write, gzipped if it ends in .gz.", metavar="FILE")] = None
-
-
-@dataclass(kw_only=True)
-class ProfileOptions(Checked):
-    gpu: Annotated[File, GPU] = "h100"
-
-
-@dataclass(kw_only=True)
-class FitOptions(Checked):
-    gpu: Annotated[File | None, GPU] = None
-    tables: Annotated[File | None, About("A folder of operator timings.", metavar="DIR")] = None
-    runs: Annotated[
-        File | None, About("A table of serving runs, for the engine's terms.", metavar="FILE")
-    ] = None
-    source: Annotated[str | None, About("Where the timings come from.", metavar="TEXT")] = None
-    measured: Annotated[bool, About("The timings are your own, and not public ones.")] = False
-    out: Annotated[File | None, About("The profile to write.", metavar="FILE")] = None

@@ -1,0 +1,48 @@
+"""The `jsim` command: options in, a library call, output."""
+
+import gc
+import io
+import logging
+import os
+import sys
+
+import click
+
+import jsim
+from jsim.cli.menu import Menu
+
+_HELP = """Simulate the KV cache of an LLM server, and see where every byte goes.
+
+jsim run --workload arxivqa --alloc jenga
+jsim compare --workload arxivqa --out runs/all
+jsim plot runs/all
+jsim capacity --model ministral-8b --input-len 100000
+jsim run --help
+"""
+_COMMANDS = {
+    "Simulate": {"run": "runs", "compare": "runs", "capacity": "runs", "search": "studies"},
+    "Experiment": {"sweep": "studies", "study": "studies", "plot": "studies"},
+    "Prepare inputs": {"model": "models", "trace": "traces", "profile": "profiles", "fit": "profiles"},
+    "Test an allocator": {"check": "runs", "gpu": "harness"},
+}
+
+app = Menu("jsim", _HELP, _COMMANDS)
+app.context_settings["help_option_names"] = ["-h", "--help"]
+click.version_option(jsim.__version__, message="jsim %(version)s", help="Show the version.")(app)
+
+
+def main() -> None:
+    # jsim does no linear algebra, and NumPy's BLAS would start a spinning thread for each core.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    gc.set_threshold(100_000)  # a run makes few cycles, and a trace is many objects to search for them
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a name need not be in the terminal's encoding
+    logging.addLevelName(logging.INFO, "Note")
+    logging.addLevelName(logging.WARNING, "Warning")
+    logging.basicConfig(format="%(levelname)s: %(message)s")
+    logging.getLogger("jsim").setLevel(logging.INFO)
+    try:
+        app(prog_name="jsim")
+    except jsim.InputError as error:
+        print(f"Error: {error}", file=sys.stderr)
+        sys.exit(2)
