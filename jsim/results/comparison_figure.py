@@ -72,7 +72,7 @@ def _throughput(axes: Axes, served: Mapping[int, Mapping[str, Any]]) -> None:
         *allocator_styles(each["alloc"] for each in served.values()).values(), strict=True
     )
     rates = [each["requests_per_s"] for each in served.values()]
-    bars = axes.barh(list(served), rates, 0.7, color=colours, hatch=hatches, edgecolor="k", lw=0.3)
+    bars = axes.barh(list(served), rates, 0.7, color=list(colours), hatch=hatches, edgecolor="k", lw=0.3)
     labels = [
         (f"{each['speedup']:.2f}x" if each["speedup"] else "")
         + (f" rejected {each['rejected']:,}" * bool(each["rejected"]))
