@@ -26,8 +26,10 @@ from jsim.invariants.case import budget, chunked, full, sliding
 from jsim.invariants.stepper import first_read
 from jsim.models.catalog import load_model
 from jsim.models.weights import count_params
+from jsim.scenario import prepare
 from jsim.step import Request
 from jsim.timing.profile import TERMS
+from jsim.timing.profile_file import load_profile
 
 QUICK = {"device": "cpu", "num_requests": 4, "workload": "fixed", "input_len": 150, "output_len": 6}
 
@@ -272,3 +274,11 @@ def test_steps_of_one_shape_are_staged_in_the_same_memory():
         stage.fix(fixed)
         signatures.append(tuple(stage.signature))
     assert [each == signatures[0] for each in signatures] == [True, True, False, False]
+
+
+def test_a_device_with_a_shipped_profile_is_set_up_once_and_with_that(monkeypatch):
+    own, used = load_profile("h200"), []
+    monkeypatch.setattr("jsim.gpu_validate.calibration.profiles.shipped_profile", lambda _: own)
+    monkeypatch.setattr("jsim.api.harness.prepare", lambda *given: used.append(given[1]) or prepare(*given))
+    assert jsim.validate_gpu(**QUICK).summary["hardware"]["gpu"] == "h200"
+    assert used == [own]

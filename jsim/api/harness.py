@@ -22,8 +22,9 @@ from jsim.results.progress import progress_bar
 from jsim.results.validation import Validation
 from jsim.scenario import prepare
 from jsim.server import deploy
+from jsim.sources import Shelf
 from jsim.timing.profile import Profile
-from jsim.timing.profile_file import load_profile
+from jsim.timing.profile_file import ROOT, load_profile
 
 if TYPE_CHECKING:
     from jsim.gpu_validate.kernels.choice import Kernels
@@ -122,21 +123,26 @@ def validate_gpu(options: ValidateOptions) -> Validation:
         raise InputError("--window changes the model, so it goes with random weights only.")
     AllocatorSpec.parse(options.alloc)
     kernels = _kernels(options)
+    from jsim.gpu_validate.calibration.profiles import shipped_profile
     from jsim.gpu_validate.network.pretrained import require_weights
     from jsim.gpu_validate.validation import require_room, validate
 
     options = _sized_for(options, on_gpu=kernels.device.is_gpu)
     if options.out:
         VALIDATION_FOLDER.check(Path(options.out), keep=[options.trace, options.dataset, options.model])
-    # A first pass with any profile finds bad options before a calibration is spent on them.
-    scenario = prepare(options, load_profile(str(options.gpu or "h100")))
+    profile, shelf = (
+        load_profile(str(options.gpu)) if options.gpu else shipped_profile(kernels.device),
+        Shelf(),
+    )
+    # A device without one borrows a profile, so that bad options are found before a calibration is spent.
+    scenario = prepare(options, profile or load_profile(ROOT), shelf)
     refuse_unrunnable(scenario.server.deployment, images=any(scenario.source.trace.images))
     checkpoint = str(scenario.config["model"]) if options.load_format == "auto" else None
     if checkpoint:
         require_weights(checkpoint)
     require_room(kernels.device, scenario.server.deployment.target, int(options.kv_cache_memory_bytes or 0))
-    if not options.gpu:
-        scenario = prepare(options, _own_profile(options, scenario.config["model"], kernels))
+    if not profile:
+        scenario = prepare(options, _calibrated(options, scenario.config["model"], kernels), shelf)
     with progress_bar(len(scenario.source.trace), "requests", enabled=options.progress) as advance:
         validation, failure = validate(
             scenario,
@@ -172,12 +178,9 @@ def _sized_for(options: ValidateOptions, *, on_gpu: bool) -> ValidateOptions:
     return replace(options, model=tiny.resolve(str(model)), **unset)
 
 
-def _own_profile(options: ValidateOptions, model: File, kernels: "Kernels") -> Profile:
+def _calibrated(options: ValidateOptions, model: File, kernels: "Kernels") -> Profile:
     from jsim.gpu_validate.calibration.notebook import PROFILE_FILE
-    from jsim.gpu_validate.calibration.profiles import shipped_profile
 
-    if profile := shipped_profile(kernels.device):
-        return profile
     logging.getLogger("jsim").info(
         f"{kernels.device.name} has no shipped profile, so it is calibrated first."
     )

@@ -4,8 +4,6 @@ from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from jsim.errors import InputError
 from jsim.fitting.operators import TABLES
 from jsim.fitting.passes import MODEL_FILE
@@ -13,6 +11,7 @@ from jsim.gpu_validate.calibration.bench import Row
 from jsim.gpu_validate.device import Device
 from jsim.replacing import replacing
 from jsim.results.files import Folder, to_json, write_csv
+from jsim.results.flat import columns_of
 
 SUMMARY_FILE, PROFILE_FILE, SERVER_FILE = "calibration.json", "profile.toml", "server.toml"
 _NAMES = (*(f"{table}.csv" for table in TABLES), MODEL_FILE, PROFILE_FILE, SERVER_FILE, SUMMARY_FILE)
@@ -32,7 +31,7 @@ class Notebook:
         rows = self.rows[table]
         rows.append(row | self._stamp)
         with replacing(self.folder / f"{table}.csv") as aside:
-            write_csv(aside, {name: np.array([each[name] for each in rows], object) for name in rows[0]})
+            write_csv(aside, columns_of(rows, []))
 
     def write(self, name: str, text: str) -> None:
         with replacing(self.folder / name) as aside:

@@ -23,7 +23,6 @@ from jsim.models.model import Kind, LayerGroup
 
 class Subject:
     def __init__(self, name: str, where: torch.device, scale: int) -> None:
-        self.name = name
         model = load_model(tiny.resolve(name))
         refuse_unrunnable(Deployment(model, model, None, 1))
         is_tiny = name in tiny.names()
