@@ -43,17 +43,22 @@ def _shared_rules(specs: Mapping[str, AllocatorSpec]) -> dict[str, Any]:
     return {**DEFAULT_RULES, **given}
 
 
+def contend(scenario: Scenario, alloc: str, spec: AllocatorSpec, *, matched: bool, progress: bool) -> Result:
+    """A run that is to stand beside others, and so says what it could not match."""
+    result = simulate(scenario, alloc, spec, progress)
+    result.summary["unmatched"] = unmatched(scenario, result.summary) if matched else None
+    return result
+
+
 def compare_all(
     scenario: Scenario, specs: Mapping[str, AllocatorSpec], baseline: str, *, matched: bool, progress: bool
 ) -> Comparison:
     outcomes: dict[str, Result | str] = {}
     for text, spec in specs.items():
         try:
-            outcomes[text] = result = simulate(scenario, text, spec, progress)
+            outcomes[text] = contend(scenario, text, spec, matched=matched, progress=progress)
         except InputError as error:
             outcomes[text] = str(error)
-        else:
-            result.summary["unmatched"] = unmatched(scenario, result.summary) if matched else None
     if all(isinstance(outcome, str) for outcome in outcomes.values()):
         raise InputError(f"{baseline}: {outcomes[baseline]}")
     return Comparison(outcomes, baseline)

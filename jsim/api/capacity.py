@@ -8,11 +8,9 @@ from jsim.allocators.registry import ALLOCATORS, AllocatorSpec
 from jsim.api.calls import keywords_of, warn_of_each
 from jsim.errors import InputError
 from jsim.models.model import Kind
-from jsim.options.commands import (
-    CapacityOptions,
-)
+from jsim.options.commands import CapacityOptions
 from jsim.options.requests import RequestOptions, SourceOptions
-from jsim.options.schema import describe
+from jsim.options.schema import values_of
 from jsim.results.capacity import Capacity, summarize_fit
 from jsim.server import DEFAULT_MODEL, Server, set_up
 from jsim.sim.capacity import measure_fit
@@ -34,7 +32,7 @@ def capacity(options: CapacityOptions) -> Capacity:
     """
     specs = {text: AllocatorSpec.parse(text) for text in options.alloc or ALLOCATORS.built_in}
     server = set_up(options, options.model or DEFAULT_MODEL)
-    shape = {each.name: getattr(options, each.name) for each in describe(RequestOptions)}
+    shape = values_of(options, RequestOptions)
     if not options.trace:
         shape |= {"workload": "fixed", "num_requests": 1}
     source = Requests(SourceOptions(**shape)).load(server.deployment.target, server.setup.max_model_len)

@@ -151,10 +151,8 @@ def _geometric_means(grid: Grid, x: str) -> list[dict[str, Any]]:
     rows = []
     for alloc, by_seed in ratios.items():
         whole = (ratio_interval(each).mean for each in by_seed.values() if len(each) == len(served))
-        ends = zip(("seeds", "speedup", "speedup_low", "speedup_high"), ratio_interval(whole), strict=True)
-        rows.append(
-            {"alloc": alloc, **{name: each[0] for name, each in grid.axes.items()}, x: _MEAN, **dict(ends)}
-        )
+        ends = ratio_interval(whole).columns("speedup")
+        rows.append({"alloc": alloc, **{name: each[0] for name, each in grid.axes.items()}, x: _MEAN, **ends})
     return rows
 
 

@@ -1,6 +1,6 @@
 """The part of a sweep that a figure shows."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from itertools import product
@@ -10,7 +10,7 @@ import pandas as pd
 
 from jsim.errors import InputError, unknown
 from jsim.plots.units import setting_text
-from jsim.results.flat import flattened
+from jsim.results.flat import by_cell, metrics_of
 from jsim.results.intervals import over_seeds
 from jsim.results.phrases import value_text
 from jsim.results.sweep import Sweep
@@ -47,14 +47,8 @@ class Grid:
             if each["alloc"] in self.allocs
             and all(each["point"][name] in self.axes[name] for name in self.axes)
         ]
-        self._runs: dict[tuple[Any, ...], list[dict[str, Any]]] = defaultdict(list)
-        self.metrics = {"speedup"}
-        for each in self.summaries:
-            row = flattened({key: value for key, value in each.items() if key != "point"})
-            self._runs[each["alloc"], *each["point"].values()].append(row)
-            self.metrics |= {
-                key for key, value in row.items() if type(value) in (int, float) and key != "seed"
-            }
+        self._runs = by_cell(self.summaries)
+        self.metrics = (metrics_of(self._runs) - {"seed"}) | {"speedup"}
         served = Counter(
             tuple(cell[name] for name in self.axes)
             for cell, runs in self.cells(*self.axes)
@@ -116,8 +110,7 @@ class Grid:
             raise unknown("metric", metric, self.metrics)
         rows = []
         for cell, runs in self.cells(*shown):
-            names = ("seeds", metric, f"{metric}_low", f"{metric}_high")
-            rows.append(cell | dict(zip(names, over_seeds(runs, metric), strict=True)))
+            rows.append(cell | over_seeds(runs, metric).columns(metric))
             if metric == "speedup":
                 rows[-1]["prefix_hit_rate"] = over_seeds(runs, "prefix_hit_rate").mean
         return table(rows, ["alloc", *self.axes])

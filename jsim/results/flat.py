@@ -1,6 +1,8 @@
 """Summaries as the rows of a table."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -8,6 +10,7 @@ import numpy as np
 from jsim.results.summary import Columns
 
 _NOT_FIGURES = (
+    "point",
     "format_version",
     "allocator",
     "model",
@@ -33,6 +36,19 @@ def flattened(summary: Mapping[str, Any]) -> dict[str, Any]:
             "unmatched": ", ".join(summary.get("unmatched") or ()),
         }
     )
+
+
+def by_cell(summaries: Iterable[Mapping[str, Any]]) -> defaultdict[tuple[Any, ...], list[dict[str, Any]]]:
+    """A sweep's runs, flattened, by their allocator and the values of their point."""
+    cells = defaultdict(list)
+    for each in summaries:
+        cells[each["alloc"], *each["point"].values()].append(flattened(each))
+    return cells
+
+
+def metrics_of(cells: Mapping[Any, Sequence[Mapping[str, Any]]]) -> set[str]:
+    runs = chain.from_iterable(cells.values())
+    return {key for run in runs for key, value in run.items() if type(value) in (int, float)}
 
 
 def is_share(metric: str) -> bool:

@@ -17,6 +17,9 @@ class Interval(NamedTuple):
     low: float
     high: float
 
+    def columns(self, name: str) -> dict[str, float]:
+        return dict(zip(("seeds", name, f"{name}_low", f"{name}_high"), self, strict=True))
+
 
 def over_seeds(runs: Sequence[Mapping[str, Any]], metric: str) -> Interval:
     """Of one allocator at one point. Nothing, if a run failed or turned away what another allocator served:

@@ -1,14 +1,13 @@
 """The figures that a study takes from its sweep, each beside what was published or aimed at."""
 
 import math
-from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import product
 from typing import Any, NamedTuple
 
 from jsim.errors import unknown
-from jsim.results.flat import flattened
+from jsim.results.flat import by_cell, metrics_of
 from jsim.results.intervals import Interval, mean_interval, ratio_interval
 from jsim.results.sweep import Sweep
 
@@ -91,12 +90,8 @@ class Measuring:
     def __init__(self, sweep: Sweep) -> None:
         self._axes, self._seeds = sweep.axes, sweep.manifest["seeds"]
         self._allocs: list[str] = sweep.manifest["alloc"]
-        self._runs: dict[tuple[Any, ...], list[dict[str, Any]]] = defaultdict(list)
-        self._metrics: set[str] = set()
-        for each in sweep.summaries:
-            run = flattened({key: value for key, value in each.items() if key != "point"})
-            self._runs[each["alloc"], *each["point"].values()].append(run)
-            self._metrics |= {key for key, value in run.items() if type(value) in (int, float)}
+        self._runs = by_cell(sweep.summaries)
+        self._metrics = metrics_of(self._runs)
 
     def rows(self, measure: Measure) -> Iterator[Row]:
         if measure.metric not in self._metrics:

@@ -83,9 +83,7 @@ class Study(Printable):
                 "point": place(row),
                 "alloc": row.alloc,
                 "over": " or ".join(row.measure.over),
-                **dict(
-                    zip(("seeds", "simulated", "simulated_low", "simulated_high"), row.value, strict=True)
-                ),
+                **row.value.columns("simulated"),
                 "published": row.published,
                 "off": math.nan if self.quick else row.off,
                 "verdict": "" if self.quick else verdict(row),

@@ -87,17 +87,13 @@ class Sweep(Printable):
         return run
 
     def _results(self) -> Columns:
-        rows = [
-            flattened({key: each[key] for key in each if key != "point"}) | each["point"]
-            for each in self.summaries
-        ]
+        rows = [flattened(each) | each["point"] for each in self.summaries]
         return columns_of(rows, ["alloc", "seed", *self.axes, "speedup"], ["error"])
 
     def _speedups(self) -> Columns:
         rows = []
         for point, alloc, runs in self._cells():
-            interval = over_seeds(runs, "speedup")
-            ends = dict(zip(("seeds", "speedup", "speedup_low", "speedup_high"), interval, strict=True))
+            ends = over_seeds(runs, "speedup").columns("speedup")
             means = {name: over_seeds(runs, name).mean for name in _BESIDE_A_SPEEDUP}
             rows.append({"alloc": alloc, **point, **ends, **means})
         return columns_of(rows, ["alloc", *self.axes])
