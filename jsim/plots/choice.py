@@ -14,10 +14,10 @@ from jsim.plots.curves import heat_map, latency_against_rate, metric_lines
 from jsim.plots.grid import Grid, Where, table
 from jsim.plots.runs import LATENCIES, batch_over_time, latency_cdf, ledger_over_time, page_map, results_in
 from jsim.results.comparison import Comparison
-from jsim.results.console import provenance
 from jsim.results.flat import flattened
 from jsim.results.intervals import over_seeds
 from jsim.results.phrases import subject
+from jsim.results.provenance import provenance
 from jsim.results.result import Result
 from jsim.results.sweep import Sweep
 from jsim.results.sweep_view import cautions
@@ -66,7 +66,7 @@ def for_runs(source: Result | Comparison) -> Choice:
     summaries = source.summaries if isinstance(source, Comparison) else [source.summary]
     columns = ["alloc", *["speedup"] * several, *_IN_THE_TABLE]
     served = [result.summary for result in results.values()]
-    notes = [f"{subject(served[0])}.", *provenance(*served).plain.splitlines()]
+    notes = [f"{subject(served[0])}.", *provenance(*served)]
     notes += [f"{each['alloc']} could not run: {each['error']}" for each in summaries if "error" in each]
     notes += [
         f"{each['alloc']} rejected {each['rejected']:,} requests, which its figures leave out."
@@ -91,7 +91,7 @@ def for_sweep(sweep: Sweep, metrics: Sequence[str] | None, where: Where) -> Choi
         if sweep.manifest["seeds"] > 1
         else "One seed, so there are no intervals.",
         *cautions(sweep.manifest, grid.summaries),
-        *provenance(*served).plain.splitlines(),
+        *provenance(*served),
     ]
     return Choice(dict(_of_sweep(sweep, grid, metrics, where)), data, list(grid.axes), grid.baseline, notes)
 

@@ -3,16 +3,16 @@
 from typing import Any
 
 from rich.console import Group, RenderableType
-from rich.table import Table
 from rich.text import Text
 
+from jsim.results.console import plain_table
 from jsim.results.phrases import percent, printable
 from jsim.sim.ledger import WASTE
 from jsim.units import format_bytes
 
 
 def capacity_view(title: str, summaries: list[dict[str, Any]]) -> RenderableType:
-    table = Table(box=None, pad_edge=False, header_style="bold")
+    table = plain_table()
     table.add_column(overflow="fold")
     for heading in ("fit", "bytes each", "waste"):
         table.add_column(heading, justify="right", no_wrap=True)

@@ -10,9 +10,9 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
-from jsim.results.console import provenance
 from jsim.results.figures import SETTINGS, STATE_STYLES, allocator_styles
 from jsim.results.phrases import LOSSES, percent, printable, shared_policies, subject
+from jsim.results.provenance import provenance
 
 _Style = tuple[str, str]
 """A colour and a hatch."""
@@ -55,7 +55,7 @@ def draw_comparison(summaries: Sequence[Mapping[str, Any]]) -> Figure:
 
         matched = "" if first["unmatched"] is None else ", with matched policies"
         figure.suptitle(f"{subject(first)}{matched}", fontweight="bold")
-        lines = provenance(*served.values()).plain.splitlines()
+        lines = provenance(*served.values())
         if matched:
             lines.append(f"Matched: {shared_policies(served.values())}.")
             lines += [

@@ -7,8 +7,10 @@ from rich.console import Console, ConsoleOptions, RenderResult
 from rich.table import Table
 from rich.text import Text
 
-from jsim.results.console import glyphs, ledger_bar, provenance
+from jsim.results.console import footnote, plain_table
+from jsim.results.ledger_view import glyphs, ledger_bar
 from jsim.results.phrases import figure, limits, lost_hits, percent, printable, shared_policies, subject
+from jsim.results.provenance import provenance
 from jsim.units import format_bytes
 
 _FIGURES_WIDTH = 43
@@ -34,12 +36,12 @@ class ComparisonView:
         yield from self._section("Not matched", lambda each: ", ".join(each["unmatched"] or ()))
         yield ""
         yield from map(Text, self._cautions())
-        yield provenance(*self._served)
+        yield footnote(provenance(*self._served))
 
     def _table(self, options: ConsoleOptions) -> Table:
         longest = max(len(each["alloc"]) for each in self._summaries)
         width = min(max(_BAR_WIDTHS[0], options.max_width - _FIGURES_WIDTH - longest), _BAR_WIDTHS[1])
-        table = Table(box=None, pad_edge=False, header_style="bold")
+        table = plain_table()
         table.add_column(overflow="fold")
         for heading in ("req/s", "speed-up", "hits", "waste", "batch"):
             table.add_column(heading, justify="right", no_wrap=True)

@@ -7,6 +7,7 @@ from rich.console import Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
+from jsim.results.console import plain_table
 from jsim.results.phrases import printable
 from jsim.units import format_bytes
 
@@ -26,7 +27,7 @@ def model_view(model: Description) -> RenderableType:
 
 
 def _groups(model: Description) -> Table:
-    table = Table("kind", box=None, pad_edge=False, header_style="bold")
+    table = plain_table("kind")
     for title in ("layers", "keeps", "bytes a layer", "small page", "in an LCM page"):
         table.add_column(title, justify="right")
     first_draft = len(model["groups"]) - model["draft_groups"]
@@ -67,7 +68,7 @@ def _facts(model: Description) -> Iterator[tuple[str, str]]:
 
 
 def presets_view(models: list[Description]) -> RenderableType:
-    table = Table("preset", box=None, pad_edge=False, header_style="bold")
+    table = plain_table("preset")
     table.add_column("parameters", justify="right")
     table.add_column("layers with a cache")
     for model in models:

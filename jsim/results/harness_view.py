@@ -7,6 +7,7 @@ from rich.console import Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
+from jsim.results.console import footnote, plain_table
 from jsim.results.phrases import percent, printable
 from jsim.units import format_bytes, format_seconds
 
@@ -26,7 +27,7 @@ _FIGURES: Mapping[str, tuple[str, Callable[[Any], str]]] = {
 
 
 def _table(left: Sequence[str], right: Sequence[str]) -> Table:
-    table = Table(box=None, pad_edge=False, header_style="bold")
+    table = plain_table()
     for heading in (*left, *right):
         table.add_column(heading, justify="left" if heading in left else "right", overflow="fold")
     return table
@@ -122,4 +123,4 @@ def validation_view(summary: Mapping[str, Any]) -> RenderableType:
         parts += [whole, ""]
     steps_run, wrong = summary["step_error"]["all"]["steps"], summary["ledger_mismatches"]
     parts.append(f"The ledger agreed with the block tables in {steps_run - wrong:,} of {steps_run:,} steps.")
-    return Group(*parts, Text("\n".join(replay_provenance(summary)), "dim"))
+    return Group(*parts, footnote(replay_provenance(summary)))

@@ -3,9 +3,9 @@
 from typing import Any
 
 from rich.console import Group, RenderableType
-from rich.table import Table
 from rich.text import Text
 
+from jsim.results.console import plain_table
 from jsim.results.phrases import printable
 
 _ERROR_STYLES = {"rows": ",.0f", "shapes": ",.0f", "median": ".1%", "p90": ".1%"}
@@ -16,7 +16,7 @@ def profile_view(profile: dict[str, Any]) -> RenderableType:
         f"{printable(profile['name'])}: {profile['memory_gib']:g} GiB at {profile['memory_gb_per_s']:,g} "
         f"GB/s, {profile['bf16_tflops']:,g} TFLOPS, a link of {profile['link_gb_per_s']:,g} GB/s"
     )
-    table = Table("term", "basis", box=None, pad_edge=False, header_style="bold")
+    table = plain_table("term", "basis")
     for heading in _ERROR_STYLES:
         table.add_column(heading, justify="right")
     for name, term in profile["terms"].items():

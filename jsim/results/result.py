@@ -58,7 +58,7 @@ class Result(Printable):
             write_json(aside / "summary.json", self.summary)
 
     def __rich__(self) -> "RenderableType":
-        from jsim.results.console import SummaryView
+        from jsim.results.summary_view import SummaryView
 
         return SummaryView(self.summary)
 

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from typing import Any
 
 from rich.console import Group, RenderableType
-from rich.table import Table
 from rich.text import Text
 
-from jsim.results.console import provenance
+from jsim.results.console import footnote, plain_table
 from jsim.results.phrases import figure, percent, printable, subject
+from jsim.results.provenance import provenance
 from jsim.units import format_seconds
 
 _LATENCIES = {"ttft_s": "TTFT", "tpot_s": "TPOT"}
@@ -16,7 +16,7 @@ _LATENCIES = {"ttft_s": "TTFT", "tpot_s": "TPOT"}
 
 def search_view(answers: Sequence[dict[str, Any]]) -> RenderableType:
     found = [each for each in answers if "error" not in each]
-    table = Table(box=None, pad_edge=False, header_style="bold")
+    table = plain_table()
     table.add_column(overflow="fold")
     for heading in (
         "req/s",
@@ -43,4 +43,4 @@ def search_view(answers: Sequence[dict[str, Any]]) -> RenderableType:
     )
     title = Text(f"{subject(found[0]['summary'])}: the highest rate with p99 {targets}", "bold")
     failures = [Text(f"{printable(each['alloc'])}: {each['error']}") for each in answers if "error" in each]
-    return Group(title, "", table, "", *failures, provenance(*(each["summary"] for each in found)))
+    return Group(title, "", table, "", *failures, footnote(provenance(*(each["summary"] for each in found))))

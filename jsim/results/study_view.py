@@ -7,10 +7,11 @@ from rich.console import Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from jsim.results.console import provenance
+from jsim.results.console import footnote
 from jsim.results.flat import is_share
 from jsim.results.measures import CLOSE, Row
 from jsim.results.phrases import figure, printable
+from jsim.results.provenance import provenance
 from jsim.results.study import Study, place, rows_of, verdict
 from jsim.results.sweep_view import cautions
 from jsim.units import format_bytes
@@ -72,7 +73,7 @@ def notes(study: Study) -> Iterator[str]:
     if study.source:
         yield f"Source: {printable(study.source)}"
     yield from cautions(manifest, summaries)
-    yield from provenance(*(each for each in summaries if "error" not in each)).plain.splitlines()
+    yield from provenance(*(each for each in summaries if "error" not in each))
 
 
 def study_view(study: Study) -> RenderableType:
@@ -92,7 +93,7 @@ def study_view(study: Study) -> RenderableType:
         for row in rows:
             table.add_row(*(Text(row[name]) for name in shown))
         parts += [Text(what, "bold"), table, ""]
-    return Group(*parts, Text("\n".join(notes(study)), "dim"))
+    return Group(*parts, footnote(notes(study)))
 
 
 def studies_view(questions: Mapping[str, str]) -> RenderableType:

@@ -6,11 +6,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from rich.console import Group, RenderableType
-from rich.table import Table
 from rich.text import Text
 
-from jsim.results.console import provenance
+from jsim.results.console import footnote, plain_table
 from jsim.results.phrases import figure, percent, printable, ratio_with_ends, value_text
+from jsim.results.provenance import provenance
 from jsim.results.summary import Columns
 
 _MOST_ROWS = 200
@@ -21,7 +21,7 @@ def sweep_view(
     manifest: Mapping[str, Any], speedups: Columns, summaries: Sequence[dict[str, Any]]
 ) -> RenderableType:
     axes, seeds = [axis["name"] for axis in manifest["axes"]], manifest["seeds"]
-    table = Table(box=None, pad_edge=False, header_style="bold")
+    table = plain_table()
     for heading in (*axes, ""):
         table.add_column(Text(printable(heading)), overflow="fold")
     for heading in ("speed-up" + ", 95%" * (seeds > 1), "req/s", "hits", "waste"):
@@ -36,7 +36,7 @@ def sweep_view(
     served = [each for each in summaries if "error" not in each]
     title = f"{manifest['finished']:,} of {manifest['runs']:,} runs, with {seeds:,} seed{'s' * (seeds > 1)}"
     more = [f"... and {len(rows) - _MOST_ROWS:,} more rows."] * (len(rows) > _MOST_ROWS)
-    footer = [provenance(*served)] if served else []
+    footer = [footnote(provenance(*served))] if served else []
     return Group(
         Text(title, "bold"), "", table, *more, "", *map(Text, cautions(manifest, summaries)), *footer
     )

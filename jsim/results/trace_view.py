@@ -6,6 +6,7 @@ from rich.console import Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
+from jsim.results.console import plain_table
 from jsim.results.phrases import STAND_IN, figure, percent, printable
 from jsim.units import format_seconds
 
@@ -29,7 +30,7 @@ def trace_view(stats: dict[str, Any]) -> RenderableType:
         facts.add_row("Burstiness", f"{shape:.2g}, where Poisson is 1; the gaps' CV is {spread:.2f}")
     facts.add_row("Prefix hits", f"at most {percent(stats['ideal_hit_rate'])} of prompt tokens")
 
-    lengths = Table("Length", box=None, pad_edge=False, header_style="bold")
+    lengths = plain_table("Length")
     for statistic in stats["input_len"]:
         lengths.add_column(statistic, justify="right", min_width=7)
     for label, key in (("prompt", "input_len"), ("output", "output_len")):
