@@ -5,7 +5,7 @@
     print(jsim.run(workload="arxivqa", alloc="jenga"))
 
 The names in `__all__` are the public interface, and later releases keep it. So are `jsim.plots` and
-`jsim.plugin`; the other submodules are private.
+`jsim.plugin`; the other submodules are private. docs/library.md lists them all.
 """
 
 from importlib import import_module
@@ -47,13 +47,16 @@ __all__ = [
 
 if TYPE_CHECKING:
     from jsim.api.capacity import capacity
+    from jsim.api.checks import check_allocator
+    from jsim.api.comparisons import compare
     from jsim.api.harness import calibrate_gpu, check_gpu, validate_gpu
-    from jsim.api.library import list_studies, study
     from jsim.api.models import describe_model, list_models
     from jsim.api.plots import load, plot
     from jsim.api.profiles import describe_profile, fit_profile
-    from jsim.api.runs import check_allocator, compare, run
-    from jsim.api.studies import search, sweep
+    from jsim.api.runs import run
+    from jsim.api.search import search
+    from jsim.api.studies import list_studies, study
+    from jsim.api.sweeps import sweep
     from jsim.api.traces import trace_stats, write_trace
     from jsim.results.capacity import Capacity
     from jsim.results.comparison import Comparison
@@ -65,19 +68,19 @@ if TYPE_CHECKING:
 else:
     # Loaded on first use, so that `jsim --help` does not wait for NumPy.
     _HOMES = {
-        **{
-            name: f"results.{name.lower()}"
-            for name in ("Capacity", "Comparison", "Result", "Search", "Study", "Sweep", "Validation")
-        },
-        **dict.fromkeys(("check_allocator", "compare", "run"), "api.runs"),
-        **dict.fromkeys(("describe_model", "list_models"), "api.models"),
-        **dict.fromkeys(("trace_stats", "write_trace"), "api.traces"),
-        **dict.fromkeys(("describe_profile", "fit_profile"), "api.profiles"),
+        **{name: f"results.{name.lower()}" for name in __all__ if name.istitle()},
         **dict.fromkeys(("calibrate_gpu", "check_gpu", "validate_gpu"), "api.harness"),
+        **dict.fromkeys(("describe_model", "list_models"), "api.models"),
+        **dict.fromkeys(("describe_profile", "fit_profile"), "api.profiles"),
+        **dict.fromkeys(("list_studies", "study"), "api.studies"),
         **dict.fromkeys(("load", "plot"), "api.plots"),
-        **dict.fromkeys(("search", "sweep"), "api.studies"),
-        **dict.fromkeys(("list_studies", "study"), "api.library"),
+        **dict.fromkeys(("trace_stats", "write_trace"), "api.traces"),
         "capacity": "api.capacity",
+        "check_allocator": "api.checks",
+        "compare": "api.comparisons",
+        "run": "api.runs",
+        "search": "api.search",
+        "sweep": "api.sweeps",
     }
 
     def __getattr__(name: str) -> object:

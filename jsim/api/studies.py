@@ -1,129 +1,60 @@
-"""Sweeps, and the search for a rate."""
+"""The named studies."""
 
-import logging
-from contextlib import ExitStack
-from functools import partial
 from pathlib import Path
 from typing import Any
 
-from jsim.api.calls import keywords_of, warn, warn_of_each
-from jsim.comparing import contenders, matched
+from jsim.allocators.registry import AllocatorSpec
+from jsim.api.calls import keywords_of
+from jsim.api.sweeps import sweep
 from jsim.errors import InputError
-from jsim.options.commands import Options
-from jsim.options.schema import describe, values_of
-from jsim.options.studies import SearchOptions, SweepOptions
-from jsim.results.progress import progress_bar
-from jsim.results.search import Search
-from jsim.results.sweep import Sweep, add_run
-from jsim.results.sweep_view import counted_warnings
+from jsim.options.commands import RunOptions
+from jsim.options.studies import StudyOptions
+from jsim.results.files import STUDY_FOLDER
+from jsim.results.result import Result
+from jsim.results.study import Study
 from jsim.scenario import prepare
-from jsim.studies.axes import cases_without, named_values
-from jsim.studies.folder import drift, new_manifest, opened
-from jsim.studies.inputs import Inputs
-from jsim.studies.plan import Plan
-from jsim.studies.search import search as search_one
-from jsim.studies.sweep_file import read_sweep_file
-from jsim.studies.sweeping import Sweeping
-from jsim.studies.workers import results_of
-
-_MOST_WARNINGS = 8
-
-_log = logging.getLogger("jsim")
+from jsim.simulation import simulate
+from jsim.studies.study_file import questions, read_study
 
 
-def _over_its_file(given: dict[str, Any]) -> dict[str, Any]:
-    """What is given replaces what the file says of that option or of one that it excludes."""
-    if not (checked := SweepOptions(file=given.get("file"), vary=given.get("vary"))).file:
-        return given
-    filed = read_sweep_file(Path(checked.file).expanduser())
-    ours, theirs = named_values(checked.vary), named_values(filed.pop("vary", None))
-    overridden = {*given, *ours}
-    for option in describe(SweepOptions):
-        pairs = [(option.name, other) for other in option.about.excludes]
-        overridden |= {
-            one for pair in pairs for one, other in (pair, pair[::-1]) if given.get(other) is not None
-        }
-    axes = {name: values for name, values in theirs.items() if name in ours or name not in overridden}
-    axes = cases_without(axes, overridden) | ours
-    return {name: value for name, value in filed.items() if name not in overridden} | given | {"vary": axes}
+def list_studies() -> dict[str, str]:
+    """The name and the question of each study that comes with jsim."""
+    return questions()
 
 
-@keywords_of(SweepOptions, _over_its_file)
-def sweep(options: SweepOptions) -> Sweep:
-    """Run a grid of options, allocators and seeds, on all cores or on a Dask cluster.
+@keywords_of(StudyOptions)
+def study(options: StudyOptions) -> Study:
+    """Run a named study, or one in a file: a sweep, with a table and a figure that answer a question.
 
-        jsim.sweep(alloc=["paged", "jenga"], vary={"window": [1024, 8192]}, seeds=3, out="windows").speedups
+        jsim.study(name="jenga-throughput", out="throughput").table
 
-    The keywords are the options of `jsim sweep`. With `out`, each run is saved as it ends, and the same
-    call goes on from there. A point that cannot run is a row with its `error`.
+    The keywords are the options of `jsim study`. With `out`, the same call goes on from the runs that ended.
 
     Raises:
-        InputError: An axis, a value or a file cannot be used; or `out` holds another sweep.
+        InputError: There is no such study, its public traces are not in `data`, or `out` cannot be used.
     """
-    plan = Plan(options)
-    inputs = Inputs(plan)
-    sweeping = Sweeping(plan, inputs, matched=options.matched)
-    manifest = new_manifest(plan.definition(), inputs.digests, plan.num_runs)
-    if options.file:
-        warn(drift(Path(options.file).expanduser(), manifest))
-    with ExitStack() as stack:
-        folder = options.out and stack.enter_context(opened(Path(options.out), manifest, options.file))
-        result = folder.sweep if folder else Sweep(manifest)
-        if done := result.manifest["finished"]:
-            _log.info(f"{options.out} has {done:,} of the {plan.num_runs:,} runs already.")
-        advance = stack.enter_context(progress_bar(plan.num_runs - done, "runs", enabled=options.progress))
-
-        def keep(record: dict[str, Any]) -> None:
-            folder.keep(record) if folder else add_run(result, record)
-            advance()
+    if not options.name:
+        raise InputError("give a study's name. jsim.list_studies() has them.")
+    file = read_study(str(options.name))
+    keywords = file.located(Path(options.data).expanduser() if options.data else None)
+    keywords = file.quick(keywords) if options.quick else keywords
+    keywords |= {name: getattr(options, name) for name in ("out", "jobs", "cluster", "progress")}
+    if options.seeds:
+        keywords["seeds"] = options.seeds
+    if options.out:
+        STUDY_FOLDER.check(Path(options.out))
+    result = Study(file.design, sweep(**keywords), quick=options.quick)
+    if options.out:
+        from jsim.plots.folder import write_study
 
         try:
-            sweeping.run(result, keep, options.jobs, options.cluster)
-        except KeyboardInterrupt:
-            if folder:
-                _log.info(f"{result.manifest['finished']:,} runs are saved. The same command goes on.")
-            raise
-    summaries = result.summaries
-    if all("error" in each for each in summaries):
-        raise InputError(
-            f"no run of the sweep could be made. {summaries[0]['alloc']}: {summaries[0]['error']}"
-        )
-    _warn_of_rows(summaries)
+            write_study(result, file.design.panels, Path(options.out), _again)
+        except InputError as error:
+            raise InputError(f"{error} The runs are kept, and the same command goes on from them.") from None
     return result
 
 
-def _warn_of_rows(summaries: list[dict[str, Any]]) -> None:
-    warnings = counted_warnings(summaries)
-    for warning in warnings[:_MOST_WARNINGS]:
-        _log.warning(warning)
-    if rest := warnings[_MOST_WARNINGS:]:
-        _log.warning(f"each run's summary has its own warnings, {len(rest):,} more in all.")
-
-
-@keywords_of(SearchOptions)
-def search(options: SearchOptions) -> Search:
-    """Find each allocator's highest request rate that meets the targets for p99 TTFT and TPOT.
-
-        jsim.search(workload="fixed", num_requests=2000, ttft_p99=1, tpot_p99=0.05, alloc="vllm").table
-
-    The keywords are the options of `jsim search`. An allocator with no such rate is a row with its `error`.
-
-    Raises:
-        InputError: An option or a file cannot be used, or no allocator has such a rate.
-    """
-    specs, baseline = contenders(options.alloc, options.baseline)
-    specs = matched(specs) if options.matched else specs
-    values: dict[str, Any] = values_of(options, Options) | {"request_rate": 1.0}
-    scenario = prepare(Options(**values))
-    limits = {"ttft_s": options.ttft_p99, "tpot_s": options.tpot_p99}
-    targets = {name: most for name, most in limits.items() if most}
-    tasks = ((alloc, partial(search_one, scenario, alloc, spec, targets)) for alloc, spec in specs.items())
-    answers = {}
-    with progress_bar(len(specs), "allocators", enabled=options.progress) as advance:
-        for alloc, answer in results_of(tasks, len(specs), options.jobs, options.cluster):
-            answers[alloc] = answer
-            advance()
-    if all("error" in answer for answer in answers.values()):
-        raise InputError(f"{baseline}: {answers[baseline]['error']}")
-    warn_of_each([answers[alloc] for alloc in specs])
-    return Search([answers[alloc] for alloc in specs], baseline, targets)
+def _again(summary: dict[str, Any]) -> Result:
+    """A sweep keeps no timelines, but each of its summaries says how to repeat the run."""
+    options = RunOptions(**summary["config"])
+    return simulate(prepare(options), summary["alloc"], AllocatorSpec.parse(options.alloc), progress=False)

@@ -1,0 +1,21 @@
+"""Checking an allocator."""
+
+from typing import Any
+
+from jsim.api.calls import keywords_of
+from jsim.invariants.check import check
+from jsim.options.commands import CheckOptions
+from jsim.results.progress import progress_bar
+
+
+@keywords_of(CheckOptions)
+def check_allocator(options: CheckOptions) -> dict[str, Any]:
+    """Put an allocator and its eviction order through the invariants: what `jsim check --json` prints.
+
+        assert jsim.check_allocator(alloc="my_allocator.py")["passed"]
+
+    Raises:
+        InputError: The allocator cannot be loaded, or refuses its options.
+    """
+    with progress_bar(options.cases, "cases", enabled=options.progress) as advance:
+        return check(options.alloc, options.cases, options.seed, advance)

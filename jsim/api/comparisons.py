@@ -1,0 +1,34 @@
+"""The same requests under several allocators."""
+
+from pathlib import Path
+
+from jsim.api.calls import keywords_of, warn_of_each
+from jsim.comparing import compare_all, contenders, matched
+from jsim.options.commands import CompareOptions
+from jsim.results.comparison import Comparison
+from jsim.results.files import COMPARISON_FOLDER
+from jsim.scenario import prepare
+
+
+@keywords_of(CompareOptions)
+def compare(options: CompareOptions) -> Comparison:
+    """Serve the same requests under each of several allocators.
+
+        jsim.compare(workload="arxivqa", alloc=["vllm", "jenga"], matched=True).table
+
+    The keywords are the options of `jsim compare`. An allocator that cannot serve the case is a row with
+    its `error`. Warnings go to the logger "jsim", and into the summaries.
+
+    Raises:
+        InputError: An option or a file cannot be used, or no allocator can serve any request.
+    """
+    specs, baseline = contenders(options.alloc, options.baseline)
+    specs = matched(specs) if options.matched else specs
+    scenario = prepare(options)
+    if options.out:
+        COMPARISON_FOLDER.check(Path(options.out), keep=[options.trace, options.dataset, options.model])
+    comparison = compare_all(scenario, specs, baseline, matched=options.matched, progress=options.progress)
+    warn_of_each(comparison.summaries)
+    if options.out:
+        comparison.save(options.out)
+    return comparison

@@ -1,0 +1,45 @@
+"""The search for a rate."""
+
+from functools import partial
+from typing import Any
+
+from jsim.api.calls import keywords_of, warn_of_each
+from jsim.comparing import contenders, matched
+from jsim.errors import InputError
+from jsim.options.commands import Options
+from jsim.options.schema import values_of
+from jsim.options.studies import SearchOptions
+from jsim.results.progress import progress_bar
+from jsim.results.search import Search
+from jsim.scenario import prepare
+from jsim.studies.search import search as search_one
+from jsim.studies.workers import results_of
+
+
+@keywords_of(SearchOptions)
+def search(options: SearchOptions) -> Search:
+    """Find each allocator's highest request rate that meets the targets for p99 TTFT and TPOT.
+
+        jsim.search(workload="fixed", num_requests=2000, ttft_p99=1, tpot_p99=0.05, alloc="vllm").table
+
+    The keywords are the options of `jsim search`. An allocator with no such rate is a row with its `error`.
+
+    Raises:
+        InputError: An option or a file cannot be used, or no allocator has such a rate.
+    """
+    specs, baseline = contenders(options.alloc, options.baseline)
+    specs = matched(specs) if options.matched else specs
+    values: dict[str, Any] = values_of(options, Options) | {"request_rate": 1.0}
+    scenario = prepare(Options(**values))
+    limits = {"ttft_s": options.ttft_p99, "tpot_s": options.tpot_p99}
+    targets = {name: most for name, most in limits.items() if most}
+    tasks = ((alloc, partial(search_one, scenario, alloc, spec, targets)) for alloc, spec in specs.items())
+    answers = {}
+    with progress_bar(len(specs), "allocators", enabled=options.progress) as advance:
+        for alloc, answer in results_of(tasks, len(specs), options.jobs, options.cluster):
+            answers[alloc] = answer
+            advance()
+    if all("error" in answer for answer in answers.values()):
+        raise InputError(f"{baseline}: {answers[baseline]['error']}")
+    warn_of_each([answers[alloc] for alloc in specs])
+    return Search([answers[alloc] for alloc in specs], baseline, targets)
