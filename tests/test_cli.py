@@ -94,6 +94,15 @@ def test_the_capacity_command(jsim):
     assert "reserve needs" in jsim("capacity", "--kv-cache-memory-bytes", "1M")[1]
 
 
+def test_a_sweep_of_one_allocator_shows_latencies_in_place_of_speed_ups(jsim):
+    flags = ["--alloc", "vllm", "--workload", "fixed", "--num-requests", "2", "--step-time", "0.25"]
+    out = jsim("sweep", *flags, "--vary", "output-len=1,4", "--jobs", "1")[1]
+    one_token, several = (" ".join(line.split()) for line in out.splitlines() if " vllm " in line)
+    assert "speed-up" not in out
+    assert one_token.startswith("1 vllm 250.0 ms - ")
+    assert several.startswith("4 vllm 250.0 ms 250.0 ms ")
+
+
 def test_help_has_every_option_of_a_run_under_a_heading(jsim):
     own, _, grouped = jsim("run", "--help")[1].partition("\nAllocator:")
     for option in describe(RunOptions):

@@ -9,12 +9,17 @@ from rich.console import Group, RenderableType
 from rich.text import Text
 
 from jsim.results.console import footnote, plain_table
+from jsim.results.flat import by_cell
+from jsim.results.intervals import over_seeds
 from jsim.results.phrases import figure, percent, printable, ratio_with_ends, value_text
 from jsim.results.provenance import provenance
 from jsim.results.summary import Columns
+from jsim.units import format_seconds
 
 _MOST_ROWS = 200
 _MOST_REASONS = 5
+_LATENCIES = {"ttft_s_p99": "p99 TTFT", "tpot_s_p99": "p99 TPOT"}
+"""In place of the speed-up, for one allocator."""
 
 
 def sweep_view(
@@ -24,13 +29,17 @@ def sweep_view(
     table = plain_table()
     for heading in (*axes, ""):
         table.add_column(Text(printable(heading)), overflow="fold")
-    for heading in ("speed-up" + ", 95%" * (seeds > 1), "req/s", "hits", "waste"):
+    alone, runs = len(manifest["alloc"]) == 1, by_cell(summaries)
+    first = list(_LATENCIES.values()) if alone else ["speed-up" + ", 95%" * (seeds > 1)]
+    for heading in (*first, "req/s", "hits", "waste"):
         table.add_column(heading, justify="right", no_wrap=True)
     rows = [dict(zip(speedups, each, strict=True)) for each in zip(*speedups.values(), strict=True)]
     above: list[str] = []
     for row in rows[:_MOST_ROWS]:
         point = [printable(value_text(name, row[name])) for name in axes]
-        table.add_row(*map(Text, [""] * len(axes) if point == above else point), *_cells(row, manifest))
+        own = runs[row["alloc"], *(row[name] for name in axes)]
+        cells = _cells(row, _latencies(own) if alone else [_speedup(row, manifest["baseline"])])
+        table.add_row(*map(Text, [""] * len(axes) if point == above else point), *cells)
         above = point
 
     served = [each for each in summaries if "error" not in each]
@@ -42,19 +51,22 @@ def sweep_view(
     )
 
 
-def _cells(row: Mapping[str, Any], manifest: Mapping[str, Any]) -> list[Text | str]:
+def _cells(row: Mapping[str, Any], first: Sequence[str]) -> list[Text | str]:
     name = Text(printable(row["alloc"]))
     if math.isnan(row["requests_per_s"]):
         return [name, "cannot run" if math.isnan(row["rejected"]) else "rejects more"]
-    speedup = ratio_with_ends(row["speedup"], row["speedup_low"], row["speedup_high"])
-    shown = "baseline" if row["alloc"] == manifest["baseline"] else speedup
-    return [
-        name,
-        Text(shown),
-        figure(row["requests_per_s"]),
-        percent(row["prefix_hit_rate"]),
-        percent(row["waste"]),
-    ]
+    rest = figure(row["requests_per_s"]), percent(row["prefix_hit_rate"]), percent(row["waste"])
+    return [name, *map(Text, first), *rest]
+
+
+def _speedup(row: Mapping[str, Any], baseline: str) -> str:
+    ratio = ratio_with_ends(row["speedup"], row["speedup_low"], row["speedup_high"])
+    return "baseline" if row["alloc"] == baseline else ratio
+
+
+def _latencies(runs: Sequence[Mapping[str, Any]]) -> list[str]:
+    means = (over_seeds(runs, name).mean for name in _LATENCIES)
+    return ["-" if math.isnan(mean) else format_seconds(mean) for mean in means]
 
 
 def cautions(manifest: Mapping[str, Any], summaries: Sequence[Mapping[str, Any]]) -> Iterator[str]:
