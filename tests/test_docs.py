@@ -1,0 +1,208 @@
+"""What the README, the docs and `--help` show is run, at small sizes, and their links are followed.
+
+A block with `title="NAME"` is a file that the page's commands use.
+"""
+
+import re
+import shlex
+import shutil
+import tomllib
+from importlib import import_module
+from itertools import product
+from pathlib import Path
+from typing import NamedTuple
+
+import click
+import pytest
+from click.testing import CliRunner
+from markdown_it import MarkdownIt
+
+from jsim.cli import app
+from jsim.options.commands import CheckOptions, CompareOptions, RunOptions
+from jsim.options.harness import GpuCheckOptions
+from jsim.options.studies import PlotOptions, SearchOptions, StudyOptions, SweepOptions
+from jsim.options.traces import TraceOptions
+from tests.test_cli import commands
+
+ROOT = Path(__file__).parent.parent
+PAGES = ["README.md", *sorted(path.relative_to(ROOT).as_posix() for path in ROOT.glob("docs/**/*.md"))]
+
+CANNOT_RUN = {
+    r"^pip install|check_install|offline_gpu|dev\.py test": "installs packages",
+    r"^python3? benchmarks/": "is a measurement, which takes minutes",
+    r"^jsim gpu (?!.*--device cpu)\w|--gpu mine/": "needs a GPU",
+    r"--dataset|--tokenizer|chats\.jsonl|--data ": "needs a download",
+    r"dask_jobqueue": "needs a cluster",
+}
+SMALL = {
+    RunOptions: {"num_requests": 8},
+    CompareOptions: {"num_requests": 4},
+    TraceOptions: {"num_requests": 8},
+    SweepOptions: {"num_requests": 4, "seeds": 1, "jobs": 1},
+    SearchOptions: {"num_requests": 100, "jobs": 1},
+    StudyOptions: {"quick": True},
+    CheckOptions: {"cases": 1},
+    PlotOptions: {"format": ["svg"], "columns": 1},
+    GpuCheckOptions: {"model": ["tiny-gemma-2"], "alloc": ["jenga"]},
+}
+USERS_FILES = {
+    "config.json": """{"model_type": "mistral", "num_hidden_layers": 32, "hidden_size": 4096,
+        "intermediate_size": 14336, "num_attention_heads": 32, "num_key_value_heads": 8, "vocab_size": 32000,
+        "max_position_embeddings": 32768, "sliding_window": 4096}""",
+    "trace.csv": "arrival_s,input_len,output_len\n" + "".join(f"{n},8000,4\n" for n in range(100)),
+    "log.csv": "When,Prompt,Reply\n0,100,5\n250,300,8\n",
+    "conversation_trace.jsonl": (
+        '{"timestamp": 0, "input_length": 600, "output_length": 9, "hash_ids": [0, 1]}\n'
+        '{"timestamp": 900, "input_length": 700, "output_length": 4, "hash_ids": [0, 2]}\n'
+    ),
+    "timings/elementwise.csv": "bytes,latency_us\n"
+    + "".join(f"{4**n},{3 + 4**n / 1e6}\n" for n in range(5, 15)),
+}
+
+
+class Block(NamedTuple):
+    kind: str
+    """`sh` for one command, `python`, or the name of a file."""
+    text: str
+
+    @property
+    def obstacle(self):
+        return next((why for pattern, why in CANNOT_RUN.items() if re.search(pattern, self.text)), None)
+
+    @property
+    def words(self):
+        return shlex.split(self.text.replace("python3 dev.py", "jsim"), comments=True)
+
+
+def tokens_of(page):
+    return MarkdownIt("js-default").parse((ROOT / page).read_text(encoding="utf-8"))
+
+
+def blocks_of(page):
+    if page == "--help":
+        shown = {line: None for _, command in commands() for line in command.examples}
+        return [Block("sh", line) for line in shown]
+    blocks = []
+    for fence in (token for token in tokens_of(page) if token.type == "fence"):
+        if fence.info == "sh":
+            blocks += [Block("sh", line) for line in fence.content.replace("\\\n", "").splitlines() if line]
+        elif fence.info == "python":
+            blocks.append(Block("python", fence.content))
+        elif title := re.search(r'title="(.+)"', fence.info):
+            blocks.append(Block(title[1], fence.content))
+    return blocks
+
+
+SHOWN = {page: blocks for page in (*PAGES, "--help") if (blocks := blocks_of(page))}
+
+
+@pytest.fixture(scope="module")
+def home(tmp_path_factory):
+    """One for all pages, as a user has. So no page may trip over what another wrote."""
+    folder = tmp_path_factory.mktemp("home")
+    for name, text in USERS_FILES.items():
+        (folder / name).parent.mkdir(exist_ok=True)
+        (folder / name).write_text(text)
+    shutil.copytree(ROOT / "examples", folder / "examples")
+    shutil.copytree(ROOT / "benchmarks/data", folder / "benchmarks/data")
+    shutil.copy(ROOT / "examples/partitions.py", folder / "mine.py")
+    return folder
+
+
+@pytest.fixture
+def small(monkeypatch):
+    """Options are checked as they are written, and then replaced."""
+
+    def shrinking(check, values):
+        def check_and_shrink(options):
+            check(options)
+            vars(options).update(values)
+
+        return check_and_shrink
+
+    for options, values in SMALL.items():
+        monkeypatch.setattr(options, "__post_init__", shrinking(options.__post_init__, values))
+
+
+@pytest.mark.usefixtures("small")
+@pytest.mark.parametrize("page", [page for page in SHOWN if not all(each.obstacle for each in SHOWN[page])])
+def test_a_page_can_be_followed(page, home, monkeypatch):
+    monkeypatch.chdir(home)
+    names = {}
+    for block in (block for block in SHOWN[page] if not block.obstacle):
+        if block.kind == "python":
+            exec(compile(block.text, page, "exec"), names)
+        elif block.kind == "sh":
+            assert block.words[0] == "jsim", f"{block.text}: say in CANNOT_RUN why it is not run"
+            result = CliRunner().invoke(app, block.words[1:])
+            assert result.exit_code == 0, f"{block.text}\n{result.stderr}{result.exception}"
+            assert result.stdout
+        else:
+            Path(block.kind).write_text(block.text)
+
+
+@pytest.mark.parametrize(
+    "block",
+    dict.fromkeys(block for blocks in SHOWN.values() for block in blocks if block.obstacle),
+    ids=lambda block: block.text[:50],
+)
+def test_what_cannot_run_here_is_well_formed(block):
+    if block.kind == "python":
+        compile(block.text, "docs", "exec")
+    elif block.text.startswith("jsim"):
+        command, words = app, block.words[1:]
+        while isinstance(command, click.Group):
+            command = command.get_command(click.Context(command), words.pop(0))
+        assert not command.make_context("jsim", words).args
+    elif block.text.startswith("pip"):
+        declared = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["optional-dependencies"]
+        assert set(re.findall(r"[\[,](\w+)", block.words[2])) <= declared.keys()
+    else:
+        assert (ROOT / block.text.split()[1].replace("bundle/", "scripts/")).exists()
+    pytest.skip(f"a documented command {block.obstacle}")
+
+
+def test_the_readme_shows_what_the_main_job_prints():
+    command = SHOWN["README.md"][0].words[1:]
+    shown = next(
+        token.content for token in tokens_of("README.md") if token.type == "fence" and not token.info
+    )
+    printed = CliRunner().invoke(app, command, env={"COLUMNS": "80"}).stdout
+    assert [line.rstrip() for line in printed.splitlines()] == shown.splitlines()
+
+
+def anchors_of(page):
+    """As GitHub makes them."""
+    tokens = tokens_of(page)
+    headings = (tokens[n + 1].content for n, token in enumerate(tokens) if token.type == "heading_open")
+    return {re.sub(r"[^\w\- ]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+def links_of(page):
+    """The file and the anchor of each link and image, but for those to the web."""
+    for token, attribute in product(tokens_of(page), ("href", "src")):
+        for link in (child.attrs[attribute] for child in token.children or () if attribute in child.attrs):
+            path, _, anchor = link.partition("#")
+            if "://" not in link:
+                yield ((ROOT / page).parent / path if path else ROOT / page).resolve(), anchor
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_links_anchors_and_images_resolve(page):
+    broken = [
+        f"{path}#{anchor}"
+        for path, anchor in links_of(page)
+        if not path.exists() or (anchor and anchor not in anchors_of(path))
+    ]
+    assert not broken
+
+
+def test_every_page_is_in_the_readme_and_every_file_is_linked():
+    assert set(ROOT.glob("docs/*.md")) <= {path for path, _ in links_of("README.md")}
+    assert set(ROOT.glob("docs/**/*.*")) <= {path for page in PAGES for path, _ in links_of(page)}
+
+
+@pytest.mark.parametrize("module", ["jsim", "jsim.plots", "jsim.plugin"])
+def test_the_public_names_are_listed(module):
+    section = (ROOT / "docs/library.md").read_text().split(f"## `{module}`")[1].split("\n## ")[0]
+    assert set(import_module(module).__all__) <= set(re.findall(r"`(\w+)`", section))
