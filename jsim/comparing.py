@@ -46,7 +46,7 @@ def _shared_rules(specs: Mapping[str, AllocatorSpec]) -> dict[str, Any]:
 def contend(scenario: Scenario, alloc: str, spec: AllocatorSpec, *, matched: bool, progress: bool) -> Result:
     """A run that is to stand beside others, and so says what it could not match."""
     result = simulate(scenario, alloc, spec, progress)
-    result.summary["unmatched"] = unmatched(scenario, result.summary) if matched else None
+    result.summary["unmatched"] = _unmatched(scenario, result.summary) if matched else None
     return result
 
 
@@ -64,7 +64,7 @@ def compare_all(
     return Comparison(outcomes, baseline)
 
 
-def unmatched(scenario: Scenario, summary: Mapping[str, Any]) -> list[str]:
+def _unmatched(scenario: Scenario, summary: Mapping[str, Any]) -> list[str]:
     """What the allocator lacks of the policies that this scenario calls on."""
     setup, allocator = scenario.server.setup, summary["allocator"]
     embeddings = any(scenario.source.trace.images) and scenario.server.deployment.target.has(Kind.EMBEDDING)

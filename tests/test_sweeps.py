@@ -33,9 +33,9 @@ TRACE = "arrived_at,num_prefill_tokens,num_decode_tokens\n0,100,5\n1,200,7\n"
 @pytest.fixture
 def simulations(monkeypatch):
     """The allocator of each run that this process makes."""
-    made, simulate = [], sweeping.simulate
+    made, simulate = [], sweeping.contend
     monkeypatch.setattr(
-        sweeping, "simulate", lambda *given, **more: made.append(given[1]) or simulate(*given, **more)
+        sweeping, "contend", lambda *given, **more: made.append(given[1]) or simulate(*given, **more)
     )
     return made
 
@@ -176,14 +176,14 @@ def test_turning_requests_away_is_no_speed_up():
 
 
 def test_a_failed_seed_leaves_no_mean_and_a_fault_is_tried_again(tmp_path, monkeypatch):
-    simulate, faults = sweeping.simulate, iter([False, True])
+    simulate, faults = sweeping.contend, iter([False, True])
 
     def flaky(*given, **more):
         if next(faults, False):
             raise OSError("Too many open files")
         return simulate(*given, **more)
 
-    monkeypatch.setattr(sweeping, "simulate", flaky)
+    monkeypatch.setattr(sweeping, "contend", flaky)
     sweep = jsim.sweep(seeds=3, out=tmp_path, **PAIR)
     assert sweep.results["error"].dropna().str.match(
         r"OSError: Too many .*test_sweeps.py, line"
@@ -327,10 +327,10 @@ def test_a_different_sweep_never_touches_the_folder(tmp_path, monkeypatch):
 
 def test_a_file_that_changes_while_the_sweep_runs_stops_it(tmp_path, monkeypatch):
     shutil.copy("jsim/models/presets/ministral-8b.toml", model := tmp_path / "model.toml")
-    simulate = sweeping.simulate
+    simulate = sweeping.contend
     monkeypatch.setattr(
         sweeping,
-        "simulate",
+        "contend",
         lambda *given, **more: model.write_text(model.read_text() + "\n") and simulate(*given, **more),
     )
     with pytest.raises(jsim.InputError, match="changed while the sweep ran"):
@@ -347,7 +347,7 @@ def test_other_peoples_files_and_another_running_sweep_are_left_alone(tmp_path, 
     def meanwhile(*_, **__):
         jsim.sweep(out=tmp_path / "out", **PAIR)
 
-    monkeypatch.setattr(sweeping, "simulate", meanwhile)
+    monkeypatch.setattr(sweeping, "contend", meanwhile)
     with pytest.raises(jsim.InputError, match="another sweep is writing"):
         jsim.sweep(out=tmp_path / "out", **PAIR)
     with pytest.raises(jsim.InputError, match="holds a sweep"):

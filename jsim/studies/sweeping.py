@@ -9,12 +9,11 @@ from pathlib import Path
 from typing import Any
 
 from jsim.allocators.registry import AllocatorSpec
-from jsim.comparing import unmatched
+from jsim.comparing import contend
 from jsim.errors import InputError
 from jsim.results.result import tables_of
 from jsim.results.sweep import Sweep, has_run
 from jsim.scenario import Scenario, prepare
-from jsim.simulation import simulate
 from jsim.sources import Shelf
 from jsim.studies.inputs import Inputs
 from jsim.studies.plan import Plan, Run, Setting
@@ -81,7 +80,7 @@ def _outcome(scenario: Scenario | str, alloc: str, spec: AllocatorSpec, *, match
     if isinstance(scenario, str):
         return {"error": scenario}
     try:
-        result = simulate(scenario, alloc, spec, progress=False)
+        result = contend(scenario, alloc, spec, matched=matched, progress=False)
     except InputError as error:
         return {"error": str(error)}
     except MemoryError:
@@ -91,7 +90,4 @@ def _outcome(scenario: Scenario | str, alloc: str, spec: AllocatorSpec, *, match
         where = f"{Path(frame.filename).name}, line {frame.lineno}"
         return {"error": f"{type(error).__name__}: {error} ({where})", "fault": True}
     completed = (tables_of(result)["requests"]["status"] == "completed").tobytes()
-    return {
-        "summary": result.summary | {"unmatched": unmatched(scenario, result.summary) if matched else None},
-        "completed_sha256": hashlib.sha256(completed).hexdigest(),
-    }
+    return {"summary": result.summary, "completed_sha256": hashlib.sha256(completed).hexdigest()}
