@@ -80,8 +80,10 @@ def _executor(scenario: Scenario, allocator: Allocator) -> FixedTime | OperatorT
 def _report(cache: Cache, accounts: Accounts, alloc: str) -> dict[str, Any]:
     allocator, total = cache.allocator, sum(accounts.mean_bytes.values())
     if not math.isclose(total, allocator.setup.pool_bytes, rel_tol=1e-6):
-        share = total / allocator.setup.pool_bytes
-        raise InputError(f"{alloc}'s usage comes to {share:.1%} of the pool. Run jsim check on it.")
+        raise InputError(
+            f"{alloc}'s usage comes to {total:,.0f} bytes, and the pool is {allocator.setup.pool_bytes:,}. "
+            "Run jsim check on it."
+        )
     eviction = allocator.orders[0].report() if allocator.orders else {}
     intervals = (group.policy.retention.alignment for group in allocator.layout if group.policy.in_place)
     periodic = allocator.setup.prefix_caching and allocator.setup.rules.checkpoint not in (0, "marconi")
