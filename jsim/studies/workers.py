@@ -48,13 +48,31 @@ def results_of(
         waiting, room = iter(tasks), _AHEAD * slots()
         while True:
             while len(running) < room and (labelled := next(waiting, None)):
-                running[executor.submit(_unpack_and_run, code_digest(), _pack(labelled[1]))] = labelled[0]
+                packed = _pack(labelled[1])
+                with _holding_ctrl_c():
+                    running[executor.submit(_unpack_and_run, code_digest(), packed)] = labelled[0]
             if not running:
                 return
             ended, _ = wait(running, _POLL_S, FIRST_COMPLETED)
             for future in sorted(ended, key=lambda each: each.cancelled() or bool(each.exception())):
                 yield running.pop(future), future.result()
             room = _AHEAD * slots()
+
+
+@contextmanager
+def _holding_ctrl_c() -> Iterator[None]:
+    """A worker that starts meanwhile inherits this, and so is not interrupted before it can ignore it."""
+    if sys.platform == "win32":
+        yield
+        return
+    from multiprocessing import resource_tracker
+
+    resource_tracker.ensure_running()  # now, as starting it unblocks the signal
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
 
 def _pack(task: Task) -> bytes:
