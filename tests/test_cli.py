@@ -4,6 +4,7 @@ import os
 import shlex
 import subprocess
 import sys
+from pathlib import Path
 
 import click
 import pytest
@@ -211,3 +212,24 @@ def test_progress_shows_only_on_a_terminal_and_only_after_a_while(monkeypatch, d
         advance()
         advance()
     assert ("2/3" in stream.getvalue()) == shown
+
+
+@pytest.mark.skipif(not Path("/dev/full").exists(), reason="there is no /dev/full")
+@pytest.mark.parametrize("args", [["--version"], ["profile"], ["model", "--json"]])
+def test_a_full_standard_output_is_one_line(args):
+    with Path("/dev/full").open("wb") as full:
+        done = subprocess.run([sys.executable, "-m", "jsim", *args], stdout=full, stderr=subprocess.PIPE)
+    assert (done.returncode, done.stderr.count(b"\n")) == (2, 1)
+    assert b"No space left" in done.stderr
+
+
+@pytest.mark.parametrize("flag", ["--gpu", "--trace", "--dataset", "--chrome-trace"])
+def test_a_name_that_the_system_refuses(jsim, flag):
+    status, _, error = jsim("run", flag, "x" * 300)
+    assert (status, error[:14]) == (2, "Error: cannot ")
+
+
+def test_running_out_of_memory_is_a_message(jsim, monkeypatch):
+    monkeypatch.setattr("jsim.api.runs.prepare", lambda _: bytes(1 << 60))
+    status, _, error = jsim("run")
+    assert (status, "out of memory" in error) == (2, True)

@@ -5,6 +5,7 @@ import io
 import logging
 import os
 import sys
+from typing import NoReturn
 
 import click
 
@@ -42,7 +43,24 @@ def main() -> None:
     logging.basicConfig(format="%(levelname)s: %(message)s")
     logging.getLogger("jsim").setLevel(logging.INFO)
     try:
-        app(prog_name="jsim")
+        try:
+            app(prog_name="jsim")
+        finally:
+            if sys.stdout:
+                sys.stdout.flush()  # here, where a failure can still be told
     except jsim.InputError as error:
-        print(f"Error: {error}", file=sys.stderr)
-        sys.exit(2)
+        _fail(str(error))
+    except MemoryError:
+        _fail("out of memory. Try fewer requests, a smaller pool or a larger --block-size.")
+    except OSError as error:
+        if error.filename:
+            _fail(f"cannot use {error.filename}: {error.strerror}.")
+        sys.stdout = None  # or Python would try what is left in it again as it exits
+        if isinstance(error, BrokenPipeError):  # its reader, such as head, has had enough
+            sys.exit(1)
+        _fail(f"input or output failed: {error.strerror or error}. Check where the output is sent.")
+
+
+def _fail(message: str) -> NoReturn:
+    print(f"Error: {message}", file=sys.stderr)
+    sys.exit(2)
