@@ -2,6 +2,7 @@
 
 import difflib
 from collections.abc import Iterable
+from pathlib import Path
 
 
 class InputError(ValueError):
@@ -15,3 +16,11 @@ def unknown(what: str, name: str, known: Iterable[str]) -> InputError:
     hint = f" Did you mean {nearest[0]!r}?" if nearest else ""
     listing = f"Choices: {', '.join(choices)}." if choices else "There are none."
     return InputError(f"unknown {what} {name!r}.{hint} {listing}")
+
+
+def expanded(name: str) -> Path:
+    """With the home folder in place of `~`, or the error for a user who has none."""
+    try:
+        return Path(name).expanduser()
+    except RuntimeError:
+        raise InputError(f"{name} begins with no known user's home. Write ~/ or ./ before it.") from None

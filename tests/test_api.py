@@ -156,3 +156,14 @@ def test_with_endless_memory_hits_reach_mooncakes_ceiling(reference_data):
     path = reference_data / "traces/mooncake/synthetic_trace.jsonl"
     summary = jsim.run(trace=path, max_model_len="256K", kv_cache_memory_bytes="4TB").summary
     assert (summary["completed"], summary["prefix_hit_rate"]) == (3993, pytest.approx(0.6512, abs=0.001))
+
+
+@pytest.mark.parametrize("option", ["model", "gpu", "trace", "dataset", "alloc", "out", "chrome_trace"])
+def test_a_home_folder_that_is_nobodys(option):
+    with pytest.raises(jsim.InputError, match="no known user's home"):
+        jsim.run(**{option: "~no-such-user/a.py"})
+
+
+def test_an_endless_axis_is_refused_before_it_is_listed():
+    with pytest.raises(jsim.InputError, match="over 100,000 values"):
+        jsim.sweep(vary={"block_size": range(1, 10**12)})

@@ -8,7 +8,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any, Generic, TypeVar
 
-from jsim.errors import InputError, unknown
+from jsim.errors import InputError, expanded, unknown
 
 _Base = TypeVar("_Base")
 
@@ -35,7 +35,7 @@ class Catalog(Generic[_Base]):
         if name in self._classes:
             return self._classes[name]
         if name.endswith(SUFFIX):
-            return self._from_file(Path(name).expanduser())
+            return self._from_file(expanded(name))
         from importlib.metadata import entry_points  # searching the installed packages takes a while
 
         installed = entry_points(group=self._entry_points)
@@ -72,7 +72,7 @@ class Catalog(Generic[_Base]):
 
 def digest(name: str) -> str | None:
     """Of a plug-in's file, so that a result says which version of it ran."""
-    return hashlib.sha256(_read(Path(name).expanduser())).hexdigest() if name.endswith(SUFFIX) else None
+    return hashlib.sha256(_read(expanded(name))).hexdigest() if name.endswith(SUFFIX) else None
 
 
 def _read(path: Path) -> bytes:

@@ -5,11 +5,12 @@ import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields
 from functools import cache
+from itertools import islice
 from numbers import Real
 from typing import Any, cast, get_args, get_origin
 
-from jsim.errors import InputError
-from jsim.units import MAX_TOKENS, parse_size
+from jsim.errors import InputError, expanded
+from jsim.units import MAX_RUNS, MAX_TOKENS, parse_size
 
 File = str | os.PathLike[str]
 Size = int | str
@@ -90,6 +91,8 @@ class Option:
         text = os.fspath(value) if isinstance(value, os.PathLike) else value
         if not isinstance(text, str) or not text.strip() or "\0" in text:
             raise InputError(f"{self.flag} must be a name or a path, not {value!r}.")
+        if os.PathLike[str] in self.types:
+            expanded(text)
         return text
 
     def _check_number(self, value: Any) -> int | float:
@@ -115,7 +118,9 @@ class Option:
 def _listed(values: object) -> list[object]:
     """Of plain values, whether they came in a list, a range or an array, or there is just one."""
     many = values if isinstance(values, Iterable) and not isinstance(values, str) else [values]
-    return [getattr(each, "item", lambda each=each: each)() for each in many]
+    if len(taken := list(islice(many, MAX_RUNS + 1))) > MAX_RUNS:
+        raise InputError(f"an axis has over {MAX_RUNS:,} values, the limit of a sweep's rows. Split it.")
+    return [getattr(each, "item", lambda each=each: each)() for each in taken]
 
 
 def _flag(name: str) -> str:
