@@ -28,7 +28,7 @@ _LOOKS = {
 
 
 def ledger_bar(shares: dict[str, float], width: int, ascii_only: bool) -> Text:
-    edges = [round(width * edge) for edge in accumulate(shares.values(), initial=0.0)]
+    edges = [round(width * min(max(edge, 0), 1)) for edge in accumulate(shares.values(), initial=0.0)]
     bar = Text()
     for state, (left, right) in zip(shares, pairwise(edges), strict=True):
         bar.append_text(glyphs(state, right - left, ascii_only))

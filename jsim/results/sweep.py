@@ -1,6 +1,7 @@
 """What `jsim.sweep` returns, and reading it from its folder."""
 
 import json
+import math
 from collections.abc import Iterator, Mapping
 from itertools import product
 from pathlib import Path
@@ -12,6 +13,7 @@ from jsim.results.flat import columns_of, flattened
 from jsim.results.intervals import over_seeds
 from jsim.results.printing import Printable, frame
 from jsim.results.summary import Columns
+from jsim.units import MAX_RUNS
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -127,6 +129,9 @@ def read_sweep(folder: Path, *, to_go_on: bool = False) -> Sweep:
     manifest, journal = read_json(folder / MANIFEST, FORMAT_VERSION), folder / JOURNAL
     where = folder / MANIFEST
     try:
+        points = math.prod(len(axis["values"]) for axis in manifest["axes"])
+        if not 0 < points * len(manifest["alloc"]) * int(manifest["seeds"]) <= MAX_RUNS:
+            raise ValueError
         sweep = Sweep(manifest)
         for number, line in enumerate(journal.read_bytes().split(b"\n")[:-1] if journal.exists() else (), 1):
             where = Path(f"{journal}, line {number}")
@@ -134,7 +139,7 @@ def read_sweep(folder: Path, *, to_go_on: bool = False) -> Sweep:
         finished = manifest["finished"]
     except OSError as error:
         raise InputError(f"cannot read {journal}: {error.strerror}.") from None
-    except (ValueError, LookupError, TypeError):
+    except (ValueError, LookupError, TypeError, OverflowError, RecursionError):
         raise InputError(f"{where} is damaged.") from None
     if sweep.manifest["finished"] < finished and not to_go_on:
         raise InputError(f"{journal} is missing or cut short: it should hold {finished:,} runs.")
