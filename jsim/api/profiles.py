@@ -8,7 +8,7 @@ from jsim._version import __version__
 from jsim.api.calls import keywords_of, warn
 from jsim.errors import InputError
 from jsim.options.profiles import FitOptions, ProfileOptions
-from jsim.replacing import replacing
+from jsim.replacing import replace_text
 from jsim.timing.profile import TERMS, Profile
 from jsim.timing.profile_file import load_profile, to_toml
 
@@ -50,8 +50,7 @@ def fit_profile(options: FitOptions) -> dict[str, Any]:
     if not result.terms:
         raise InputError(f"{tables} lacks the rows to fit any term.")
     if out:
-        with replacing(out) as aside:
-            aside.write_text(to_toml(result.profile), encoding="utf-8", errors="replace")
+        replace_text(out, to_toml(result.profile))
     return _describe(result.profile) | {"fitted": list(result.terms)}
 
 

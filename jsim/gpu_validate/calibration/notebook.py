@@ -9,7 +9,7 @@ from jsim.fitting.operators import TABLES
 from jsim.fitting.passes import MODEL_FILE
 from jsim.gpu_validate.calibration.bench import Row
 from jsim.gpu_validate.device import Device
-from jsim.replacing import replacing
+from jsim.replacing import replace_text, replacing
 from jsim.results.files import Folder, to_json, write_csv
 from jsim.results.flat import columns_of
 
@@ -34,8 +34,7 @@ class Notebook:
             write_csv(aside, columns_of(rows, []))
 
     def write(self, name: str, text: str) -> None:
-        with replacing(self.folder / name) as aside:
-            aside.write_text(text, encoding="utf-8", errors="replace")
+        replace_text(self.folder / name, text)
 
     def summarize(self, summary: dict[str, Any]) -> None:
         self.write(SUMMARY_FILE, to_json(summary) + "\n")
