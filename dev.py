@@ -36,6 +36,7 @@ def set_up(extras: str) -> None:
             "-e",
             f".{extras}",
         ],
+        [BIN / "python", "-m", "compileall", "-q", "jsim"],  # pip does so only for an ordinary install
     )
     for command in commands:
         if subprocess.call(command, cwd=ROOT, stdout=sys.stderr):  # standard output may be jsim's JSON
