@@ -42,7 +42,8 @@ class CutPages:
         self.cached = cached
         self._keys = keys
         self._num_large = num_large
-        self._offsets = np.arange(ratio) * num_large
+        self._small: Pages = np.add.outer(np.arange(num_large), np.arange(ratio) * num_large)
+        """A row for each large page."""
         self._most_empty = ratio - 1 if reclaim else 0  # in an evictable large page
         self._mine = np.zeros(num_large, np.bool_)
         self._held = np.zeros(num_large, np.int64)
@@ -95,7 +96,7 @@ class CutPages:
         self._held[large] = self.ratio
         self._empty[large] = 0
         self.num_locked += len(large)
-        pages = self._small(large)
+        pages = self._small.take(large, axis=0).ravel()
         if (left := len(pages) - count) > 0:
             last = large.item(-1)
             self._held_in[last] -= left
@@ -121,7 +122,7 @@ class CutPages:
         """Drop the small pages in those of these evictable large pages that are this group's."""
         large = large[self._mine[large]]
         if len(large):
-            pages = self._small(large)
+            pages = self._small.take(large, axis=0).ravel()
             self.cached.remove(pages[self._keys[pages] != NO_KEY] if self._most_empty else pages)
             self._keys[pages] = NO_KEY
             self._mine[large] = False
@@ -129,7 +130,7 @@ class CutPages:
 
     def evict_one(self, large: int) -> None:
         if self._is_mine[large]:
-            pages = large + self._offsets
+            pages = self._small[large]
             self.cached.remove(pages[self._keys[pages] != NO_KEY] if self._most_empty else pages)
             self._keys[pages] = NO_KEY
             self._is_mine[large] = False
@@ -152,7 +153,7 @@ class CutPages:
         self.num_locked += len(locked)
         self.num_evictable -= len(locked)
         for large in locked[self._empty[locked] > 0].tolist():
-            pages = large + self._offsets
+            pages = self._small[large]
             self._add_holes(large, pages[self._keys[pages] == NO_KEY].tolist())
         self.cached.remove(cached)
         np.add.at(self._held, cached % self._num_large, 1)
@@ -186,9 +187,6 @@ class CutPages:
         self.num_locked -= len(vacated.empty) + len(vacated.evictable)
         self.num_evictable += len(vacated.evictable)
         return vacated
-
-    def _small(self, large: Pages) -> Pages:
-        return np.add.outer(self._offsets, large).T.ravel()  # NumPy is slow along a short last axis
 
     def _is_last(self, large: Pages) -> NDArray[np.bool_]:
         """Marks the last mention of each large page: `np.unique` without the sort."""

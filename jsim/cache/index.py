@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jsim.cache.duplicates import NO_LINK, Duplicates, Links
-from jsim.policies.pages import NO_PAGES, Keys, Pages, content_of, join, make_keys
+from jsim.policies.pages import NO_PAGES, Keys, Pages, content_of, join, make_key, make_keys
 from jsim.step import Request
 
 ABSENT = -1
@@ -45,7 +45,9 @@ class PrefixIndex:
         for segment, origin, _, stop in self._walk(request, 0, num_slots):
             entry = self._entries.get(segment)
             pages = entry.pages[: stop - origin] if entry else NO_PAGES
-            if entry:
+            if entry and len(pages):
+                if up_to_gap and entry.lines is None and not self._has(segment, origin, pages.item(0)):
+                    break
                 alive = self._refresh(entry, 0, self._keys_for(segment, origin, len(pages)))
                 if np.count_nonzero(alive) < len(pages):
                     if up_to_gap:
@@ -99,6 +101,10 @@ class PrefixIndex:
                 start = end_slot
             origin = end_slot
         return parts
+
+    def _has(self, segment: int, slot: int, page: int) -> bool:
+        content = content_id(segment, self._group, self._num_groups)
+        return self._keys.item(page) == make_key(content, (slot + 1) * self._block_size, False)
 
     def _keys_for(self, segment: int, start: int, count: int) -> Keys:
         content = content_id(segment, self._group, self._num_groups)

@@ -1,5 +1,6 @@
 """The `jsim` command: options in, a library call, output."""
 
+import atexit
 import gc
 import io
 import logging
@@ -36,6 +37,7 @@ def main() -> None:
     # jsim does no linear algebra, and NumPy's BLAS would start a spinning thread for each core.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     gc.set_threshold(100_000)  # a run makes few cycles, and a trace is many objects to search for them
+    atexit.register(gc.freeze)  # nor need Python search them as it exits
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a name need not be in the terminal's encoding
     logging.addLevelName(logging.INFO, "Note")

@@ -49,7 +49,7 @@ class Ledger:
         self._usage = cache.allocator.usage
         self._layers = [(n, size, cache.policies[n]) for n, size in enumerate(cache.entry_bytes)]
         self._row_width = 1 + len(cache.counters()) + len(self._usage())
-        self._pack_row = Struct(f"{self._row_width}q").pack
+        self._pack_row = Struct(f"{self._row_width}n").pack
         self._rows, self._spans = bytearray(), bytearray()
         self._busy_s = 0.0
         self._state_integrals = np.zeros(len(STATES))
@@ -101,7 +101,7 @@ class Ledger:
     def _integrate(self) -> None:
         if not self._rows:
             return
-        rows = np.frombuffer(self._rows, np.int64).reshape(-1, self._row_width).T.astype(float)
+        rows = np.frombuffer(self._rows, np.intp).reshape(-1, self._row_width).T.astype(float)
         offset, slots, reread, usage = rows[0], rows[1], rows[2], rows[3:]
         opens = offset == 0
         spans = np.frombuffer(self._spans, np.float64).reshape(np.count_nonzero(opens), -1)
