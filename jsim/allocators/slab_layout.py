@@ -4,7 +4,6 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import product
-from statistics import fmean
 from typing import NamedTuple
 
 from jsim.allocators.base import Packing, PageGroup, Setup, Spot
@@ -122,7 +121,9 @@ class _Planner:
             ends = 1 + (kept < length)  # half a page goes unused at each
             return (kept + ends * (block_size - 1) / 2) / block_size * page_bytes - kept * group.entry_bytes
 
-        return fmean(lost_bytes(length) / needed for length, needed in self._needed.items())
+        return math.fsum(lost_bytes(length) / needed for length, needed in self._needed.items()) / len(
+            _LENGTHS
+        )
 
 
 def _tensors(group: LayerGroup, block_size: int) -> list[int]:

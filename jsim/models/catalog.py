@@ -6,7 +6,6 @@ from pathlib import Path
 
 from jsim.errors import InputError, unknown
 from jsim.hub import download
-from jsim.models.hf.reader import read_config
 from jsim.models.model import Model
 from jsim.models.toml_file import read_toml
 
@@ -25,13 +24,15 @@ def load_model(model: str | PathLike[str]) -> Model:
     name = fspath(model)
     if name in preset_names():
         return read_toml(_PRESETS / f"{name}.toml")
+    from jsim.models.hf.reader import read_config  # a preset need not wait for it
+
     path = Path(name).expanduser()
     try:
         is_folder, exists = path.is_dir(), path.exists()
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}.") from None
     if is_folder:
-        return _read_folder(path)
+        return read_config(_config_in(path), path.resolve().name)
     if path.suffix.lower() == ".json":
         return read_config(path, path.absolute().parent.name if path.name in _CONFIG_NAMES else path.stem)
     if path.suffix.lower() == ".toml" or exists:
@@ -43,8 +44,8 @@ def load_model(model: str | PathLike[str]) -> Model:
     raise InputError(f"{unknown('model', name, preset_names())} A Hugging Face name is written OWNER/NAME.")
 
 
-def _read_folder(folder: Path) -> Model:
+def _config_in(folder: Path) -> Path:
     for name in _CONFIG_NAMES:
         if (folder / name).is_file():
-            return read_config(folder / name, folder.resolve().name)
+            return folder / name
     raise InputError(f"the folder {folder} has no config.json.")

@@ -101,7 +101,7 @@ class Lockstep:
 
     def totals(self) -> Decodes:
         step = self.step
-        while self._bends and self.next_bend() <= step:
+        while self._bends and self._bends[0][0] <= step and self.next_bend() <= step:
             _, seat = heappop(self._bends)
             self._remove_lines(seat)
             self._add_lines(seat)

@@ -37,6 +37,9 @@ class Bottleneck(StrEnum):
     __hash__ = str.__hash__  # an enum's own is written in Python, and each step needs two
 
 
+_ARRIVALS = Bottleneck.ARRIVALS  # most steps', and slow to look up in an enum
+
+
 class Scheduler:
     """The running list, in order of admission, is `lockstep` followed by `active`."""
 
@@ -106,7 +109,11 @@ class Scheduler:
             self.active[request] = chunk = Chunk(request, hit.tokens, end)
             chunks.append(chunk)
             budget -= end - hit.tokens
-        return self._unfinished(chunks, longest)
+        # With budget left and nobody waiting, what stopped any prefill short of its end.
+        for request, start, end in chunks:
+            if end < request.num_tokens:
+                return Bottleneck.TOKEN_BUDGET if end - start >= longest else Bottleneck.CHECKPOINT
+        return _ARRIVALS
 
     def _step(self, chunks: list[Chunk], preempted: list[Request]) -> Step:
         images: list[Image] = []
@@ -115,14 +122,6 @@ class Scheduler:
                 images += self._cache.to_encode(chunk)
         pages, self._pages_told = self._cache.pages_taken - self._pages_told, self._cache.pages_taken
         return Step(self.lockstep.totals(), chunks, preempted, images, self._cache.allocator.drain(), pages)
-
-    @staticmethod
-    def _unfinished(chunks: list[Chunk], longest: int) -> Bottleneck:
-        """With budget left and nobody waiting, what stopped any prefill short of its end."""
-        for request, start, end in chunks:
-            if end < request.num_tokens:
-                return Bottleneck.TOKEN_BUDGET if end - start >= longest else Bottleneck.CHECKPOINT
-        return Bottleneck.ARRIVALS
 
     def _chunk_end(self, request: Request, start: int, most: int) -> int:
         """Images for cross-attention are not split, so they alone may overdraw the step's budget."""
@@ -236,7 +235,8 @@ class Scheduler:
                 if self._next_admission(budget, self._longest_chunk()) is not self.bottleneck:
                     stop = step
                     break
-            self._pages_told = cache.pages_taken
             on_change(step - first)
+        if through_pages:
+            self._pages_told = cache.pages_taken
         lockstep.step = first
         return stop - first

@@ -6,7 +6,7 @@ from operator import mul
 
 from jsim.models.model import Model
 from jsim.policies.kinds import policies_for
-from jsim.step import Decodes, Step
+from jsim.step import Chunk, Decodes, Request, Step
 from jsim.timing.costs import group_cost
 from jsim.timing.curves import KernelFactors
 from jsim.timing.dense import DenseCost
@@ -42,6 +42,7 @@ class ForwardPass:
         self.blocks = dense.blocks
         self.dense_ps = cache(lambda tokens: self._ps(dense.layers_us(tokens)))
         self._head_ps = cache(lambda rows: self._ps(dense.head_us(rows)))
+        self._first_chunk_ps = cache(lambda tokens: self._prefill_ps([Chunk(Request(0, tokens), 0, tokens)]))
         self._decode_ps = cache(self._decode_line)
 
     def time_ps(self, step: Step) -> int:
@@ -65,12 +66,17 @@ class ForwardPass:
             if logits > decodes + len(prefills):  # a draft's tokens are checked with one read of the cache
                 total = round(total * self._terms["verify"].factor)
         if prefills:
-            total += self._ps(sum([cost.prefill_us(prefills) for cost in self._costs]))
+            request, start, end = prefills[0]
+            is_plain = len(prefills) == 1 and not (start or request.images)
+            total += self._first_chunk_ps(end) if is_plain else self._prefill_ps(prefills)
             if decodes:
                 total = round(total * self._terms["mixed"].factor)
         if step.images:
             total += self._ps(self._dense.encoder_us([image.tokens for image in step.images]))
         return total + self.dense_ps(tokens) + self._head_ps(logits) if tokens else total
+
+    def _prefill_ps(self, chunks: Sequence[Chunk]) -> int:
+        return self._ps(sum([cost.prefill_us(chunks) for cost in self._costs]))
 
     def slowdown_ps(self, decodes: Decodes) -> int:
         """How much longer each step of this batch takes than the one before."""
