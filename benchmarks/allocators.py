@@ -1,32 +1,31 @@
-"""The CPU time of the README's command under each allocator, as a ratio to `paged`. Linux and macOS.
+"""Each allocator's CPU time and peak memory on chat, long documents, images and a Mamba hybrid.
 
-python benchmarks/allocators.py [--runs 5] [further options of jsim run]
+python benchmarks/allocators.py [--runs 3]
 """
 
 import argparse
 
-from whole_runs import measure
+from timer import jsim, least_costs
 
 from jsim.allocators.registry import ALLOCATORS
 
-TARGET = 3.0
+WORK = {
+    "chat": "--workload sharegpt --max-model-len 32768",
+    "documents": "--workload arxivqa",
+    "images": "--workload mmmupro",
+    "Mamba": "--workload mmlupro --model jamba-1.5-mini --quantization fp8 --max-model-len 8192",
+}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--runs", type=int, default=5, help="the least time of this many is reported")
-    options, further = parser.parse_known_args()
+    parser.add_argument("--runs", type=int, default=3, help="the least time of this many is reported")
+    runs = parser.parse_args().runs
 
-    # Round by round, so that a busy spell of the machine falls on all alike.
-    names = ALLOCATORS.built_in
-    rounds = [
-        [measure(["run", "--no-progress", *further, "--alloc", name]) for name in names]
-        for _ in range(options.runs)
-    ]
-    least = {name: min(runs) for name, runs in zip(names, zip(*rounds, strict=True), strict=True)}
-    print(f"| allocator | CPU | of paged's (target {TARGET:g}) | peak memory |\n|---|--:|--:|--:|")
-    for name, (seconds, megabytes) in least.items():
-        print(f"| {name} | {seconds:.2f} s | {seconds / least['paged'][0]:.1f}x | {megabytes:.0f} MB |")
+    print(f"| | {' | '.join(WORK)} |\n|---|{'--:|' * len(WORK)}")
+    for alloc in ALLOCATORS.built_in:
+        commands = {name: jsim("run", "--alloc", alloc, *options.split()) for name, options in WORK.items()}
+        print(f"| `{alloc}` | {' | '.join(map(str, least_costs(commands, runs).values()))} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -23,7 +23,7 @@ from jsim.policies.pages import Pages
 from jsim.policies.rolling_state import RollingState
 from jsim.policies.state import CopiedState
 from jsim.step import Chunk, Image, Request
-from jsim.units import MAX_TOKENS, NEVER
+from jsim.units import MAX_TOKENS, NEVER, greater, lesser
 
 _STATE_TABLES: dict[type, Callable[[Group, Request, int, Pages], Table]] = {
     CopiedState: CopiedStateTable,
@@ -114,7 +114,7 @@ class Cache:
         for group in self._groups:
             policy, size = group.policy.of(request), group.block_size
             prefill = policy.max_pages(request.prompt_len, self._max_chunk, size)
-            counts.append(max(prefill, policy.max_pages(num_tokens, 1, size)))
+            counts.append(greater(prefill, policy.max_pages(num_tokens, 1, size)))
         return self.allocator.fits(request, counts, self._lookup.miss.idle, 0.0)
 
     def lookup(self, request: Request) -> Hit:
@@ -163,14 +163,14 @@ class Cache:
             self.allocator.pin(hit.idle)
         request.num_computed = hit.tokens
         self.allocator.begin(request, hit.pages)
-        tables = []
+        tables, shed_at = [], NEVER
         for number, group in enumerate(self._groups):
             table = _STATE_TABLES.get(type(group.policy), TokenTable)(
                 group, request, hit.tokens, hit.pages[number]
             )
             self._slot_bytes += table.end * table.page_bytes
+            shed_at = lesser(shed_at, table.next_shed())
             tables.append(table)
-        shed_at = min([table.next_shed() for table in tables])
         self._holdings[request] = _Holding(tables, hit.tokens, hit.tokens, shed_at)
         for spared in self._spared.values():
             spared.begin(request)
@@ -195,13 +195,17 @@ class Cache:
         if upto > holding.room and not self._extend(request, holding, upto):
             return False
         if upto >= holding.publish_at:
-            known = min(upto, request.num_tokens) if self._drafts else upto  # a guess may be wrong
-            holding.publish_at = min([table.publish(known) for table in tables])
+            known = lesser(upto, request.num_tokens) if self._drafts else upto  # a guess may be wrong
+            holding.publish_at = NEVER
+            for table in tables:
+                holding.publish_at = lesser(holding.publish_at, table.publish(known))
             self.openings += 1
         if upto <= request.prefill_len and request.segments:
             self._lookup.history.note(request, upto)
         if upto >= request.prefill_len:
-            holding.routine_until = min(holding.shed_at, holding.publish_at - 1, holding.room_elsewhere)
+            holding.routine_until = lesser(
+                lesser(holding.shed_at, holding.publish_at - 1), holding.room_elsewhere
+            )
         return True
 
     def _extend(self, request: Request, holding: _Holding, upto: int) -> bool:
@@ -214,10 +218,9 @@ class Cache:
         for number, table in enumerate(tables):
             self.pages_taken += counts[number] * self._block_tables[number]
             self._slot_bytes += counts[number] * table.page_bytes
-            if (room := table.extend(taken[number], upto)) < holding.room:
-                holding.room = room
-            if room < holding.room_elsewhere and number not in self._row:
-                holding.room_elsewhere = room
+            holding.room = lesser(holding.room, room := table.extend(taken[number], upto))
+            if number not in self._row:
+                holding.room_elsewhere = lesser(holding.room_elsewhere, room)
         if self._stateful:  # a new checkpoint is one more to shed
             holding.shed_at = min([table.next_shed() for table in tables])
         self.openings += self._evictions_can_help
@@ -241,7 +244,7 @@ class Cache:
         holding.room = room = position + self._row_tokens
         if room < holding.routine_until:
             return room + 1
-        holding.room = min(room, holding.room_elsewhere)
+        holding.room = lesser(room, holding.room_elsewhere)
         return self.next_change(request)
 
     def _settled(self, request: Request) -> _Holding:

@@ -19,7 +19,7 @@ from jsim.sim.scheduler import Bottleneck, Limits, Scheduler
 from jsim.sim.speculation import Acceptance
 from jsim.step import Executor, LostHits, Predictor, Request, Step
 from jsim.traces.trace import Trace
-from jsim.units import NEVER, PS_PER_S, ceil_div
+from jsim.units import NEVER, PS_PER_S, ceil_div, lesser
 
 
 @dataclass(frozen=True)
@@ -169,7 +169,7 @@ class Engine:
         first_ps, slowdown_ps, count = self._executor.execute(step), 0, 1
         if self._predictor and not (scheduler.active or step.preempted or step.mapping):
             slowdown_ps, steps, through_pages = self._predictor.trend(step)
-            most = min(steps, self._next_finish() - scheduler.lockstep.step)
+            most = lesser(steps, self._next_finish() - scheduler.lockstep.step)
             gap_ps = self._clients.next_arrival_ps - self._now_ps
             if gap_ps < stretch_ps(most, first_ps, slowdown_ps):
                 most = steps_to_cover(gap_ps, first_ps, slowdown_ps)
@@ -206,7 +206,9 @@ class Engine:
         for request, _, end in step.chunks:
             if self._acceptance and end > request.num_tokens:
                 accepted = self._acceptance.draw(request, end - request.num_tokens)
-                end = request.num_tokens = min(request.num_tokens + accepted, self._final_len[request.id] - 1)
+                end = request.num_tokens = lesser(
+                    request.num_tokens + accepted, self._final_len[request.id] - 1
+                )
             request.num_computed = end
             if end == request.num_tokens:
                 request.num_tokens += 1

@@ -12,7 +12,7 @@ from operator import attrgetter
 
 from jsim.cache.cache import Cache
 from jsim.step import Decodes, Request
-from jsim.units import NEVER
+from jsim.units import NEVER, greater, lesser
 
 _RANK = attrgetter("rank")
 
@@ -52,7 +52,7 @@ class Lockstep:
         self.seats[request] = seat
         self._origins += seat.origin
         self._add_lines(seat)
-        self._book(max(self.step, seat.origin + self._cache.next_change(request) - 1), seat)
+        self._book(greater(self.step, seat.origin + self._cache.next_change(request) - 1), seat)
         return seat
 
     def leave(self, request: Request) -> None:
@@ -120,7 +120,7 @@ class Lockstep:
             seat.lines.append((intercept, slope))
             self._intercepts[group] += intercept
             self._slopes[group] += slope
-            bend = until if until < bend else bend
+            bend = lesser(bend, until)
         if bend < NEVER:
             heappush(self._bends, (seat.origin + bend, seat))
 
