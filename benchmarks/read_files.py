@@ -10,7 +10,7 @@ from datetime import datetime, timedelta
 from pathlib import Path
 from random import Random
 
-from whole_runs import measure
+from timer import cost_of, jsim
 
 AZURE_ROWS = 1_000_000
 WORDS = ["the", "of", "and", "to", "in", "that", "with", "model", "cache", "token", "request", "page"]
@@ -45,14 +45,14 @@ def main() -> None:
     print("| command | CPU | peak memory | target |\n|---|--:|--:|---|")
     with tempfile.TemporaryDirectory() as name:
         write_azure(azure := Path(name, "azure.csv"))
-        seconds, megabytes = min(measure(["trace", "stats", str(azure)]) for _ in range(3))
+        seconds, megabytes = min(cost_of(jsim("trace", "stats", azure)) for _ in range(3))
         print(
             f"| stats of {AZURE_ROWS:,} Azure rows | {seconds:.1f} s | {megabytes:.0f} MB | 5 s, 500 MB |",
             flush=True,
         )
         if size := options.sharegpt_mb:
             write_sharegpt(chats := Path(name, "chats.json"), size)
-            seconds, megabytes = measure(["trace", "convert", str(chats), "--out", f"{name}/chats.jsonl"])
+            seconds, megabytes = cost_of(jsim("trace", "convert", chats, "--out", f"{name}/chats.jsonl"))
             print(f"| convert {size} MB of chats | {seconds:.0f} s | {megabytes:.0f} MB | 1 GB |")
 
 

@@ -70,7 +70,7 @@ class Watcher(Protocol):
 class Engine:
     """The only part that knows output lengths and future arrivals. It uses them to end stretches.
 
-    With a `Predictor`, a run of steps that differ only in context length is one timeout. With any other
+    With a `Predictor`, a run of steps that differ only in context length is priced at once. With any other
     executor every step is scheduled and executed in full, to the same effect. So it is with speculative
     decoding, in which no two steps are alike.
     """

@@ -1,0 +1,16 @@
+"""Folders that jsim once wrote must keep opening. Add to `data/format-*`, and never renew what is there."""
+
+from pathlib import Path
+
+import pytest
+
+import jsim
+
+FOLDERS = sorted(Path(__file__).with_name("data").glob("format-*/*"))
+
+
+@pytest.mark.parametrize("folder", FOLDERS, ids=lambda folder: f"{folder.parent.name}/{folder.name}")
+def test_a_stored_folder_opens_prints_and_plots(folder, tmp_path):
+    assert "jenga" in str(jsim.load(folder))
+    files = jsim.plot(folder=folder, out=tmp_path, format="svg", columns=1)
+    assert any(file.suffix == ".svg" and file.stat().st_size for file in files)
