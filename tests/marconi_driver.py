@@ -40,8 +40,9 @@ def hits(model, requests, capacity_bytes, alloc):
         found.append(cache.lookup(Request(number, prompt_len + 1, segments)).tokens)
         request = Request(number, length + 1, segments)
         hit = cache.lookup(request)
-        if cache.can_admit(request, hit, length, 0.0):
-            cache.admit(request, hit, length)
+        upto = max(length, hit.tokens + 1)  # a request is never admitted to compute nothing
+        if cache.can_admit(request, hit, upto, 0.0):
+            cache.admit(request, hit, upto)
             request.num_computed, request.prompt_len = length, prompt_len
             cache.release(request, finished=True)
     return found

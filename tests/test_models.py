@@ -72,7 +72,7 @@ def test_a_preset_has_a_source_and_survives_being_written_out(tmp_path, name):
 
 def test_the_example_in_the_docs_is_a_model(tmp_path):
     docs = (Path(__file__).parents[1] / "docs/models.md").read_text(encoding="utf-8")
-    examples = re.findall(r"```toml\n(.*?)```", docs, re.DOTALL)
+    examples = re.findall(r"```toml.*?\n(.*?)```", docs, re.DOTALL)
     assert all(load(tmp_path, example).groups for example in examples)
     assert examples
 

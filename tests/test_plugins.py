@@ -10,6 +10,9 @@ import jsim
 import jsim.plugin
 from jsim.allocators.registry import ALLOCATORS
 from jsim.allocators.static import Static
+from jsim.invariants.check import starts
+from jsim.invariants.random_cases import random_case
+from jsim.invariants.suite import skipping_is_exact
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 PARTITIONS, KEEP_HITS = EXAMPLES / "partitions.py", EXAMPLES / "keep_hits.py"
@@ -110,3 +113,15 @@ def test_a_ledger_that_does_not_sum_gives_no_result(tmp_path):
 
 def test_an_allocator_may_refuse_some_of_the_suites_models():
     assert jsim.check_allocator(alloc="static:split=3:1", cases=6)["passed"]
+
+
+def test_an_order_whose_victims_depend_on_how_many_are_asked_for_is_skipped_exactly(tmp_path):
+    (path := tmp_path / "from_the_end.py").write_text(
+        "from jsim.policies.eviction import Lru\n"
+        "class FromTheEnd(Lru):\n"
+        "    def pop(self, count):\n"
+        "        return super().pop(count)[::-1]\n"
+    )
+    for seed in range(30):
+        if starts(case := random_case(seed, f"vllm:evict={path}", "windows", 1)):
+            skipping_is_exact(case)

@@ -1,5 +1,7 @@
 """Profiles as files, and fitting them."""
 
+from dataclasses import replace
+from inspect import signature
 from itertools import product
 
 import pandas as pd
@@ -170,17 +172,25 @@ def test_a_folder_without_tables_is_refused(tmp_path):
         jsim.fit_profile(tables=tmp_path, gpu="h100")
 
 
+def samples(curve):
+    """Each of its functions on a grid of arguments; or its coefficients, if it is only those."""
+    functions = [getattr(curve, name) for name in ("time_us", "fixed_us", "byte_us") if hasattr(curve, name)]
+    grids = ((each, product((1, 128, 1e6), repeat=len(signature(each).parameters))) for each in functions)
+    return [function(*arguments) for function, grid in grids for arguments in grid] or vars(curve)
+
+
 @pytest.mark.parametrize(
     ("gpu", "folder"), [("h100", "h100_sxm"), ("h200", "h200_sxm"), ("a100", "a100_sxm"), ("l40s", "l40s")]
 )
 def test_the_shipped_coefficients_are_the_fits(reference_data, gpu, folder):
-    """To the last digit or so, which another machine's arithmetic may round otherwise."""
+    """By their times. A coefficient that hardly matters comes out otherwise on another machine."""
     runs = reference_data / "timing/end_to_end.csv" if gpu == "h100" else None
     again = jsim.fit_profile(tables=reference_data / "timing" / folder, gpu=gpu, runs=runs)
     own = {name: term for name, term in load_profile(gpu).own.items() if term.basis == "fitted"}
     assert set(again["fitted"]) == set(own)
     for name, term in own.items():
-        assert again["terms"][name]["curve"] == pytest.approx(vars(term.curve), rel=2e-3), name
+        refitted = replace(term.curve, **again["terms"][name]["curve"])
+        assert samples(refitted) == pytest.approx(samples(term.curve), rel=0.01), name
 
 
 def test_terms_in_range_whose_time_is_beyond_any_float(tmp_path):

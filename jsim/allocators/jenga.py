@@ -116,6 +116,7 @@ class Jenga(Allocator):
         return taken
 
     def take_one_each(self, request: Request, groups: Sequence[int]) -> list[int] | None:
+        """Steps 1 to 3 on single pages. The invariant `skipping_is_exact` holds it to `take`."""
         large, steps = self._large, self._steps
         if large.num_empty + large.cached.size < len(groups):  # groups may compete, and need steps 4 and 5
             return super().take_one_each(request, groups)

@@ -121,9 +121,8 @@ class _Planner:
             ends = 1 + (kept < length)  # half a page goes unused at each
             return (kept + ends * (block_size - 1) / 2) / block_size * page_bytes - kept * group.entry_bytes
 
-        return math.fsum(lost_bytes(length) / needed for length, needed in self._needed.items()) / len(
-            _LENGTHS
-        )
+        shares = [lost_bytes(length) / needed for length, needed in self._needed.items()]
+        return math.fsum(shares) / len(shares)
 
 
 def _tensors(group: LayerGroup, block_size: int) -> list[int]:

@@ -129,6 +129,7 @@ class CutPages:
             self.num_evictable -= len(large)
 
     def evict_one(self, large: int) -> None:
+        """`evict`, without an array."""
         if self._is_mine[large]:
             pages = self._small[large]
             self.cached.remove(pages[self._keys[pages] != NO_KEY] if self._most_empty else pages)

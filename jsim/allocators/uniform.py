@@ -40,7 +40,8 @@ class UniformPages(Allocator):
             return None
         for number, padding in self._padded:
             self._padding_bytes += (number in groups) * padding
-        return [self._pool.take_one() for _ in groups]
+        pages: list[int] = self._pool.take(len(groups)).tolist()  # at once, as an eviction order may tell
+        return pages
 
     def pin(self, pages: Sequence[Pages]) -> None:
         for number, padding in self._padded:

@@ -89,8 +89,8 @@ class Cache:
             for index in group.layer_groups
         )
         """Whether some layers hold on to tokens that they have left behind."""
-        self.keeps_all = all(group.policy.reads_all for group in layout)
-        """Whether a first chunk therefore never takes more room than its whole prompt."""
+        self.reads_all = all(group.policy.reads_all for group in layout)
+        """Whether every table is one of full attention."""
         self.image_alignment = 0
         """With cross-attention, the multiple to which images are padded."""
         if any(group.kind is Kind.CROSS for group in layer_groups):

@@ -18,7 +18,7 @@ class RefCounts:
         return self._counts[pages].astype(np.bool_)
 
     def unreferenced(self, pages: Pages) -> Pages:
-        return pages[np.logical_not(self._counts[pages])]  # type: ignore[no-any-return]
+        return pages[np.logical_not(self._counts[pages])]
 
     def start(self, pages: Pages) -> None:
         """Count the first reference to pages that had none."""

@@ -124,7 +124,7 @@ def validate(
     with closing(runner):
         try:
             with device.telling_of_memory(_WAY_OUT):
-                record = Engine(trace, cache, scenario.limits, replay, on_done=on_done).run()
+                record = Engine(trace, cache, scenario.limits, replay, on_done=lambda _: on_done()).run()
         except _TimeIsUpError:
             cut_short = "time_budget"
         except (OutOfMemoryError, KeyboardInterrupt) as error:

@@ -165,7 +165,8 @@ class Lru(EvictionOrder):
 
     def _live(self, stop: int) -> NDArray[np.intp]:
         """The places from the head up to `stop` that are no gaps."""
-        return (self._queue[self._head : stop] != _REMOVED).nonzero()[0] + self._head
+        places: NDArray[np.intp] = (self._queue[self._head : stop] != _REMOVED).nonzero()[0]
+        return places + self._head
 
     def _make_room(self, count: int) -> None:
         pages = self._queue[self._live(self._tail)]

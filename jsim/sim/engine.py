@@ -146,7 +146,7 @@ class Engine:
         while True:
             while clients.next_arrival_ps <= self._now_ps:  # who arrives as a step begins can be in it
                 yield env.timeout(self._now_ps - env.now)
-            if not (scheduler.waiting or scheduler.lockstep.seats or scheduler.active):
+            if not (scheduler.waiting or scheduler.num_running):
                 if clients.next_arrival_ps == NO_ARRIVAL:
                     return
                 self._ledger.idle(gap_ps := clients.next_arrival_ps - self._now_ps)

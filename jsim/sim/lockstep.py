@@ -42,10 +42,10 @@ class Lockstep:
         self._origins = 0
         self._intercepts = [0] * len(cache.policies)
         self._slopes = [0] * len(cache.policies)
-        # A calendar and two heaps, by step. The entries of a request that has left are dropped when due.
+        # By step. The entries of a request that has left are dropped when their step comes.
         self._due: dict[int, list[Seat]] = {}
-        self._due_steps = [NEVER]
-        self._bends: list[tuple[int, Seat]] = []
+        self._due_steps = [NEVER]  # a heap of those steps, which is never empty
+        self._bends: list[tuple[int, Seat]] = []  # a heap
 
     def join(self, request: Request) -> Seat:
         seat = Seat(next(self._ranks), request, self.step - request.num_computed, [])

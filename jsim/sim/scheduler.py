@@ -101,7 +101,7 @@ class Scheduler:
 
     def _admit(self, budget: int, longest: int, chunks: list[Chunk]) -> Bottleneck:
         """Add a first chunk for as many waiting requests as can start."""
-        while self.waiting or budget <= 0:
+        while self.waiting:
             if isinstance(admission := self._next_admission(budget, longest), Bottleneck):
                 return admission
             request, (hit, end) = self.waiting.popleft(), admission
@@ -109,6 +109,8 @@ class Scheduler:
             self.active[request] = chunk = Chunk(request, hit.tokens, end)
             chunks.append(chunk)
             budget -= end - hit.tokens
+        if budget <= 0:
+            return Bottleneck.TOKEN_BUDGET
         # With budget left and nobody waiting, what stopped any prefill short of its end.
         for request, start, end in chunks:
             if end < request.num_tokens:
@@ -139,7 +141,10 @@ class Scheduler:
         return threshold if applies else NEVER
 
     def _next_admission(self, budget: int, longest: int) -> tuple[Hit, int] | Bottleneck:
-        """The hit and first chunk's end of the queue's head, or why it cannot start. Nobody overtakes it."""
+        """The hit and first chunk's end of the queue's head, or why it cannot start. Nobody overtakes it.
+
+        The queue must not be empty.
+        """
         if budget <= 0:
             return Bottleneck.TOKEN_BUDGET
         limits, cache, request, num_running = self._limits, self._cache, self.waiting[0], self.num_running
@@ -153,8 +158,9 @@ class Scheduler:
         end = self._chunk_end(request, hit.tokens, lesser(longest, budget))
         if end == hit.tokens or self._needs_splitting(request, hit, budget):
             return Bottleneck.TOKEN_BUDGET
+        # Room for a whole prompt is room for its first chunk, unless a window caps what that check asks.
         has_room = (
-            limits.reserve_full_isl and limits.count_hits and cache.keeps_all and end <= request.num_tokens
+            limits.reserve_full_isl and limits.count_hits and cache.reads_all and end <= request.num_tokens
         )
         if not (has_room or cache.can_admit(request, hit, end, watermark)):
             return Bottleneck.MEMORY
@@ -235,8 +241,7 @@ class Scheduler:
                 if self._next_admission(budget, self._longest_chunk()) is not self.bottleneck:
                     stop = step
                     break
-            on_change(step - first)
-        if through_pages:
             self._pages_told = cache.pages_taken
+            on_change(step - first)
         lockstep.step = first
         return stop - first
