@@ -53,9 +53,10 @@ def rejections(record: Record, cache: Cache, num_requests: int) -> list[str]:
 
 def rate_warnings(record: Record, trace: Trace, request_rate: float | None) -> list[str]:
     """Later turns come only as conversations go on, so a short run never reaches its rate."""
-    if not (request_rate and trace.span_s and (trace.parent != NO_PARENT).any()):
+    span_s = trace.span_s
+    if not (request_rate and span_s and (trace.parent != NO_PARENT).any()):
         return []
-    reached = sum(time_s <= trace.span_s for time_s in record.arrival_s) / trace.span_s
+    reached = sum(time_s <= span_s for time_s in record.arrival_s) / span_s
     if reached >= _NEAR_RATE * request_rate:
         return []
     return [
