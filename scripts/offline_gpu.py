@@ -5,8 +5,8 @@ python3 scripts/offline_gpu.py pack bundle      in a clone, on a machine that re
 python3 bundle/offline_gpu.py run results       on the host, once the bundle is copied there
 
 The host needs torch, Triton, cuda-bindings, transformers, NumPy, pandas, matplotlib and Rich; and for
-Triton, a C compiler and Python's headers. Nothing is installed on it: the wheels that it lacks are unpacked
-into a temporary folder.
+Triton, a C compiler and Python's headers. Nothing is installed on it: the other wheels are unpacked into
+a temporary folder.
 """
 
 import argparse
@@ -124,7 +124,8 @@ def run(results: Path, device: str, seconds: float) -> int:
     with tempfile.TemporaryDirectory() as site:
         host = Host(site, results, device, seconds)
         for wheel in wheels:
-            if (name := wheel.name.partition("-")[0]) == "jenga_sim" or not find_spec(name):
+            # The host's own copy may be too old; but if it is compiled, it is the one that suits its NumPy.
+            if wheel.name.endswith("-any.whl") or not find_spec(wheel.name.partition("-")[0]):
                 with zipfile.ZipFile(wheel) as archive:
                     archive.extractall(site)
 
