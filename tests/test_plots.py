@@ -2,9 +2,11 @@
 
 import gzip
 import json
+import os
 import re
 import shutil
 import subprocess
+import sys
 from collections import defaultdict
 from itertools import combinations, pairwise
 from pathlib import Path
@@ -153,6 +155,24 @@ def test_a_users_text_stays_text(tmp_path, monkeypatch):
             ).returncode
             == 0
         )
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only there can a file's name be any bytes")
+def test_names_of_files_that_are_not_utf_8_reach_tables_and_figures(tmp_path, caplog):
+    caplog.set_level("ERROR", "jsim")  # xdist cannot report a warning that holds such a name
+    stem = os.fsdecode(bytes(tmp_path) + "/café".encode("latin-1"))
+    model = shutil.copy("jsim/models/presets/gemma-2-2b.toml", f"{stem}.toml")
+    allocs = ["paged", shutil.copy("examples/partitions.py", f"{stem}.py")]
+    vary = {"model": [model, "gemma-2-2b"]}
+    sweep = jsim.sweep(alloc=allocs, vary=vary, jobs=1, out=tmp_path / "sweep", **SMALL)
+    jsim.compare(alloc=allocs, out=tmp_path / "comparison", **SMALL)
+
+    assert set(sweep.results["model"]) == set(vary["model"])
+    assert list(jsim.load(tmp_path / "comparison").table["alloc"]) == allocs
+    assert list(jsim.capacity(model=model, alloc=allocs, input_len=100).table["alloc"]) == allocs
+    for each in ("sweep", "comparison"):
+        jsim.plot(folder=tmp_path / each, format="png", columns=2)
+        assert r"caf\udce9.py" in (tmp_path / each / "figures/table.csv").read_text()
 
 
 def test_no_picture_is_left_beside_other_data_than_its_own(folders, tmp_path):

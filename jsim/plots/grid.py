@@ -10,9 +10,10 @@ import pandas as pd
 
 from jsim.errors import InputError, unknown
 from jsim.plots.units import setting_text
-from jsim.results.flat import by_cell, metrics_of
+from jsim.results.flat import by_cell, columns_of, metrics_of
 from jsim.results.intervals import over_seeds
 from jsim.results.phrases import value_text
+from jsim.results.printing import frame
 from jsim.results.sweep import Sweep
 from jsim.settings import write_value
 from jsim.units import parse_size
@@ -118,7 +119,7 @@ class Grid:
 
 def table(rows: Sequence[Mapping[str, Any]], names: Sequence[str]) -> pd.DataFrame:
     """The named columns keep their values as they are, where pandas would make floats of them."""
-    return pd.DataFrame(rows).assign(
+    return frame(columns_of(rows, [])).assign(
         **{name: pd.Series([row[name] for row in rows], dtype=object) for name in names}
     )
 

@@ -131,7 +131,11 @@ def latency_cdf(source: Result | Comparison, metric: str = "ttft_s", *, ax: Axes
 
 
 def _stacked(frames: Mapping[str, pd.DataFrame]) -> pd.DataFrame:
-    return pd.concat(frames, names=["alloc", None]).reset_index(0).reset_index(drop=True)
+    data = pd.concat(frames.values(), ignore_index=True)
+    data.insert(
+        0, "alloc", pd.Series([alloc for alloc, rows in frames.items() for _ in rows.index], dtype=object)
+    )
+    return data
 
 
 def _curves(ax: Axes, curves: Mapping[str, tuple[Any, Any]], drawstyle: str) -> None:

@@ -3,7 +3,8 @@
 from typing import TYPE_CHECKING, Any
 
 from jsim._version import __version__
-from jsim.results.printing import Printable
+from jsim.results.flat import columns_of, pairs
+from jsim.results.printing import Printable, frame
 from jsim.sim.capacity import Fit
 from jsim.sim.ledger import WASTE, waste
 
@@ -26,9 +27,7 @@ class Capacity(Printable):
     @property
     def table(self) -> "pd.DataFrame":
         """A row for each allocator, with the summaries flattened: `request_bytes_dead`."""
-        import pandas as pd
-
-        return pd.json_normalize(self.summaries, sep="_")
+        return frame(columns_of([dict(pairs(each)) for each in self.summaries], ["alloc"]))
 
     def __rich__(self) -> "RenderableType":
         from jsim.results.capacity_view import capacity_view

@@ -149,6 +149,7 @@ def write_csv(path: Path, columns: Columns) -> None:
 
 def as_cell(value: object) -> object:
     """NaN is an empty cell. Text that a spreadsheet would run as a formula gets an apostrophe."""
-    if isinstance(value, str) and value.startswith(_FORMULA_STARTS):
-        return f"'{value}"
+    if isinstance(value, str):
+        text = value.encode(errors="backslashreplace").decode()  # a file's name need not be UTF-8
+        return f"'{text}" if text.startswith(_FORMULA_STARTS) else text
     return value if value == value else ""

@@ -26,9 +26,9 @@ def flattened(summary: Mapping[str, Any]) -> dict[str, Any]:
     """With names such as `ttft_s_p50` and `memory_dead`. The allocator's own figures follow."""
     figures = {key: value for key, value in summary.items() if key not in _NOT_FIGURES}
     own = {key: value for key, value in summary.get("allocator", {}).items() if key != "options"}
-    numbers = {key: value for key, value in _pairs(own, "allocator_") if type(value) in (int, float)}
+    numbers = {key: value for key, value in pairs(own, "allocator_") if type(value) in (int, float)}
     return (
-        dict(_pairs(figures))
+        dict(pairs(figures))
         | numbers
         | {
             "settings": summary.get("config", {}).get("alloc"),
@@ -57,9 +57,9 @@ def is_share(metric: str) -> bool:
     return metric in ("waste", "prefix_hit_rate", *own) or metric.startswith(parts)
 
 
-def _pairs(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+def pairs(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
     for key, value in table.items():
-        yield from _pairs(value, f"{prefix}{key}_") if isinstance(value, dict) else [(prefix + key, value)]
+        yield from pairs(value, f"{prefix}{key}_") if isinstance(value, dict) else [(prefix + key, value)]
 
 
 def columns_of(rows: Sequence[Mapping[str, Any]], first: Sequence[str], last: Sequence[str] = ()) -> Columns:

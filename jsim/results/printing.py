@@ -1,7 +1,7 @@
 """What the classes of results share."""
 
 from abc import ABC, abstractmethod
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from jsim.results.summary import Columns
 
@@ -25,6 +25,10 @@ class Printable(ABC):
 def frame(columns: Columns) -> "pd.DataFrame":
     import pandas as pd  # it takes longer to import than most runs take
 
-    return pd.DataFrame(
-        {name: each.tolist() if each.dtype == object else each for name, each in columns.items()}
-    )
+    def typed(values: Any) -> Any:
+        try:
+            return pd.Series(values.tolist()) if values.dtype == object else values
+        except UnicodeEncodeError:  # pandas' strings are UTF-8, and a file's name need not be
+            return pd.Series(values, dtype=object)
+
+    return pd.DataFrame({name: typed(each) for name, each in columns.items()})
