@@ -48,17 +48,10 @@ __all__ = [
 
 if TYPE_CHECKING:
     from jsim.api.capacities import Capacity, capacity
-    from jsim.api.experiments import (
-        check_allocator,
-        compare,
-        list_studies,
-        load,
-        plot,
-        search,
-        study,
-        sweep,
-    )
-    from jsim.api.harness import calibrate_gpu, check_gpu, run_gpu_campaign, validate_gpu
+    from jsim.api.checks import check_allocator
+    from jsim.api.comparisons import Comparison, Search, compare, search
+    from jsim.api.folders import load, plot
+    from jsim.api.harness import Validation, calibrate_gpu, check_gpu, run_gpu_campaign, validate_gpu
     from jsim.api.inputs import (
         describe_model,
         describe_profile,
@@ -67,17 +60,29 @@ if TYPE_CHECKING:
         trace_stats,
         write_trace,
     )
-    from jsim.api.results import Comparison, Search, Study, Sweep, Validation
     from jsim.api.runs import Result, run
+    from jsim.api.studies import Study, list_studies, study
+    from jsim.api.sweeps import Sweep, sweep
 else:  # Loaded on first use, so that a run does not wait for the others, nor `jsim --help` for NumPy.
-    _HOMES = {
-        **{name: "results" if name.istitle() else "experiments" for name in __all__},
-        **dict.fromkeys(("calibrate_gpu", "check_gpu", "run_gpu_campaign", "validate_gpu"), "harness"),
-        **dict.fromkeys(("describe_model", "list_models", "trace_stats", "write_trace"), "inputs"),
-        **dict.fromkeys(("describe_profile", "fit_profile"), "inputs"),
-        **dict.fromkeys(("capacity", "Capacity"), "capacities"),
-        **dict.fromkeys(("run", "Result"), "runs"),
+    _NAMES = {
+        "capacities": ("capacity", "Capacity"),
+        "checks": ("check_allocator",),
+        "comparisons": ("compare", "search", "Comparison", "Search"),
+        "folders": ("load", "plot"),
+        "harness": ("calibrate_gpu", "check_gpu", "run_gpu_campaign", "validate_gpu", "Validation"),
+        "inputs": (
+            "describe_model",
+            "list_models",
+            "trace_stats",
+            "write_trace",
+            "describe_profile",
+            "fit_profile",
+        ),
+        "runs": ("run", "Result"),
+        "studies": ("study", "list_studies", "Study"),
+        "sweeps": ("sweep", "Sweep"),
     }
+    _HOMES = {name: module for module, names in _NAMES.items() for name in names}
 
     def __getattr__(name: str) -> object:
         if name not in __all__:

@@ -2,13 +2,14 @@
 
 import logging
 import tempfile
+from functools import cached_property
+from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from jsim.allocators.registry import AllocatorSpec
 from jsim.allocators.vattention import VAttention
-from jsim.api.calls import keywords_of, warn
-from jsim.api.results import Validation
+from jsim.api.calls import Printable, keywords_of, warn
 from jsim.config.harness import (
     CalibrateOptions,
     CampaignOptions,
@@ -32,10 +33,15 @@ from jsim.results.folders import GPU_CHECK_FOLDER, VALIDATION_FOLDER
 from jsim.results.json_files import versions, write_json
 from jsim.results.ownership import locked
 from jsim.results.paths import StoredPaths
+from jsim.results.tables import frame
+from jsim.results.validation import ValidationData
 from jsim.timing.profile import Profile
 from jsim.timing.profile_file import ROOT, load_profile
 
 if TYPE_CHECKING:
+    import pandas as pd
+    from rich.console import RenderableType
+
     from jsim.gpu_validate.kernels.choice import Kernels
 
 _CHECK_FORMAT_VERSION = 1
@@ -43,6 +49,30 @@ _GPU_MODEL = "ministral-8b"
 _SHORT_CALIBRATION_S = 120.0
 
 _log = logging.getLogger("jsim")
+
+
+class Validation(ValidationData, Printable):
+    """A replay on a device, beside its simulation. docs/gpu.md defines the fields."""
+
+    @cached_property
+    def steps(self) -> "pd.DataFrame":
+        """A row for each step."""
+        return frame(self.columns)
+
+    def save(self, folder: str | PathLike[str]) -> None:
+        """Write validation.json, steps.csv and the figure, replacing those of an earlier validation."""
+        from jsim.plots.validation import draw_validation
+
+        self.write(folder, draw_validation)
+
+    def __rich__(self) -> "RenderableType":
+        from jsim.report.harness import validation_view
+
+        return validation_view(self.summary)
+
+    def __repr__(self) -> str:
+        form = "{alloc} on {device}: median step error {step_error[all][median]:.1%}"
+        return f"<Validation of {form.format_map(self.summary)}>"
 
 
 def _kernels(options: DeviceOptions) -> "Kernels":

@@ -1,18 +1,22 @@
-"""What the entry points beside `run` return: result data that also prints, saves and draws itself."""
+"""One scenario under several allocators: `compare` and `search`."""
 
 from collections.abc import Iterable, Mapping
-from functools import cached_property
 from os import PathLike
 from typing import TYPE_CHECKING, Any
 
-from jsim.api.calls import Printable
+from jsim.api.calls import Printable, keywords_of, warn_of_each
 from jsim.api.runs import Result
+from jsim.config.experiments import (
+    CompareOptions,
+    SearchOptions,
+)
+from jsim.experiments.compare import compare_all, contenders, matched
+from jsim.experiments.scenario import prepare
+from jsim.experiments.search import search_rates
 from jsim.results.comparison import ComparisonData
 from jsim.results.flat import Summary, flattened
-from jsim.results.study import StudyData
-from jsim.results.sweep import SweepData
+from jsim.results.folders import COMPARISON_FOLDER
 from jsim.results.tables import columns_of, frame
-from jsim.results.validation import ValidationData
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -82,75 +86,44 @@ class Search(Printable):
         return f"<Search of {_allocs(self.summaries)}>"
 
 
-class Sweep(SweepData, Printable):
-    """A grid of runs. docs/sweeps.md defines every field and column."""
+@keywords_of(CompareOptions)
+def compare(options: CompareOptions) -> Comparison:
+    """Serve the same requests under each of several allocators.
 
-    def __init__(self, data: SweepData) -> None:
-        super().__init__(data.manifest)
-        for record in data.records.values():
-            self.add(record)
+        jsim.compare(workload="arxivqa", alloc=["vllm", "jenga"], matched=True).table
 
-    @property
-    def results(self) -> "pd.DataFrame":
-        """A row for each run, as in results.csv."""
-        return frame(self.result_columns())
+    The keywords are the options of `jsim compare`. An allocator that cannot serve the case is a row with
+    its `error`. Warnings go to the logger "jsim", and into the summaries.
 
-    @property
-    def speedups(self) -> "pd.DataFrame":
-        """A row for each point and allocator, over its seeds, as in speedups.csv."""
-        return frame(self.speedup_columns())
-
-    def __rich__(self) -> "RenderableType":
-        from jsim.report.sweep import sweep_view
-
-        return sweep_view(self)
-
-    def __repr__(self) -> str:
-        over = f" over {', '.join(self.axes)}" if self.axes else ""
-        return f"<Sweep{over}: {self.manifest['finished']:,} of {self.manifest['runs']:,} runs>"
+    Raises:
+        InputError: An option or a file cannot be used, or no allocator can serve any request.
+    """
+    specs, baseline = contenders(options)
+    specs = matched(specs, options)
+    scenario = prepare(options)
+    with COMPARISON_FOLDER.reserved(options.out, [options.trace, options.dataset, options.model]):
+        data = compare_all(scenario, specs, baseline, matched=options.matched, progress=options.progress)
+        comparison = Comparison(data)
+        warn_of_each(comparison.summaries)
+        if options.out:
+            comparison.save(options.out)
+    return comparison
 
 
-class Study(StudyData, Printable):
-    """A sweep, and the figures that answer its question. docs/studies.md defines every column."""
+@keywords_of(SearchOptions)
+def search(options: SearchOptions) -> Search:
+    """Find each allocator's highest request rate that meets the targets for p99 TTFT and TPOT.
 
-    sweep: Sweep
+        jsim.search(workload="fixed", num_requests=2000, ttft_p99=1, tpot_p99=0.05, alloc="vllm").table
 
-    @property
-    def table(self) -> "pd.DataFrame":
-        """As in table.csv."""
-        return frame(self.columns())
+    The keywords are the options of `jsim search`. An allocator with no such rate is a row with its `error`.
 
-    def __rich__(self) -> "RenderableType":
-        from jsim.report.study import study_view
-
-        return study_view(self)
-
-    def __repr__(self) -> str:
-        return f"<Study {self.name}: {len(self.rows):,} figures from {self.sweep.manifest['runs']:,} runs>"
-
-
-class Validation(ValidationData, Printable):
-    """A replay on a device, beside its simulation. docs/gpu.md defines the fields."""
-
-    @cached_property
-    def steps(self) -> "pd.DataFrame":
-        """A row for each step."""
-        return frame(self.columns)
-
-    def save(self, folder: str | PathLike[str]) -> None:
-        """Write validation.json, steps.csv and the figure, replacing those of an earlier validation."""
-        from jsim.plots.validation import draw_validation
-
-        self.write(folder, draw_validation)
-
-    def __rich__(self) -> "RenderableType":
-        from jsim.report.harness import validation_view
-
-        return validation_view(self.summary)
-
-    def __repr__(self) -> str:
-        form = "{alloc} on {device}: median step error {step_error[all][median]:.1%}"
-        return f"<Validation of {form.format_map(self.summary)}>"
+    Raises:
+        InputError: An option or a file cannot be used, or no allocator has such a rate.
+    """
+    result = Search(search_rates(options))
+    warn_of_each(result.summaries)
+    return result
 
 
 def _allocs(summaries: Iterable[Summary]) -> str:
