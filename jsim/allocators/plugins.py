@@ -88,6 +88,23 @@ def split_settings(text: str) -> tuple[str, str]:
     return name.strip(), settings
 
 
+def split_label(text: str) -> tuple[str, str]:
+    """An allocator's text without its `label=`, and what tables and figures call it.
+
+    A label may hold commas. It ends where another setting begins.
+    """
+    name, settings = split_settings(text)
+    kept, labels = [], []
+    for setting in re.split(r",(?=\s*\w+\s*=)", settings):
+        key, _, value = setting.partition("=")
+        labels.append(value.strip()) if key.strip() == "label" else kept.append(setting)
+    if not labels:
+        return text, text
+    if len(labels) > 1 or not labels[0]:
+        raise InputError(f"{name} takes one label, which is not empty.")
+    return f"{name}:{','.join(kept)}" if kept else name, labels[0]
+
+
 def _read(path: Path) -> bytes:
     try:
         return path.read_bytes()

@@ -5,11 +5,11 @@ from dataclasses import dataclass, fields, replace
 from typing import Any, Self
 
 from jsim.allocators.base import Allocator, Setup
-from jsim.allocators.plugins import Catalog, digests, split_settings
+from jsim.allocators.plugins import Catalog, digests, split_label, split_settings
 from jsim.config.settings import defaults_of, keywords, read_settings, write_value
 from jsim.errors import InputError
 from jsim.policies.eviction import EvictionOrder, Lru
-from jsim.policies.rules import Rules
+from jsim.policies.rules import RULE_SETS, Rules
 
 ALLOCATORS = Catalog[Allocator](
     "allocator",
@@ -54,7 +54,7 @@ class AllocatorSpec:
 
     @classmethod
     def parse(cls, text: str) -> Self:
-        name, settings = split_settings(text)
+        name, settings = split_settings(split_label(text)[0])
         spec = cls(name, ALLOCATORS.find(name), {}, Lru, digests(name))
         return spec._asking(settings)
 
@@ -68,13 +68,15 @@ class AllocatorSpec:
         return replace(self._with({**self.given, **read}), asked=self.asked.union(read))
 
     def _with(self, given: Mapping[str, Any]) -> Self:
-        evict = {**self.default_rules, **given}["evict"]
+        evict = {**replace(self, given=given).default_rules, **given}["evict"]
         own = {name: digest for name, digest in self.digests.items() if name == self.name}
         return replace(self, given=given, evict=EVICTION_ORDERS.find(evict), digests=own | digests(evict))
 
     @property
     def default_rules(self) -> dict[str, Any]:
-        return {**DEFAULT_RULES, **self.allocator.default_rules}
+        named = RULE_SETS[self.given.get("rules", DEFAULT_RULES["rules"])]
+        applying = {key: value for key, value in named.items() if key not in self.allocator.fixed_rules}
+        return {**DEFAULT_RULES, **self.allocator.default_rules, **applying}
 
     @property
     def options(self) -> dict[str, Any]:

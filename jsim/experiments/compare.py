@@ -9,6 +9,7 @@ from jsim.errors import InputError
 from jsim.experiments.run import simulate
 from jsim.experiments.scenario import Scenario
 from jsim.models.model import Kind
+from jsim.policies.rules import RULE_SETS
 from jsim.results.comparison import ComparisonData
 from jsim.results.run import RunData
 
@@ -39,7 +40,8 @@ def matched(specs: dict[str, AllocatorSpec], options: Contenders) -> dict[str, A
                     f"--matched gives all the same policies, and {key} is set to both {given[key]} and "
                     f"{spec.given[key]}. Set it once, or leave out --matched."
                 )
-    return {text: spec.matched({**DEFAULT_RULES, **given}) for text, spec in specs.items()}
+    named = RULE_SETS[given.get("rules", DEFAULT_RULES["rules"])]
+    return {text: spec.matched({**DEFAULT_RULES, **named, **given}) for text, spec in specs.items()}
 
 
 def contend(scenario: Scenario, alloc: str, spec: AllocatorSpec, *, matched: bool, progress: bool) -> RunData:

@@ -31,6 +31,16 @@ def over_seeds(runs: Sequence[Summary], metric: str) -> Interval:
     return ratio_interval(values if all(values) else []) if metric == "speedup" else mean_interval(values)
 
 
+def paired_ratios(runs: Sequence[Summary], others: Sequence[Summary], metric: str) -> list[float]:
+    """Seed by seed, of two allocators' flattened runs at one point. The luck of a seed's requests is in both,
+    and so cancels. There are none if any run is not `comparable`, or if any figure is 0 or missing."""
+    by_seed = {other["seed"]: other for other in others}
+    pairs = [(run, by_seed[run["seed"]]) for run in runs if run["seed"] in by_seed]
+    if not all(each.get("comparable") and each.get(metric) for pair in pairs for each in pair):
+        return []
+    return [run[metric] / other[metric] for run, other in pairs]
+
+
 def seed_means(runs: Sequence[Summary], metric: str | None, beside: Iterable[str]) -> dict[str, float]:
     """As columns: the metric with its interval, and the means of others beside it."""
     ends = over_seeds(runs, metric).columns(metric) if metric else {}
