@@ -5,9 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from jsim.api.calls import Printable, keywords_of, warn
-from jsim.config.experiments import (
-    SweepOptions,
-)
+from jsim.config.experiments import SweepOptions
 from jsim.errors import expanded
 from jsim.experiments.sweep.file import with_its_file
 from jsim.experiments.sweep.run import run_sweep
@@ -43,6 +41,18 @@ class Sweep(SweepData, Printable):
         """A row for each point and allocator, over its seeds, as in speedups.csv."""
         return frame(self.speedup_columns())
 
+    def ratios(self, metric: str = "requests_per_s", *, over: str | None = None) -> "pd.DataFrame":
+        """Each allocator's metric over another's, paired by seed, with a 95% interval at each point.
+
+            sweep.ratios("ttft_s_p99", over="jenga")
+
+        `metric` is a column of `results`. `over` is an allocator's text or label, by default the baseline.
+
+        Raises:
+            InputError: The sweep has no such metric or allocator.
+        """
+        return frame(self.with_baseline(over or self.manifest["baseline"]).ratio_columns(metric))
+
     def __rich__(self) -> "RenderableType":
         from jsim.report.sweep import sweep_view
 
@@ -69,7 +79,8 @@ def sweep(options: SweepOptions) -> Sweep:
         jsim.sweep(alloc=["paged", "jenga"], vary={"window": [1024, 8192]}, seeds=3, out="windows").speedups
 
     The keywords are the options of `jsim sweep`. With `out`, each run is saved as it ends, and the same
-    call goes on from there. A point that cannot run is a row with its `error`.
+    call goes on from there, also with more `seeds` or another `baseline`. A point that cannot run is a row
+    with its `error`.
 
     Raises:
         InputError: An axis, a value or a file cannot be used; or `out` holds another sweep.

@@ -1,60 +1,82 @@
 """A sweep as a person reads it."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from itertools import groupby
 
 from rich.console import RenderableType
 
+from jsim.allocators.plugins import split_label
 from jsim.report.layout import Row, bold, lines, table, text, view
 from jsim.report.notes import overloaded, provenance, sweep_cautions
 from jsim.report.phrases import figure, or_dash, percent, speedup
-from jsim.results.flat import Summary, flattened
+from jsim.results.flat import Summary, flattened, served
 from jsim.results.intervals import over_seeds
 from jsim.results.sweep import Cell, SweepData, value_text
 from jsim.units import format_seconds
 
 _MOST_ROWS = 200
-_LATENCIES = {"ttft_s_p99": "p99 TTFT", "tpot_s_p99": "p99 TPOT"}
-"""In place of the speed-up, for one allocator."""
+_COLUMNS: dict[str, tuple[str, Callable[[float], str]]] = {
+    "ttft_s_p99": ("p99 TTFT", format_seconds),
+    "tpot_s_p99": ("p99 TPOT", format_seconds),
+    "requests_per_s": ("req/s", figure),
+    "prefix_hit_rate": ("hits", percent),
+    "waste": ("waste", percent),
+}
+_LATENCIES = ("ttft_s_p99", "tpot_s_p99")
+_SIDE_BY_SIDE = ("requests_per_s", "prefix_hit_rate", "waste")
+_UNDER_LIGHT_LOAD = (*_LATENCIES, "requests_per_s", "prefix_hit_rate")
+_ALONE = (*_LATENCIES, *_SIDE_BY_SIDE)
+_BOUNDS = {"upper": "\N{LESS-THAN OR EQUAL TO}", "lower": "\N{GREATER-THAN OR EQUAL TO}", None: ""}
+_ARRIVALS_BOUND = 0.9
 
 
 def sweep_view(sweep: SweepData) -> RenderableType:
+    """Latencies are shown for one allocator, and wherever throughput cannot tell several apart."""
     manifest, summaries, cells = sweep.manifest, sweep.summaries, list(sweep.cells())
     seeds = manifest["seeds"]
     title = f"{manifest['finished']:,} of {manifest['runs']:,} runs, with {seeds:,} seed{'s' * (seeds > 1)}"
     if count := sum(bool(each.get("overloaded")) for each in summaries):
         title += f"; the server is overloaded in {count:,}"
     baseline = manifest["baseline"] if len(manifest["alloc"]) > 1 else None
-    first = ["speed-up" + ", 95%" * (seeds > 1)] if baseline else _LATENCIES.values()
-    headings = [*sweep.axes, "", *first, "req/s", "hits", "waste"]
+    metrics = _ALONE if not baseline else _UNDER_LIGHT_LOAD if _load_sets_throughput(cells) else _SIDE_BY_SIDE
+    speedups = ["speed-up" + ", 95%" * (seeds > 1)] if baseline else []
+    headings = [*sweep.axes, "", *speedups, *(_COLUMNS[name][0] for name in metrics)]
+    rows = _rows(cells[:_MOST_ROWS], baseline, metrics)
     more = f"... and {len(cells) - _MOST_ROWS:,} more rows." if len(cells) > _MOST_ROWS else ""
     return view(
         bold(title),
-        lines([table(headings, _rows(cells[:_MOST_ROWS], baseline), range(len(sweep.axes) + 1)), more]),
+        lines([table(headings, rows, range(len(sweep.axes) + 1)), more]),
         lines([*sweep_cautions(manifest, summaries), *(text(each, "dim") for each in provenance(summaries))]),
     )
 
 
-def _rows(cells: Sequence[Cell], baseline: str | None) -> Iterator[Row]:
+def _load_sets_throughput(cells: Sequence[Cell]) -> bool:
+    """At any point."""
+    points = (served(run for cell in at for run in cell.runs) for _, at in groupby(cells, lambda c: c.point))
+    return any(runs and all(x["limited_by"]["arrivals"] > _ARRIVALS_BOUND for x in runs) for runs in points)
+
+
+def _rows(cells: Sequence[Cell], baseline: str | None, metrics: Sequence[str]) -> Iterator[Row]:
     """A point is named in the first of its rows."""
     above = None
     for cell in cells:
         names = (value_text(*each) if cell.point != above else "" for each in cell.point.items())
-        yield *names, cell.alloc, *_figures(cell, baseline)
+        yield *names, split_label(cell.alloc)[1], *_figures(cell, baseline, metrics)
         above = cell.point
 
 
-def _figures(cell: Cell, baseline: str | None) -> list[str]:
+def _figures(cell: Cell, baseline: str | None, metrics: Sequence[str]) -> list[str]:
     means = cell.means()
     if math.isnan(means["requests_per_s"]):
         return ["cannot run" if math.isnan(means["rejected"]) else f"rejects {means['rejected']:,.0f}"]
-    first = ["baseline" if cell.alloc == baseline else speedup(means)] if baseline else _latencies(cell.runs)
-    shares = (percent(means[name]) for name in ("prefix_hit_rate", "waste"))
-    return [*first, figure(means["requests_per_s"]), *shares]
+    first = ["baseline" if cell.alloc == baseline else _speedup(cell, means)] if baseline else []
+    runs = list(map(flattened, cell.runs))
+    shown = {name: or_dash(_COLUMNS[name][1], over_seeds(runs, name).mean) for name in metrics}
+    if overloaded(cell.runs):
+        shown |= zip(_LATENCIES, ("overloaded", "-"), strict=True)
+    return [*first, *(shown[name] for name in metrics)]
 
 
-def _latencies(runs: Sequence[Summary]) -> list[str]:
-    if overloaded(runs):
-        return ["overloaded", "-"]
-    flat = list(map(flattened, runs))
-    return [or_dash(format_seconds, over_seeds(flat, name).mean) for name in _LATENCIES]
+def _speedup(cell: Cell, means: Summary) -> str:
+    return "-" if math.isnan(means["speedup"]) else _BOUNDS[cell.bound] + speedup(means)

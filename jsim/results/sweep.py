@@ -8,11 +8,13 @@ from itertools import product
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
+from jsim.allocators.plugins import split_label
 from jsim.config.limits import MAX_RUNS
 from jsim.config.settings import write_value
-from jsim.errors import InputError
+from jsim.errors import InputError, unknown
+from jsim.results.bounds import Bound, speedup_bound
 from jsim.results.flat import Summary, flattened, is_number
-from jsim.results.intervals import seed_means
+from jsim.results.intervals import paired_ratios, ratio_interval, seed_means
 from jsim.results.json_files import blamed, read_json
 from jsim.results.paths import DEFAULT
 from jsim.results.stored_options import restored
@@ -36,6 +38,11 @@ class Cell(NamedTuple):
 
     def means(self) -> dict[str, float]:
         return seed_means(self.runs, "speedup", ("requests_per_s", "prefix_hit_rate", "waste", "rejected"))
+
+    @property
+    def bound(self) -> Bound | None:
+        """Whether its speed-up is only an upper or a lower bound."""
+        return next(filter(None, (run.get("speedup_bound") for run in self.runs)), None)
 
 
 class _Requests(NamedTuple):
@@ -74,6 +81,32 @@ class SweepData:
         self.manifest["finished"] += keys[0] not in self.records
         self.records |= dict.fromkeys(keys, record)
 
+    def with_seeds(self, seeds: int) -> "SweepData":
+        """The sweep as it would be with so many. Runs of further seeds are left out, or are yet to come."""
+        return self._with(seeds=seeds, runs=self.manifest["runs"] // self.manifest["seeds"] * seeds)
+
+    def with_baseline(self, name: str) -> "SweepData":
+        """The same runs, with speed-ups over the allocator that has this text or label."""
+        allocs = self.manifest["alloc"]
+        named = [name] if name in allocs else [each for each in allocs if split_label(each)[1] == name]
+        if not named:
+            raise unknown("allocator of this sweep", name, {split_label(each)[1] for each in allocs})
+        if len(named) > 1:
+            raise InputError(f"{' and '.join(named)} have the same label. Name one of them in full.")
+        return self._with(baseline=named[0])
+
+    def _with(self, **changes: Any) -> "SweepData":
+        other = SweepData(self.manifest | changes)
+        for record in self.records.values():
+            if record["seed"] in other._seeds:
+                other.add(record)
+        return other
+
+    @property
+    def seeds_begun(self) -> int:
+        """How many seeds it takes to hold all of its runs."""
+        return max((seed - self._seeds.start + 1 for _, seed, _ in self.records), default=0)
+
     def has_run(self, point: int, seed: int, alloc: str) -> bool:
         """One that ended in an unforeseen exception is tried again."""
         record = self.records.get((point, seed, alloc))
@@ -92,8 +125,28 @@ class SweepData:
         return columns_of(rows, ["alloc", "seed", *self.axes, "speedup"], ["error"])
 
     def speedup_columns(self) -> Columns:
-        rows = [{"alloc": cell.alloc, **cell.point, **cell.means()} for cell in self.cells()]
+        rows = [
+            {"alloc": cell.alloc, **cell.point, **cell.means(), "speedup_bound": cell.bound}
+            for cell in self.cells()
+        ]
         return columns_of(rows, ["alloc", *self.axes])
+
+    def ratio_columns(self, metric: str) -> Columns:
+        """Each other allocator's metric over the baseline's. As for a speed-up, the two must have completed
+        the same requests."""
+        cells, baseline = by_cell(self.summaries), self.manifest["baseline"]
+        metric = "requests_per_s" if metric == "speedup" else metric
+        if metric not in (metrics := metrics_of(cells) - {"seed"}):
+            raise unknown("metric", metric, metrics)
+        rows = []
+        for cell in (cell for cell in self.cells() if cell.alloc != baseline):
+            runs, others = (cells[alloc, *cell.point.values()] for alloc in (cell.alloc, baseline))
+            is_paired = all(run.get("speedup", 1) for run in runs)
+            ratio = ratio_interval(paired_ratios(runs, others, metric) if is_paired else [])
+            names = {"alloc": cell.alloc, "label": split_label(cell.alloc)[1], **cell.point}
+            rows.append(names | ratio.columns("ratio") | {"speedup_bound": cell.bound})
+        figures = ("seeds", "ratio", "ratio_low", "ratio_high", "speedup_bound")
+        return columns_of(rows, ["alloc", "label", *self.axes, *figures])
 
     def _fewest_rejected(self) -> dict[_Requests, int]:
         """Over all points and allocators. It is 0 if a run of that seed and source, of any length, has 0."""
@@ -121,6 +174,7 @@ class SweepData:
             run["speedup"] = (
                 summary["requests_per_s"] / other["summary"]["requests_per_s"] if is_paired else None
             )
+            run["speedup_bound"] = speedup_bound(summary, other["summary"]) if is_paired else None
         return run
 
 

@@ -350,7 +350,7 @@ def test_a_different_sweep_never_touches_the_folder(tmp_path, monkeypatch):
             jsim.sweep(**options | changes)
         assert {path: path.read_bytes() for path in out.iterdir()} == before
 
-    refused("seeds was 1, and is now 2", seeds=2)
+    refused("seed was 0, and is now 1", seed=1)
     refused("the axis block_size", vary="block-size=8,32")
     refused("max_num_seqs was null", max_num_seqs=4)
     for path, old, new in ((trace, "200", "201"), (model, "= 8192", "= 4096"), (plugin, "import", "import ")):

@@ -101,11 +101,11 @@ def keywords_in(manifest: Mapping[str, Any]) -> dict[str, Any]:
     return values
 
 
-def to_toml(manifest: Mapping[str, Any], paths: StoredPaths) -> str:
+def to_toml(manifest: Mapping[str, Any], paths: StoredPaths, **changes: Any) -> str:
     """A file that repeats the sweep, from inside its folder."""
     import tomli_w
 
-    values = paths.texts(paths.options(keywords_in(manifest)))
+    values = paths.texts(paths.options(keywords_in(manifest))) | changes
     heading = f"# Run by jsim {manifest['jsim_version']}. To repeat it: jsim sweep sweep.toml --out NEW\n"
     return heading + tomli_w.dumps({"format_version": FORMAT_VERSION, **values})
 

@@ -3,8 +3,9 @@
 import json
 import os
 import time
+import tomllib
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +24,8 @@ from jsim.results.tables import write_csv
 _OTHERS = (RUN_FOLDER.mark, COMPARISON_FOLDER.mark, *SWEEP_FOLDER.names, JOURNAL, RECIPE)
 _TABLES = SWEEP_FOLDER.names[:-1]
 _WRITING_SHARE = 0.05
+_FREE = ("seeds", "baseline")
+"""No run depends on these, so a folder can go on with others."""
 
 
 def new_manifest(definition: Mapping[str, Any], digests: Mapping[str, Any], runs: int) -> dict[str, Any]:
@@ -36,27 +39,28 @@ class SweepFolder:
     def __init__(self, folder: Path, manifest: dict[str, Any], recipe: File | None) -> None:
         """A new folder, or one with the same sweep. `recipe` is the sweep's own file, if it has one."""
         self.sweep = SweepData(manifest)
+        """With all of the folder's seeds, which may be more than the manifest asks for."""
         self._folder, self._paths = folder, StoredPaths(folder, [keywords_in(manifest)])
         self._due = 0.0
         self._resume() if (folder / MANIFEST).exists() else self._begin(recipe)
-        if not (folder / RECIPE).exists():
-            replace_text(folder / RECIPE, to_toml(manifest, self._paths))
+        self._write_manifest()  # before any run of a new seed, which the old one would have no row for
+        if not (folder / RECIPE).exists() or self._recipe_is_ours():
+            replace_text(folder / RECIPE, to_toml(self.sweep.manifest, self._paths))
         self._outdated = outdated_figures(folder)
 
     def _begin(self, recipe: File | None) -> None:
         for path in (self._folder / name for name in _OTHERS):
             if path.exists() and not (recipe and path.samefile(Path(recipe).expanduser())):
                 raise InputError(f"{path} exists and is no part of this sweep. Choose another --out.")
-        replace_text(self._folder / MANIFEST, to_json(self._manifest()) + "\n")
 
     def _resume(self) -> None:
         folder, stored = self._folder, read_sweep(self._folder, to_go_on=True)
         with blamed(folder):
-            was = stored.manifest | {"options": self._paths.options(stored.manifest["options"])}
-            if difference := next(_differences(was, self._manifest()), None):
+            if difference := _difference(stored.manifest, self.sweep.manifest, self._paths):
                 raise InputError(
                     f"{folder} holds another sweep: {difference}. It is left as it is; choose another --out."
                 )
+            self.sweep = self.sweep.with_seeds(max(self.sweep.manifest["seeds"], stored.seeds_begun))
             as_given = dict(zip(stored.manifest["alloc"], self.sweep.manifest["alloc"], strict=True))
             for record in stored.records.values():
                 alloc = {"alloc": as_given[record["alloc"]]}
@@ -68,9 +72,16 @@ class SweepFolder:
         if (journal := folder / JOURNAL).exists():  # a kill may have torn its last line
             os.truncate(journal, journal.read_bytes().rfind(b"\n") + 1)
 
-    def _manifest(self) -> dict[str, Any]:
-        manifest = self.sweep.manifest
-        return self._paths.texts(manifest) | {"options": self._paths.options(manifest["options"])}
+    def _recipe_is_ours(self) -> bool:
+        """Whether it is as this sweep saves it, with any seeds and baseline. If not, it is the user's."""
+        with suppress(ValueError, KeyError):
+            text = (self._folder / RECIPE).read_text(encoding="utf-8")
+            values = tomllib.loads(text)
+            return text == to_toml(self.sweep.manifest, self._paths, **{key: values[key] for key in _FREE})
+        return False
+
+    def _write_manifest(self) -> None:
+        replace_text(self._folder / MANIFEST, to_json(_as_stored(self.sweep.manifest, self._paths)) + "\n")
 
     def keep(self, record: dict[str, Any]) -> None:
         summary = {"summary": self._paths.summary(record["summary"])} if "summary" in record else {}
@@ -93,7 +104,7 @@ class SweepFolder:
             Written(self._folder).add({name: aside / name for name in _TABLES})
             for name in _TABLES:
                 (aside / name).replace(self._folder / name)
-        replace_text(self._folder / MANIFEST, to_json(self._manifest()) + "\n")
+        self._write_manifest()
         self._due = began + (time.monotonic() - began) / _WRITING_SHARE
 
 
@@ -108,12 +119,31 @@ def opened(out: Path, manifest: dict[str, Any], recipe: File | None) -> Iterator
             own.write_tables()
 
 
+def home_of(recipe: Path, manifest: Mapping[str, Any]) -> Path | None:
+    """The folder that saved the file, if it holds this same sweep, but for the seeds or the baseline."""
+    if recipe.name != RECIPE or not recipe.with_name(MANIFEST).exists():
+        return None
+    with blamed(folder := recipe.parent):
+        stored = read_sweep(folder, to_go_on=True).manifest
+        return None if _difference(stored, manifest, StoredPaths(folder, [keywords_in(manifest)])) else folder
+
+
+def _as_stored(manifest: Mapping[str, Any], paths: StoredPaths) -> dict[str, Any]:
+    return paths.texts(dict(manifest)) | {"options": paths.options(manifest["options"])}
+
+
+def _difference(stored: Mapping[str, Any], manifest: Mapping[str, Any], paths: StoredPaths) -> str | None:
+    """The first, between a manifest that was read from the folder and a new one."""
+    was = {**stored, "options": paths.options(stored["options"])}
+    return next(_differences(was, _as_stored(manifest, paths)), None)
+
+
 def _differences(old: Mapping[str, Any], new: Mapping[str, Any]) -> Iterator[str]:
     def flat(manifest: Mapping[str, Any]) -> dict[str, Any]:
         axes = {f"the axis {axis['name']}": axis["values"] for axis in manifest["axes"]}
         cases = [case for axis in manifest["axes"] for case in axis.get("cases", ())]
         axes |= {f"{key} of the case {case['name']}": case[key] for case in cases for key in case}
-        named = {key: manifest[key] for key in ("jsim_version", "alloc", "baseline", "matched", "seeds")}
+        named = {key: manifest[key] for key in ("jsim_version", "alloc", "matched")}
         return named | axes | {"the order of axes": list(axes)} | dict(manifest["options"])
 
     was, now = flat(old), flat(new)

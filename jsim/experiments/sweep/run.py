@@ -18,7 +18,7 @@ from jsim.experiments.compare import contend
 from jsim.experiments.progress import progress_bar
 from jsim.experiments.scenario import Scenario, prepare
 from jsim.experiments.sources import Shelf
-from jsim.experiments.sweep.folder import drift, new_manifest, opened
+from jsim.experiments.sweep.folder import drift, home_of, new_manifest, opened
 from jsim.experiments.sweep.inputs import Inputs
 from jsim.experiments.sweep.plan import Plan
 from jsim.experiments.workers import Task, results_of
@@ -36,13 +36,18 @@ def run_sweep(options: SweepOptions) -> SweepData:
     scenario_of = partial(_scenario, inputs, Shelf())
     _refuse_hopeless(plan, scenario_of)
     manifest = new_manifest(plan.definition(), inputs.digests, plan.num_runs)
-    for warning in drift(Path(options.file).expanduser(), manifest) if options.file else ():
-        _log.warning(warning)
+    out = Path(options.out) if options.out else None
+    if options.file:
+        for warning in drift(recipe := Path(options.file).expanduser(), manifest):
+            _log.warning(warning)
+        out = out or home_of(recipe, manifest)
     with ExitStack() as stack:
-        folder = options.out and stack.enter_context(opened(Path(options.out), manifest, options.file))
+        folder = out and stack.enter_context(opened(out, manifest, options.file))
         sweep = folder.sweep if folder else SweepData(manifest)
-        if done := sweep.manifest["finished"]:
-            _log.info(f"{options.out} has {done:,} of the {plan.num_runs:,} runs already.")
+        if done := sweep.with_seeds(options.seeds).manifest["finished"]:
+            _log.info(f"{out} has {done:,} of the {plan.num_runs:,} runs already.")
+        if (kept := sweep.manifest["seeds"]) > options.seeds:
+            _log.info(f"{out} keeps all of its {kept:,} seeds. This result has the first {options.seeds:,}.")
         advance = stack.enter_context(progress_bar(plan.num_runs - done, "runs", enabled=options.progress))
         try:
             for run, outcome in stack.enter_context(
@@ -54,6 +59,7 @@ def run_sweep(options: SweepOptions) -> SweepData:
             if folder:
                 _log.info(f"{sweep.manifest['finished']:,} runs are saved. The same command goes on.")
             raise
+    sweep = sweep.with_seeds(options.seeds)
     if all("error" in each for each in sweep.summaries):
         first = sweep.summaries[0]
         raise InputError(f"no run of the sweep could be made. {first['alloc']}: {first['error']}")
