@@ -2,7 +2,8 @@
 
 from typing import Annotated
 
-from jsim.config.limits import MAX_SPAN_S
+from jsim.config.goodput import Targets
+from jsim.config.limits import MAX_REQUESTS, MAX_SPAN_S
 from jsim.config.releases import release_of
 from jsim.config.requests import SourceOptions
 from jsim.config.schema import File, Heading, Name
@@ -34,6 +35,15 @@ class Options(ServerOptions, SourceOptions):
         "Serve the requests that arrive before then, and leave them out of the summary. By default "
         "conversations warm up by themselves, and nothing else does.",
         metavar="SECONDS",
+    )
+    num_warmups: Annotated[int, Between(0, MAX_REQUESTS)] | None = Heading.LOAD.option(
+        "Serve the first so many requests, and leave them out of the summary. A closed loop's rates then "
+        "leave out its end too.",
+        excludes="warmup",
+    )
+    goodput: Targets | None = Heading.LOAD.option(
+        "Count the requests that meet these targets, in milliseconds: 'ttft:500 tpot:50 e2el:10000'.",
+        metavar="NAME:MS",
     )
     long_prefill_token_threshold: Annotated[int, Between(least=0)] = Heading.SCHEDULER.option(
         "The longest chunk while other requests are present; 0 for no limit.", default=0

@@ -12,6 +12,7 @@ from weakref import WeakValueDictionary
 from jsim.allocators.base import Allocator
 from jsim.allocators.registry import AllocatorSpec
 from jsim.cache.manager import KVCacheManager
+from jsim.config.goodput import targets_s
 from jsim.errors import InputError
 from jsim.experiments.progress import progress_bar
 from jsim.experiments.scenario import Scenario
@@ -97,9 +98,10 @@ def simulate(
         + executor.warnings
         + load_warnings(record, load, config["request_rate"]),
     }
-    summary = summarize(alloc, requests, record, server.setup.pool_bytes) | context
+    summary = summarize(alloc, requests, record, server.setup.pool_bytes, targets_s(config["goodput"]))
     return RunData(
-        summary, {"requests": requests, "timeline": record.accounts.timeline, "pages": watcher.pages}
+        summary | context,
+        {"requests": requests, "timeline": record.accounts.timeline, "pages": watcher.pages},
     )
 
 

@@ -51,7 +51,7 @@ class Scenario:
             clients = DEFAULT_CLIENTS * self.config["replicas"]
             if len(self.source.trace.arrival_order()) <= clients:
                 clients, stream = None, None
-        return Load(clients, self.config["warmup"], stream)
+        return Load(clients, self.config["warmup"], stream, num_warmups=self.config["num_warmups"])
 
     def cluster(
         self,
@@ -106,4 +106,10 @@ def prepare(options: Options, profile: Profile | None = None, shelf: Shelf | Non
         without_effect.of_requests(options, source, has_draft=options.speculates),
     )
     warnings = server.refusals + needless + server.warnings + source.notes
-    return Scenario(replace(server, setup=setup), source, policy, scheduler, config, warnings)
+    scenario = Scenario(replace(server, setup=setup), source, policy, scheduler, config, warnings)
+    if (options.num_warmups or 0) >= len(source.trace) and not scenario.load.stream:
+        raise InputError(
+            f"--num-warmups {options.num_warmups} leaves none of the {len(source.trace):,} requests to "
+            "measure. Lower it, or raise --num-requests, which includes them."
+        )
+    return scenario

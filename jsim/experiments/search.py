@@ -30,11 +30,16 @@ _MOSTLY_BUSY = 2 / 3
 _ALONE = 100
 """With a mean gap of so many times a long request's latency, nearly every request is by itself."""
 _KEEPING_UP, _MEANINGFUL = 0.9, 0.5
+_WARMUP_SHARE = 0.2
 _NEVER_S = 1e300
 """The latency of a rejected request. Infinity cannot be interpolated."""
 _RARE_SPELLS = (
     "the rate of conversations is set by rare spells in which their histories overflow the cache, so a "
     "longer run can give a lower one. Confirm it with several times the --num-requests."
+)
+_COLD = (
+    "the trace begins on an empty prefix cache, so a server that has been up for long may reach a higher "
+    "rate. --num-warmups leaves its first requests out."
 )
 
 
@@ -42,7 +47,7 @@ def search_rates(options: SearchOptions) -> list[dict[str, Any]]:
     """An entry for each allocator."""
     specs, baseline = contenders(options)
     specs = matched(specs, options)
-    scenario = _scenario(options)
+    scenario = _warmed(_scenario(options))
     limits = {"ttft_s": options.ttft_p99, "tpot_s": options.tpot_p99}
     targets = {name: most for name, most in limits.items() if most}
     tasks = ((alloc, partial(_search, scenario, alloc, spec, targets)) for alloc, spec in specs.items())
@@ -75,6 +80,21 @@ def _scenario(options: SearchOptions) -> Scenario:
     ):
         return recorded
     return prepare(own_times.model_copy(update={"request_rate": 1.0}), shelf=shelf)
+
+
+def _starts_cold(scenario: Scenario) -> bool:
+    """Whether there is a prefix cache to fill, and no warm-up that would."""
+    is_set = any(scenario.config[name] is not None for name in ("warmup", "num_warmups"))
+    has_hits = scenario.server.setup.prefix_caching and any(scenario.source.trace.segments)
+    return has_hits and not (is_set or scenario.source.stream)
+
+
+def _warmed(scenario: Scenario) -> Scenario:
+    """A trace with its own times is taken as it was recorded."""
+    if not (_starts_cold(scenario) and scenario.config["request_rate"]):
+        return scenario
+    count = int(_WARMUP_SHARE * len(scenario.source.trace))
+    return replace(scenario, config=scenario.config | {"num_warmups": count})
 
 
 def _search(
@@ -110,16 +130,17 @@ class _Search:
 
     def run(self) -> dict[str, Any]:
         scenario, _ = self._at(_FASTEST)
-        at_once = self._simulate(_unwarmed(scenario))
+        at_once = self._simulate(_at_once(scenario))
         if not self._missed(at_once, _p99_s(at_once), _FASTEST):
             raise InputError(
                 "it meets the targets even when all requests come at once. Raise --num-requests."
             )
         low = high = throughput = _rounded(at_once.summary["requests_per_s"])
-        queue_s = np.nanmax(at_once.columns["requests"]["ttft_s"])
+        requests = at_once.columns["requests"]
+        queue_s = np.nanmax(requests["ttft_s"][requests["measured"]])
         # Conversations lose their hits under overload, so a server that keeps up can serve more of them.
         is_limit = (
-            queue_s >= _MOSTLY_BUSY * at_once.summary["makespan_s"] and not scenario.source.trace.has_turns
+            queue_s >= _MOSTLY_BUSY * at_once.summary["measured_s"] and not scenario.source.trace.has_turns
         )
         if is_limit:
             self._most_rate = throughput
@@ -187,9 +208,10 @@ class _Search:
             | {f"{name}_p99": each.summary[name]["p99"] for name in _LATENCIES}
             for _, each in sorted(self._probes.items())
         ]
-        cautions = [_RARE_SPELLS] if best.summary["source"]["steady"] else []
+        cautions = [_RARE_SPELLS] * best.summary["source"]["steady"] + [_COLD] * _starts_cold(self._scenario)
         return {
             **best.load,
+            "num_warmups": best.summary["config"]["num_warmups"],
             "served_per_s": best.served_per_s,
             "missed_above": above.missed,
             "warnings": best.summary["warnings"] + cautions,
@@ -201,6 +223,13 @@ class _Search:
 def _unwarmed(scenario: Scenario) -> Scenario:
     """For a rate so high that nothing would be left to measure."""
     return replace(scenario, config=scenario.config | {"warmup": None})
+
+
+def _at_once(scenario: Scenario) -> Scenario:
+    """With no gaps left at all, the measured requests wait for the `num_warmups` to end."""
+    if scenario.load.num_warmups and not scenario.source.trace.has_turns:
+        return replace(scenario, source=time_scaled(scenario.source, 0))
+    return _unwarmed(scenario)
 
 
 def _refuse_short(probe: _Probe, least_served: float) -> None:

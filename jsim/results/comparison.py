@@ -5,6 +5,9 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+from numpy.typing import NDArray
+
 from jsim.results.flat import Summary, flattened
 from jsim.results.folders import COMPARISON_FOLDER
 from jsim.results.json_files import versions, write_json
@@ -50,6 +53,10 @@ class ComparisonData:
 
 def _speedup(run: RunData, baseline: RunData | None) -> float | None:
     """None unless both completed the same requests: to turn the long ones away is no speed-up."""
-    if not baseline or (run.columns["requests"]["status"] != baseline.columns["requests"]["status"]).any():
+    if not baseline or not np.array_equal(_rejected(run), _rejected(baseline)):
         return None
     return float(run.summary["requests_per_s"] / baseline.summary["requests_per_s"])
+
+
+def _rejected(run: RunData) -> NDArray[np.intp]:
+    return np.flatnonzero(run.columns["requests"]["status"] != "completed")

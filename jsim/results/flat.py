@@ -41,4 +41,4 @@ def is_number(value: object) -> bool:
 def is_share(metric: str) -> bool:
     parts = ("memory_", "lost_hits_", "limited_by_", "allocator_allocation_shares_")
     own = ("allocator_large_page_fill", "allocator_cached_out_of_reach", "allocator_guarded")
-    return metric in ("waste", "prefix_hit_rate", *own) or metric.startswith(parts)
+    return metric in ("waste", "prefix_hit_rate", "slo_attainment", *own) or metric.startswith(parts)

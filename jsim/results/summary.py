@@ -1,5 +1,6 @@
 """A run's figures. docs/results.md defines each."""
 
+from collections.abc import Mapping
 from itertools import compress
 from typing import Any
 
@@ -39,17 +40,24 @@ def request_columns(trace: Trace, record: Record) -> Columns:
         "preemptions": np.array(record.preemptions),
         "status": np.where(reasons == "", "completed", "rejected"),
         "reason": reasons,
-        "measured": np.array([request.arrival_ps >= record.warmup_ps for request in record.requests]),
+        "measured": np.array(record.measured),
         "replica": np.array(record.replicas),
     }
 
 
-def summarize(alloc: str, requests: Columns, record: Record, pool_bytes: int) -> dict[str, Any]:
+def summarize(
+    alloc: str,
+    requests: Columns,
+    record: Record,
+    pool_bytes: int,
+    targets_s: Mapping[str, float] | None = None,
+) -> dict[str, Any]:
     assert record.accounts is not None
     measured, meter, mean_bytes = requests["measured"], record.meter, record.accounts.mean_bytes
     completed = measured & (requests["status"] == "completed")
     done = {name: column[completed] for name, column in requests.items()}
     lost = np.array(list(map(sum, zip(*compress(record.lost_hits, completed), strict=True))))
+    requests_per_s, num_good = meter.requests / meter.duration_s, _num_good(done, targets_s or {})
     return {
         **versions(FORMAT_VERSION),
         "alloc": alloc,
@@ -60,8 +68,10 @@ def summarize(alloc: str, requests: Columns, record: Record, pool_bytes: int) ->
         "measured_s": meter.duration_s,
         "makespan_s": record.makespan_s,
         "steps": record.num_steps,
-        "requests_per_s": meter.requests / meter.duration_s,
+        "requests_per_s": requests_per_s,
         "output_tokens_per_s": meter.output_tokens / meter.duration_s,
+        "goodput_per_s": requests_per_s * num_good / int(completed.sum()) if targets_s else None,
+        "slo_attainment": num_good / int(measured.sum()) if targets_s else None,
         **{name: _distribution(done[name]) for name in ("ttft_s", "tpot_s", "e2e_s")},
         "itl_s": _gap_distribution(record.gaps),
         "mean_decode_batch": meter.mean_decode_batch,
@@ -84,6 +94,14 @@ def summarize(alloc: str, requests: Columns, record: Record, pool_bytes: int) ->
             for replica, accounts in enumerate(record.replica_accounts)
         ],
     }
+
+
+def _num_good(completed: Columns, targets_s: Mapping[str, float]) -> int:
+    """As in vLLM's benchmark, a latency may equal its target, and an output of one token meets any TPOT."""
+    is_late = np.zeros(len(completed["status"]), np.bool_)
+    for latency, most_s in targets_s.items():
+        is_late |= completed[latency] - most_s > 1 / PS_PER_S
+    return int((~is_late).sum())
 
 
 def _hit_rate(requests: Columns, chosen: NDArray[np.bool_]) -> float | None:

@@ -8,6 +8,7 @@ from itertools import count
 
 import simpy
 
+from jsim.errors import InputError
 from jsim.request import Request
 from jsim.sim.clock import ARRIVAL, Alarm, Clock, Process
 from jsim.traces.trace import NO_PARENT, Stream, Trace
@@ -28,6 +29,17 @@ class Load:
     """How long a stream should expect a reply to take, if a trial has shown that."""
     num_measured: int | None = None
     """Of a stream, if not as many as the trace has."""
+    num_warmups: int | None = None
+    """In place of `warmup_s`: the warm-up is the first so many requests to be sent."""
+
+    @property
+    def warms_up(self) -> bool:
+        return bool(self.stream or self.warmup_s or self.num_warmups)
+
+    @property
+    def is_warm_loop(self) -> bool:
+        """Whether it is a closed loop over a trace, of which neither the start nor the drain is measured."""
+        return bool(self.num_warmups and self.max_concurrency and not self.stream)
 
     @property
     def request_rate(self) -> float | None:
@@ -69,6 +81,10 @@ class Clients(ABC):
     def answer(self, request: Request) -> None:
         """The request has just finished, or been rejected."""
 
+    def is_warmup(self, request: Request) -> bool:
+        """Whether a request that was sent is one of the `num_warmups`, or is not reported."""
+        return request.id not in self.reported
+
     def _alarm(self, delay_ps: int) -> simpy.Event:
         return Alarm(self._clock, self._clock.now + delay_ps, ARRIVAL + next(self._ranks))
 
@@ -77,7 +93,11 @@ class TraceClients(Clients):
     """Each row is sent once, and a first turn at its time.
 
     With `max_concurrency` there are only so many clients, and a first turn waits for one to end its
-    conversation.
+    conversation. After `num_warmups` requests, what is measured of the server depends on the load:
+
+        at their times   from when the next is sent, to the end
+        all at once      the same, but the rest are held back until those have ended, as in vLLM's benchmark
+        closed loop      from when so many have ended, and one of each client, until the last is begun
     """
 
     def __init__(
@@ -85,7 +105,14 @@ class TraceClients(Clients):
     ) -> None:
         super().__init__(clock, trace, send)
         self.requests, self.reported, self.rows = requests, range(len(trace)), list(range(len(trace)))
-        self._warmup_ps = load.warmup_ps
+        self._load, self._num_warmups = load, load.num_warmups or 0
+        self._warmups: set[Request] = set()
+        self._num_ended, self._num_to_begin = 0, len(trace.arrival_order())
+        self._holds_back = not (trace.span_s or load.max_concurrency)
+        self._held_back: list[int] = []
+        if load.is_warm_loop:
+            at_once = 0 if trace.span_s else min(load.max_concurrency or NEVER, self._num_to_begin)
+            self.measured = range(max(self._num_warmups, at_once), NEVER)
         self._idle = load.max_concurrency or NEVER
         self._backlog: deque[int] = deque()
         self._openers = trace.openers() if load.max_concurrency else []
@@ -98,27 +125,55 @@ class TraceClients(Clients):
                 yield self._alarm(self._times_ps[row] - self._clock.now)
             if self._idle:
                 self._idle -= 1
-                self._send_row(row)
+                self._begin(row)
             else:
                 self._backlog.append(row)
                 self.ran_out = True
 
+    def is_warmup(self, request: Request) -> bool:
+        return request in self._warmups
+
     def answer(self, request: Request) -> None:
+        self._num_ended += 1
+        if self._num_ended == self._num_warmups:
+            for row in self._held_back:
+                self._after(0, self._send_row, row)
         for reply in self._replies_to.get(request.id, ()):
-            self._clock.process(self._next_turn(self._alarm(self._times_ps[reply]), reply))
+            self._after(self._times_ps[reply], self._send_row, reply)
         if self._openers:
             self._turns_left[opener := self._openers[request.id]] -= 1
             if not self._turns_left[opener]:
                 if self._backlog:
-                    self._clock.process(self._next_turn(self._alarm(0), self._backlog.popleft()))
+                    self._after(0, self._begin, self._backlog.popleft())
                 else:
                     self._idle += 1
 
-    def _next_turn(self, due: simpy.Event, row: int) -> Process:
-        yield due
+    def _after(self, delay_ps: int, send: Callable[[int], None], row: int) -> None:
+        def process(due: simpy.Event) -> Process:
+            yield due
+            send(row)
+
+        self._clock.process(process(self._alarm(delay_ps)))
+
+    def _begin(self, row: int) -> None:
+        """Send a first turn. After the last, a closed loop drains."""
+        self._num_to_begin -= 1
+        if self._load.is_warm_loop and not self._num_to_begin:
+            self.measured = range(self.measured.start, self._num_ended)
+            if len(self.measured) < (least := (self.ran_out and self._load.max_concurrency) or 1):
+                raise InputError(
+                    f"--num-warmups {self._num_warmups} leaves too little to measure: {len(self.measured):,} "
+                    f"requests end between the warm-up and the time when the clients run out of work, and it "
+                    f"takes {least:,}. Raise --num-requests, or lower --num-warmups or --max-concurrency."
+                )
         self._send_row(row)
 
     def _send_row(self, row: int) -> None:
-        if self._clock.now >= self._warmup_ps:
+        if len(self._warmups) < self._num_warmups:
+            self._warmups.add(self.requests[row])
+        elif self._holds_back and self._num_ended < self._num_warmups:
+            self._held_back.append(row)
+            return
+        elif not self._load.is_warm_loop and self._clock.now >= self._load.warmup_ps:
             self.measured = _TO_THE_END
         self._send(self.requests[row])

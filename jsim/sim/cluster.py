@@ -1,6 +1,7 @@
 """Clients, a router and replicas on one clock. A single server is a cluster of one."""
 
 from collections.abc import Callable, Sequence
+from itertools import compress
 
 from jsim.cache.lookup import History
 from jsim.cache.manager import KVCacheManager
@@ -50,7 +51,7 @@ class Cluster:
         ]
         clients = SteadyClients if load.stream and not all(self._refusal_of_row) else TraceClients
         self._clients: Clients = clients(self.clock, trace, requests, load, self._receive)
-        self._meters = Meters(self.clock, self._clients, warms_up=bool(load.stream or load.warmup_s))
+        self._meters = Meters(self.clock, self._clients, warms_up=load.warms_up)
         self.engines = [
             Engine(self.clock, replica, cache, config, executor, self._meters, watchers, self._answer)
             for replica, cache in enumerate(caches)
@@ -87,12 +88,15 @@ class Cluster:
             self._refusals[request] = refusal
         self._clients.answer(request)
         is_reported = request.id in self._clients.reported
-        is_measured = is_reported and request.arrival_ps >= self._load.warmup_ps
-        self.engines[self._replicas[request]].token_log.close(request, counts=is_measured and not refusal)
+        counts = self._is_measured(request) and not refusal
+        self.engines[self._replicas[request]].token_log.close(request, counts=counts)
         for watcher in self._watchers:
             watcher.left(request, self.clock.now, is_reported=is_reported)
         if self._meters.note(ended=request):
             self._wake_all()
+
+    def _is_measured(self, request: Request) -> bool:
+        return request.arrival_ps >= self._load.warmup_ps and not self._clients.is_warmup(request)
 
     def _wake_all(self) -> None:
         """The next step of any replica starts a new meter, so none may be skipped."""
@@ -103,21 +107,19 @@ class Cluster:
         clients, engines = self._clients, self.engines
         end_ps = max(engine.last_step_ps for engine in engines)
         meter = self._meters.close(end_ps, len(engines))
-        # A stream's load is the same at both ends, so its requests count as they end. A trace ends with an
-        # empty server, which would count those under way after a warm-up as if they had cost nothing.
-        for request in clients.requests:
-            time_ps = request.finish_ps if self._load.stream else request.first_token_ps
-            if request.finish_ps and time_ps and meter.start_ps < time_ps <= meter.end_ps:
-                meter.requests += 1
-                meter.output_tokens += self._output_len[clients.rows[request.id]]
+        outputs = zip(clients.requests, map(self._output_len.__getitem__, clients.rows), strict=True)
+        meter.count_requests({each: tokens for each, tokens in outputs if each.finish_ps}, self._load)
         reported = slice(clients.reported.start, clients.reported.stop)
         requests, accounts = clients.requests[reported], [engine.ledger.close(end_ps) for engine in engines]
+        measured = list(map(self._is_measured, requests))
+        first_ps = min((each.arrival_ps for each in compress(requests, measured)), default=0)
         return Record(
             requests=requests,
             rows=clients.rows[reported],
             replicas=[self._replicas[request] for request in requests],
             refusals={n: self._refusals[each] for n, each in enumerate(requests) if each in self._refusals},
-            warmup_ps=self._load.warmup_ps or min(request.arrival_ps for request in requests),
+            measured=measured,
+            warmup_ps=self._load.warmup_ps or first_ps,
             makespan_s=end_ps / PS_PER_S,
             num_steps=sum(engine.num_steps for engine in engines),
             meter=meter,

@@ -1,10 +1,12 @@
 """Totals over the part of a run that is measured."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
+from operator import attrgetter
 
 from jsim.request import Request
 from jsim.sim.batch import Bottleneck
-from jsim.sim.clients import Clients
+from jsim.sim.clients import Clients, Load
 from jsim.sim.clock import Clock
 from jsim.sim.span import Span
 from jsim.units import PS_PER_S
@@ -17,8 +19,8 @@ class Meter:
     start_ps: int
     is_measured: bool
     end_ps: int = 0
-    requests: int = 0
-    output_tokens: int = 0
+    requests: float = 0
+    output_tokens: float = 0
     peak_running: int = 0
     """On any one replica."""
     decode_steps: int = 0
@@ -42,6 +44,28 @@ class Meter:
         if num_decodes == span.step.decodes.size + len(span.step.chunks):
             self.pure_steps += span.steps
             self.pure_ps += duration_ps
+
+    def count_requests(self, outputs: Mapping[Request, int], load: Load) -> None:
+        """Given the output tokens of each request that the run completed.
+
+        A steady load is the same at both ends, so its requests count as they end. Any other ends with an
+        empty server, which would count those under way after a warm-up as if they had cost nothing.
+        """
+        time_of = attrgetter("finish_ps" if load.stream or load.is_warm_loop else "first_token_ps")
+        counted = [each for each in outputs if self.start_ps < time_of(each) <= self.end_ps]
+        weight = 1.0
+        if load.is_warm_loop and counted:
+            # Like requests end in waves, and the measured time may cut one anywhere. Little's law is blind
+            # to that: the rate is the mean number in the server over the mean time that they stay.
+            inside_ps = sum(
+                max(0, min(time_of(each), self.end_ps) - max(each.arrival_ps, self.start_ps))
+                for each in outputs
+            )
+            weight = inside_ps / sum(time_of(each) - each.arrival_ps for each in counted)
+        self.requests, self.output_tokens = (
+            weight * len(counted),
+            weight * sum(map(outputs.__getitem__, counted)),
+        )
 
     @property
     def duration_s(self) -> float:

@@ -34,8 +34,9 @@ class Record:
     replicas: list[int]
     refusals: dict[int, Refusal]
     """By the place in those lists."""
+    measured: list[bool]
     warmup_ps: int
-    """The requests that arrive from then on are measured."""
+    """The measured requests arrive from then on."""
     makespan_s: float
     num_steps: int
     meter: Meter

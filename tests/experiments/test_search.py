@@ -98,6 +98,19 @@ def test_a_search_takes_a_warm_up():
         jsim.search(**options, ttft_p99=100, warmup=80)
 
 
+def test_a_search_warms_a_prefix_cache_by_itself():
+    """A miss takes ten steps and a hit one, and only the first request misses."""
+    options = ONE_AT_A_TIME | {"workload": "arxivqa:documents=1", "num_requests": 50, "output_len": 1}
+    options |= {"input_len": 2000, "max_model_len": 8000, "max_num_batched_tokens": 200}
+    (answer,) = jsim.search(**options, ttft_p99=0.5).summaries
+    assert answer["num_warmups"] == answer["summary"]["left_out"] == 10
+    assert (
+        jsim.run(**options, request_rate=answer["request_rate"], num_warmups=10).summary == answer["summary"]
+    )
+    with pytest.raises(jsim.InputError, match="no rate meets the targets"):
+        jsim.search(**options, ttft_p99=0.5, num_warmups=0)
+
+
 def test_an_allocator_that_cannot_serve_is_a_row():
     flags = "--workload fixed --num-requests 200 --output-len 8 --ttft-p99 0.2 --jobs 1"
     flags += " --kv-cache-memory-bytes 2GiB"
