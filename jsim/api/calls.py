@@ -7,6 +7,8 @@ from functools import wraps
 from inspect import Parameter, signature
 from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
 
+from jsim.api.objects import Namer
+from jsim.config.in_memory import known_as
 from jsim.config.schema import options_of
 from jsim.errors import file_errors
 
@@ -21,7 +23,7 @@ _Return = TypeVar("_Return")
 
 
 class Printable(ABC):
-    """A result, which `print` shows as its command does. Its constructor is private.
+    """A result, which `print` and Jupyter show as its command does. Its constructor is private.
 
     Views and figures are imported when asked for, as Rich and matplotlib load more slowly than many runs end.
     """
@@ -33,6 +35,12 @@ class Printable(ABC):
         from jsim.report.layout import plain_text
 
         return plain_text(self.__rich__())
+
+    def _repr_html_(self) -> str:
+        """What Jupyter shows."""
+        from jsim.report.layout import html
+
+        return html(self.__rich__())
 
 
 def keywords_of(
@@ -47,8 +55,9 @@ def keywords_of(
     def decorate(function: Callable[[_Options], _Return]) -> Callable[_P, _Return]:
         @wraps(function)
         def with_keywords(*args: _P.args, **kwargs: _P.kwargs) -> _Return:
-            with file_errors():
-                return function(model(*args, **complete(kwargs)))
+            texts = (namer := Namer()).keywords(kwargs)
+            with known_as(namer.objects), file_errors():
+                return function(model(*args, **complete(texts)))
 
         keywords = [
             Parameter(each.name, Parameter.KEYWORD_ONLY, default=each.default)

@@ -8,6 +8,7 @@ from typing import Any
 
 from jsim._version import __version__
 from jsim.api.calls import keywords_of, warn
+from jsim.config.in_memory import in_memory
 from jsim.config.inputs import FitOptions, ProfileOptions, TraceOptions, WriteOptions
 from jsim.config.model import AUTO, ModelOptions
 from jsim.errors import InputError
@@ -139,6 +140,8 @@ def _load_trace(options: TraceOptions) -> tuple[Source, list[str]]:
         model = load_model(options.model or requests.default_model) if needs_model else None
         source = requests.load(model, int(options.max_model_len or (model.max_model_len if model else 0)))
     if source is None:
+        if in_memory(str(options.trace)):
+            raise InputError(f"{options.trace} holds text, and not its lengths. Add columns of token counts.")
         return _load_trace(options.replace(trace=None, dataset=options.trace))
     reasons = dict(without_effect.of_requests(options, source))
     if options.trace:

@@ -5,7 +5,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from jsim.api.calls import Printable, keywords_of, warn
+from jsim.api.objects import Namer
 from jsim.config.experiments import SweepOptions
+from jsim.config.schema import Plugin
 from jsim.errors import expanded
 from jsim.experiments.sweep.file import with_its_file
 from jsim.experiments.sweep.run import run_sweep
@@ -41,17 +43,18 @@ class Sweep(SweepData, Printable):
         """A row for each point and allocator, over its seeds, as in speedups.csv."""
         return frame(self.speedup_columns())
 
-    def ratios(self, metric: str = "requests_per_s", *, over: str | None = None) -> "pd.DataFrame":
+    def ratios(self, metric: str = "requests_per_s", *, over: Plugin | None = None) -> "pd.DataFrame":
         """Each allocator's metric over another's, paired by seed, with a 95% interval at each point.
 
             sweep.ratios("ttft_s_p99", over="jenga")
 
-        `metric` is a column of `results`. `over` is an allocator's text or label, by default the baseline.
+        `metric` is a column of `results`. `over` is an allocator or its label, by default the baseline.
 
         Raises:
             InputError: The sweep has no such metric or allocator.
         """
-        return frame(self.with_baseline(over or self.manifest["baseline"]).ratio_columns(metric))
+        baseline = str(Namer().plugin(over or self.manifest["baseline"]))
+        return frame(self.with_baseline(baseline).ratio_columns(metric))
 
     def __rich__(self) -> "RenderableType":
         from jsim.report.sweep import sweep_view

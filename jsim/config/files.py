@@ -51,7 +51,7 @@ def read_small(path: Path) -> bytes:
     return bytes(content)
 
 
-def require_tame(values: Mapping[str, Any], where: Path) -> None:
+def require_tame(values: Mapping[str, Any], where: Path | str) -> None:
     """Of a parsed file, so that any later check can walk and show its values."""
     level: list[Any] = [values]
     for _ in range(MAX_NESTING):

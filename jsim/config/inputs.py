@@ -2,13 +2,13 @@
 
 from jsim.config.model import MAX_MODEL_LEN
 from jsim.config.requests import SourceOptions
-from jsim.config.schema import File, Heading, Name, OptionSet, Tokens
+from jsim.config.schema import File, Heading, ModelOption, Name, OptionSet, Tokens
 from jsim.config.server import GPUS
 from jsim.config.validation import Switch
 
 
 class TraceOptions(SourceOptions):
-    model: File | None = Heading.MODEL.option(
+    model: ModelOption = Heading.MODEL.option(
         "Whose limit and image tokens apply; by default the workload's."
     )
     max_model_len: Tokens | None = MAX_MODEL_LEN

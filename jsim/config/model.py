@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from pydantic import WrapValidator, model_validator
 
 from jsim.config.quantization import KV_DTYPES, METHODS
-from jsim.config.schema import File, Heading, Name, OptionSet, Tokens, options_of
+from jsim.config.schema import File, Heading, ModelOption, Name, OptionSet, Tokens, options_of
 from jsim.config.speculative import LOOKUPS, MTP, OPTIONS, SpeculativeJson, as_table
 from jsim.config.validation import Between, Count, Switch, one_of, validated
 from jsim.errors import InputError
@@ -34,7 +34,7 @@ MAX_MODEL_LEN = Heading.MODEL.option(
 class ModelOptions(OptionSet):
     """Where vLLM has a name and a default for a setting, these and the options below are its."""
 
-    model: File | None = Heading.MODEL.option(
+    model: ModelOption = Heading.MODEL.option(
         "A preset, a config.json or its folder, a Hugging Face name, or a TOML file. By default the "
         "workload's, or else llama-3.1-8b."
     )

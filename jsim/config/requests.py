@@ -3,7 +3,7 @@
 from typing import Annotated
 
 from jsim.config.limits import MAX_REQUESTS
-from jsim.config.schema import File, Heading, Name, OptionSet
+from jsim.config.schema import File, Heading, Name, OptionSet, TraceOption
 from jsim.config.validation import Between, Count, Share
 
 Seed = Annotated[int, Between(0, 2**64)]
@@ -13,7 +13,7 @@ Burstiness = Annotated[float, Between(1e-3, 1e6)]
 class RequestOptions(OptionSet):
     """A trace, or one shape of request."""
 
-    trace: File | None = Heading.REQUESTS.option(
+    trace: TraceOption = Heading.REQUESTS.option(
         "A trace: CSV, JSON or Parquet, plain or gzipped, or a folder.", metavar="FILE"
     )
     trace_format: Name | None = Heading.REQUESTS.option(

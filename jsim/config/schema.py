@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from enum import StrEnum
 from functools import cache
 from itertools import islice
-from typing import Annotated, Any, NamedTuple, Self
+from typing import TYPE_CHECKING, Annotated, Any, Generic, NamedTuple, Self, TypeVar
 
 from pydantic import (
     AfterValidator,
@@ -66,6 +66,31 @@ Bytes = Annotated[int | str, Between(most=MAX_POOL_BYTES), _WITH_UNITS]
 Names = Annotated[str | Sequence[str], checked_as(list[Name]), AS_LIST]
 Files = Annotated[File | Sequence[File], checked_as(list[File]), AS_LIST]
 Axes = Annotated[Mapping[str, Iterable[Any]] | Names, checked_as(Names), WrapValidator(_as_axes)]
+
+Plugin = str | type | tuple[str | type, Mapping[str, Any]]
+"""A name or a class, perhaps with its options."""
+
+# Some options also take objects, which a call replaces with names before any check: see `in_memory`.
+if TYPE_CHECKING:
+    import pandas as pd
+
+    _Text = TypeVar("_Text")
+    _Object = TypeVar("_Object")
+
+    class _OrObject(Generic[_Text, _Object]):
+        """Tells a type checker that a field is given as either, and is read as text."""
+
+        def __get__(self, options: object, owner: object) -> _Text: ...
+        def __set__(self, options: object, value: _Text | _Object) -> None: ...
+
+    TraceOption = _OrObject[File | None, pd.DataFrame]
+    ModelOption = _OrObject[File | None, Mapping[str, Any]]
+    AllocatorOption = _OrObject[Name | None, Plugin]
+    AllocatorsOption = _OrObject[Names | None, Plugin | Sequence[Plugin]]
+    PolicyOption = _OrObject[File, Plugin]
+else:
+    TraceOption = ModelOption = File | None
+    AllocatorOption, AllocatorsOption, PolicyOption = Name | None, Names | None, File
 
 
 class Heading(StrEnum):

@@ -1,17 +1,21 @@
 """A progress bar that only long runs show, or pay for."""
 
+import html
 import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 
 _DELAY_S = 1.0
+_REDRAW_S = 0.25
+_NOTHING = {"text/plain": ""}
 
 
 @contextmanager
 def progress_bar(total: int, label: str, *, enabled: bool) -> Iterator[Callable[[], None]]:
-    """Yields a function to call as each item ends. The bar is drawn on standard error, if a terminal."""
-    if not (enabled and sys.stderr and sys.stderr.isatty()):
+    """Yields a function to call as each item ends. The bar is drawn in a notebook or on a terminal."""
+    in_notebook = "ipykernel" in sys.modules and hasattr(sys.modules["IPython"].get_ipython(), "kernel")
+    if not (enabled and (in_notebook or (sys.stderr and sys.stderr.isatty()))):
         yield lambda: None
         return
 
@@ -24,7 +28,7 @@ def progress_bar(total: int, label: str, *, enabled: bool) -> Iterator[Callable[
         if show:
             show(done)
         elif time.monotonic() >= due:
-            show = stack.enter_context(_bar(total, done, label))
+            show = stack.enter_context((_notebook_bar if in_notebook else _bar)(total, done, label))
 
     with ExitStack() as stack:
         yield advance
@@ -40,3 +44,22 @@ def _bar(total: int, done: int, label: str) -> Iterator[Callable[[int], None]]:
     with Progress(*columns, console=Console(stderr=True), transient=True) as progress:
         task = progress.add_task(label, total=total, completed=done)
         yield lambda count: progress.update(task, completed=count)
+
+
+@contextmanager
+def _notebook_bar(total: int, done: int, label: str) -> Iterator[Callable[[int], None]]:
+    """One output, which is redrawn in its place and is empty in the end. Rich's would need widgets."""
+    output, due = sys.modules["IPython.display"].display(_NOTHING, raw=True, display_id=True), 0.0
+
+    def show(count: int) -> None:
+        nonlocal due
+        if time.monotonic() >= due:
+            bar = f'<progress value="{count}" max="{total}"></progress>'
+            output.update({"text/html": f"{bar} {count:,}/{total:,} {html.escape(label)}"}, raw=True)
+            due = time.monotonic() + _REDRAW_S
+
+    try:
+        show(done)
+        yield show
+    finally:
+        output.update(_NOTHING, raw=True)

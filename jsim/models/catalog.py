@@ -4,7 +4,9 @@ from functools import partial
 from os import PathLike, fspath
 from pathlib import Path
 
+from jsim.config.in_memory import in_memory
 from jsim.errors import InputError, unknown
+from jsim.models.dictionaries import read_dictionary
 from jsim.models.hub import download, download_if_there, local_path
 from jsim.models.model import Model
 from jsim.models.toml_file import read_toml
@@ -19,10 +21,12 @@ def preset_names() -> list[str]:
 
 
 def load_model(model: str | PathLike[str]) -> Model:
-    """A preset, a TOML file, a config.json or its folder, or a Hugging Face name: the first that applies."""
+    """A preset, a dictionary, a TOML file, a config.json or its folder, or else a Hugging Face name."""
     name = fspath(model)
     if name in preset_names():
         return read_toml(_PRESETS / f"{name}.toml")
+    if given := in_memory(name):
+        return read_dictionary(given.value, name)
     from jsim.models.hf.reader import read_config  # a preset need not wait for it
 
     path = local_path(name)

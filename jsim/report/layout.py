@@ -5,11 +5,19 @@ from collections.abc import Container, Iterable, Mapping, Sequence
 
 from rich.console import Console, Group, RenderableType
 from rich.table import Table
+from rich.terminal_theme import TerminalTheme
 from rich.text import Text
 
 from jsim.report.phrases import printable
 
 Row = Iterable[RenderableType]
+
+_GREY, _RED, _ORANGE, _GREEN = (128, 128, 128), (214, 69, 65), (214, 104, 24), (46, 148, 74)
+_YELLOW, _BLUE, _MAGENTA, _CYAN = (176, 128, 0), (64, 124, 224), (180, 84, 196), (0, 145, 158)
+_AFTER_RED = (_GREEN, _YELLOW, _BLUE, _MAGENTA, _CYAN, _GREY)
+_ANY_THEME = TerminalTheme(_GREY, _GREY, [_GREY, _RED, *_AFTER_RED], [_GREY, _ORANGE, *_AFTER_RED])
+"""A terminal's colours, in tones that can be read on white and on black. Plain text has the page's own."""
+_HTML = '<pre style="white-space:pre;overflow-x:auto;line-height:1.3;font-family:monospace">{code}</pre>'
 
 
 def text(words: str, style: str = "") -> Text:
@@ -57,3 +65,9 @@ def plain_text(whole: RenderableType) -> str:
     written = io.StringIO()
     Console(file=written, width=80, color_system=None, force_jupyter=False).print(whole)
     return "\n".join(line.rstrip() for line in written.getvalue().splitlines())
+
+
+def html(whole: RenderableType) -> str:
+    console = Console(file=io.StringIO(), width=100, record=True, force_jupyter=False, legacy_windows=False)
+    console.print(whole, highlight=False)
+    return console.export_html(theme=_ANY_THEME, code_format=_HTML, inline_styles=True)

@@ -16,7 +16,7 @@ from jsim.traces.block_ids import BlockIds
 from jsim.traces.formats import Format, unit_doubt
 from jsim.traces.names import parse_columns
 from jsim.traces.rows import Batch, column_key, shown
-from jsim.traces.times import UNITS, Dates, Holds, Numbers, Times, kind_of, named_unit, unix_unit
+from jsim.traces.times import UNITS, Dates, Holds, Numbers, Seconds, Times, kind_of, named_unit, unix_unit
 from jsim.traces.trace import MAX_IMAGES, MAX_PRIORITY, Counts, Source, Trace, check_count
 from jsim.traces.usage import Usage
 
@@ -86,6 +86,10 @@ class Columns:
 
     def _choose_times(self, batch: Batch, name: str) -> Times:
         kind = kind_of(first := batch.column(column_key(name))[0])
+        if isinstance(first, Seconds):
+            if self._hints.time_unit:
+                raise InputError(f"{name} holds timedeltas, which have a unit. Leave out --trace-time-unit.")
+            return Numbers(name, "s", batch)
         told = self._hints.time_unit or named_unit(name) or (kind is Holds.UNIX_TIMES and unix_unit(first))
         unit = told or self.format.time_unit
         if kind in (Holds.DATES, Holds.DAYS, Holds.CLOCKS) or (kind is Holds.OTHER and not unit):

@@ -1,9 +1,12 @@
-"""Reading a trace: a file, or a folder of them."""
+"""Reading a trace: a file, a folder of them, or a DataFrame."""
 
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+from jsim.config.in_memory import in_memory
 from jsim.errors import InputError, unknown
 from jsim.traces import formats, names, weka
 from jsim.traces.columns import Columns, Hints
@@ -26,12 +29,18 @@ def read_trace(path: Path, hints: Hints) -> Source:
         raise unknown("trace format", str(hints.format), formats.FORMAT_NAMES)
     if hints.time_unit not in (None, *UNITS):
         raise unknown("time unit", str(hints.time_unit), UNITS)
+    if frame := in_memory(str(path)):
+        from jsim.traces.frames import frame_reader  # it imports pandas
+
+        source = _read_tables(path, [nullcontext(frame_reader(frame.value, path))], hints)
+        return replace(source, details=source.details | {"sha256": frame.sha256})
     paths = files_in(path)
     if twice := set(paths) & {each.with_suffix("") for each in paths if each.suffix == ".gz"}:
         raise InputError(f"{min(twice)} is there gzipped too, and would count twice. Remove one.")
     if not paths:
         raise NotATraceError(f"{path} has no CSV, JSON or Parquet file. For a folder of text, use --dataset.")
-    source = _read_files(path, paths, hints)
+    is_header = partial(names.is_header, named=hints.named)
+    source = _read_tables(path, [open_table(each, is_header) for each in paths], hints)
     if path.is_dir() and source.details["format"] != "jsim":
         others = len(files_in(path, lambda name: True)) - len(paths)
         source.notes.append(
@@ -41,14 +50,15 @@ def read_trace(path: Path, hints: Hints) -> Source:
     return replace(source, details=source.details | sha256(paths))
 
 
-def _read_files(path: Path, files: list[Path], hints: Hints) -> Source:
+def _read_tables(path: Path, tables: Sequence[AbstractContextManager[RowReader]], hints: Hints) -> Source:
     columns = None
-    for file in files:
-        with open_table(file, partial(names.is_header, named=hints.named)) as table:
+    for opening in tables:
+        with opening as table:
+            file = table.path
             if not table.names:
                 raise InputError(f"{file} has no requests.")
             if isinstance(table, RecordReader) and formats.detect(table) == "jsim":
-                if len(files) > 1:
+                if len(tables) > 1:
                     raise InputError(f"{file} is in the format jsim, and cannot be joined to other files.")
                 formats.check_stated(hints.format, table, hints.named)
                 return read_own(table, hints)

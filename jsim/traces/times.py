@@ -32,6 +32,10 @@ _UNIX_TIMES_NS = range(10**18, 41 * 10**17)  # the years 2001 to 2099
 _HAS_SECONDS = re.compile(r"\d:\d\d:\d\d|T\d{6}").search
 
 
+class Seconds(Decimal):
+    """A span of time, which unlike a bare number has its unit."""
+
+
 class Holds(Enum):
     DATES = auto()
     """Each with its time of day."""

@@ -1,11 +1,12 @@
 """What a sweep's numbers depend on besides its options: the files and plug-ins that they name."""
 
 import hashlib
-import inspect
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from jsim.allocators.plugins import MODULE_PREFIX
+from jsim.config.digests import class_digest
+from jsim.config.in_memory import in_memory
 from jsim.errors import InputError
 from jsim.experiments.sources import tokenizer_of
 from jsim.experiments.sweep.plan import Plan
@@ -55,28 +56,16 @@ def _of_files(name: str) -> str | None:
 
 
 def _of_trace(name: str) -> str:
+    if frame := in_memory(name):
+        return frame.sha256
     if not (found := _of_files(name)):
         raise InputError(f"cannot read {name}: no such file, or an empty folder.")
     return found
 
 
 def _of_class(plugin: type) -> str | None:
-    """Of one that was registered or installed: its bases, and their source or else their bytecode."""
-    if plugin.__module__.startswith(("jsim.", MODULE_PREFIX)):
-        return None
-    parts: list[object] = [base.__qualname__ for base in plugin.__mro__]
-    for base in (
-        base for base in plugin.__mro__ if not base.__module__.startswith(("jsim.", "abc", "builtins"))
-    ):
-        try:
-            parts.append(inspect.getsource(base))
-        except (OSError, TypeError):  # typed into an interpreter
-            codes = [each.__code__ for each in vars(base).values() if inspect.isfunction(each)]
-            parts += [
-                (code.co_code, code.co_names, [c for c in code.co_consts if not inspect.iscode(c)])
-                for code in codes
-            ]
-    return _of_text(parts)
+    """Of one that was given as a class, registered or installed."""
+    return None if plugin.__module__.startswith(("jsim.", MODULE_PREFIX)) else class_digest(plugin)
 
 
 _DIGESTS: Mapping[str, Callable[[str], str | None]] = {
@@ -109,12 +98,11 @@ class Inputs:
         specs = [run.spec for variant in plan.variants for run in variant.runs]
         files = [*(spec.digests for spec in specs), *(policy.digests for policy in policies)]
         self.digests |= {f"plug-in {name}": each for some in files for name, each in some.items()}
-        unfiled = {each for spec in specs for each in (spec.allocator, spec.evict)} | {
-            each.policy for each in policies
-        }
-        for plugin in sorted(unfiled, key=lambda each: each.__qualname__):
-            if found := _of_class(plugin):
-                self.digests[f"plug-in {plugin.__qualname__}"] = found
+        classes = [each for spec in specs for each in (spec.allocator, spec.evict)]
+        for plugin in dict.fromkeys([*classes, *(each.policy for each in policies)]):
+            if (found := _of_class(plugin)) and found not in self.digests.values():
+                name = f"plug-in {plugin.__qualname__}"
+                self.digests[f"{name} {found}" if name in self.digests else name] = found
 
     def require_unchanged(self) -> None:
         """Files are read again for each point."""

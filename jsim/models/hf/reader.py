@@ -1,7 +1,8 @@
 """From a config.json to a `Model`. Whatever reads a field marks it as understood."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -32,7 +33,19 @@ def read_config(
     path: Path, name: str, shown_as: str | None = None, fetch: Callable[[str], object] | None = None
 ) -> Model:
     """`fetch` puts another of the checkpoint's files beside the config, if it has that file."""
-    parts = split(load_json(path), shown_as or str(path))
+    return from_config(load_json(path), name, shown_as or str(path), partial(_beside, path, fetch))
+
+
+def from_config(
+    values: Mapping[str, Any],
+    name: str,
+    where: str,
+    beside: Callable[[list[str]], Config | None] = lambda assumed: None,
+) -> Model:
+    """`beside` finds the quantization that the config does not state, and may add to what is assumed."""
+    if isinstance(experts := values.get("moe"), dict):  # in Mistral's files
+        values = {key: value for key, value in values.items() if key != "moe"} | experts
+    parts = split(values, where)
     top, config = parts.top, parts.text
     if top.flag("is_encoder_decoder"):
         raise top.refusal("is_encoder_decoder")
@@ -61,7 +74,7 @@ def read_config(
     elif parts.vision:
         assumed.append("The vision tower is no transformer, and is left out: the model takes text alone.")
     config.understand("expert_dtype")
-    quantization = stated_quantization(parts) or _beside(path, fetch, assumed)
+    quantization = stated_quantization(parts) or beside(assumed)
     if parts.has_audio:
         assumed.append("The audio tower is left out of the weights.")
     if meta_tokens := config.optional("num_memory_tokens"):
@@ -92,7 +105,7 @@ def read_config(
     if quantization:
         model = quantized(model, parts, quantization, layers)
     # Fields that are each in range can still give a size that is not. The TOML form has the limits.
-    return from_fields(as_fields(model), f"{shown_as or path}, as a model")
+    return from_fields(as_fields(model), f"{where}, as a model")
 
 
 def _beside(path: Path, fetch: Callable[[str], object] | None, assumed: list[str]) -> Config | None:
@@ -122,8 +135,7 @@ def load_json(path: Path) -> dict[str, Any]:
     if not isinstance(values, dict):
         raise InputError(f"{path} must hold one JSON object, as a config.json does.")
     require_tame(values, path)
-    experts = values.pop("moe", None) if isinstance(values.get("moe"), dict) else None  # in Mistral's files
-    return values | (experts or {})
+    return values
 
 
 def _stated_length(config: Config) -> int | None:
