@@ -17,7 +17,8 @@ from jsim.config.limits import MAX_TOKENS
 from jsim.config.releases import Release, release_of
 from jsim.errors import InputError
 from jsim.models.model import Kind, LayerGroup
-from jsim.policies.eviction import EvictionOrder, EvictionSetup
+from jsim.policies.dated import DatedLru, LastUse
+from jsim.policies.eviction import EvictionOrder, EvictionSetup, Lru
 from jsim.policies.eviction_priority import EvictionPriorities
 from jsim.policies.layer import LayerPolicy
 from jsim.policies.pages import Keys, Pages, join
@@ -52,6 +53,7 @@ class Setup:
     pool_bytes: int
     block_size: int = 16
     prefix_caching: bool = True
+    chunked_prefill: bool = True
     max_num_seqs: int = 1024
     max_model_len: int = MAX_TOKENS
     max_num_batched_tokens: int = 8192
@@ -180,12 +182,17 @@ class Allocator(ABC):
         self.pending: DriverCalls | None = None
         """The driver calls that the next step must make."""
         self.orders: list[EvictionOrder] = []
+        self.last_use = LastUse()
         self._priorities: EvictionPriorities | None = None
 
     def new_order(self, num_pages: int) -> EvictionOrder:
         """An eviction order of the kind that `evict=` asks for. It is told of each request."""
-        self.orders.append(self.setup.rules.evict(num_pages, self._eviction_setup()))
-        return self.orders[-1]
+        rules, setup = self.setup.rules, self._eviction_setup()
+        order = rules.evict(num_pages, setup)
+        if type(order) is Lru and (rules.backdate or rules.allocate_first):  # release no longer tells age
+            order = DatedLru(num_pages, setup, self.last_use)
+        self.orders.append(order)
+        return order
 
     def with_priorities(self, order: EvictionOrder) -> EvictionOrder:
         """An allocator's one order of all its pages, made to follow the advice of `demote` and `protect`."""

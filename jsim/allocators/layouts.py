@@ -14,7 +14,8 @@ from jsim.policies.layer import LayerPolicy
 from jsim.policies.likely import Likely
 from jsim.policies.retention import Retention
 from jsim.policies.rolling_state import RollingState
-from jsim.policies.state import CopiedState, make_room_for_drafts
+from jsim.policies.state import CopiedState, Copying, make_room_for_drafts
+from jsim.policies.trimmed import Trimmed
 from jsim.units import NEVER, round_up
 
 _MOST_FOR_A_GUESS = 0.1
@@ -130,21 +131,27 @@ def ruled_policies(
     every = NEVER if rules.retention in ("all", "likely", 0) else round_up(int(rules.retention), alignment)
 
     def state_policy(group: LayerGroup) -> LayerPolicy:
+        copying = Copying(
+            group.inner_checkpoint, rules.decode_checkpoints, rules.held_checkpoints, rules.working_state
+        )
         if likely and rules.checkpoint != "vllm":
-            return CopiedState(replace(likely, request_end=at_ends), group.inner_checkpoint)
+            return CopiedState(replace(likely, request_end=at_ends), copying)
         if at_ends:
-            return CopiedState(Retention(alignment, every, False, request_end=True), group.inner_checkpoint)
+            return CopiedState(Retention(alignment, every, False, request_end=True), copying)
         retention = Retention(alignment, alignment if dense else every)
         if rules.checkpoint == "vllm":
             longest = min(setup.max_num_batched_tokens, setup.long_prefill_token_threshold or NEVER)
             return RollingState(state_block or alignment, retention, dense, group.inner_checkpoint, longest)
-        return CopiedState(retention, group.inner_checkpoint)
+        return CopiedState(retention, copying)
 
     windows = likely or Retention(alignment, hit_alignment if dense else every, request_end=at_ends)
-    policies = [
-        state_policy(group) if saves and group.kind is Kind.STATE else policy
-        for group, policy in zip(setup.groups, policies_for(setup.groups, rules.lag, windows), strict=True)
-    ]
+    trims = rules.trim_prefill and not (setup.prefix_caching or setup.chunked_prefill)
+    policies = policies_for(setup.groups, rules.lag, windows, rules.hit_margin * setup.prefix_caching)
+    for index, group in enumerate(setup.groups):
+        if saves and group.kind is Kind.STATE:
+            policies[index] = state_policy(group)
+        elif trims and group.kind in WINDOWED:
+            policies[index] = Trimmed(policies[index], setup.max_concurrent_batches)
     make_room_for_drafts(policies, setup.num_speculative_tokens)
     return policies
 

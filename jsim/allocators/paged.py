@@ -10,6 +10,7 @@ from jsim.allocators.layouts import one_table, padded
 from jsim.allocators.pool import Pool
 from jsim.config.settings import Factor
 from jsim.policies.pages import Pages
+from jsim.policies.rules import COPIED_STATE_RULES, WINDOW_RULES
 from jsim.request import Request
 from jsim.units import format_bytes
 
@@ -28,7 +29,14 @@ class Paged(Allocator):
         prefill_factor, decode_factor: The time of some other paged kernel, over the profile's.
     """
 
-    fixed_rules = ("lag", "retention", "checkpoint", "keep_embeddings")
+    fixed_rules = (
+        *WINDOW_RULES,
+        "retention",
+        "checkpoint",
+        *COPIED_STATE_RULES,
+        "backdate",
+        "keep_embeddings",
+    )
 
     def __init__(
         self,

@@ -38,7 +38,9 @@ class Reserve(Allocator):
         buddy: Place ranges with a buddy allocator, as that paper assumes, and not by first fit.
     """
 
-    fixed_rules = tuple(field.name for field in fields(Rules))
+    fixed_rules = tuple(
+        each.name for each in fields(Rules) if each.name not in ("rules", "count_image_tokens")
+    )
     additive = False
 
     def __init__(

@@ -15,10 +15,12 @@ from jsim.allocators.vattention_layout import row_layout
 from jsim.config.settings import Factor, PageBytes
 from jsim.policies.pages import NO_KEY, NO_PAGES, Pages, join
 from jsim.policies.state import NO_CHECKPOINTS
+from jsim.policies.trimmed import Trimmed
 from jsim.request import Request
 from jsim.units import ceil_div, format_bytes
 
 _DRIVER_PAGES = [64 << 10, 128 << 10, 256 << 10, 2 << 20]
+_KEEPS_WINDOWS = "vattention frees no window without unmap=true"
 
 
 @dataclass(slots=True)
@@ -48,6 +50,7 @@ class VAttention(ScatteredPages):
     """
 
     default_rules: ClassVar[Mapping[str, Any]] = {"keep_embeddings": False}
+    fixed_rules = ("allocate_first",)  # rows are mapped into a slot, and which slot depends on the hit
     matched_options: ClassVar[Mapping[str, Any]] = {"unmap": True, "alias": True}
     follows_block_size = False
 
@@ -85,7 +88,9 @@ class VAttention(ScatteredPages):
         if not alias:
             self.without_effect["enable_prefix_caching"] = "vattention caches no prefix without alias=true"
         if not unmap and setup.rules.retention != "likely":
-            self.without_effect["lag"] = "vattention frees no window without unmap=true"
+            self.without_effect["lag"] = _KEEPS_WINDOWS
+        if not unmap:
+            self.without_effect |= dict.fromkeys(("hit_margin", "trim_prefill"), _KEEPS_WINDOWS)
 
     @property
     def _available_bytes(self) -> int:
@@ -98,6 +103,10 @@ class VAttention(ScatteredPages):
         self._admitted = True
         if request.num_computed:  # the rows that were hit take their place
             self._unmap_spare(slot, background=False)
+        elif self.setup.rules.trim_prefill:  # spare rows lie at the slot's start, where a window may not
+            pairs = zip(self.layout, slot.spare, strict=True)
+            of_use = [NO_PAGES if _is_trimmed(group, request) else rows for group, rows in pairs]
+            self._unmap_spare(slot, background=False, but=of_use)
         slot.mapped_bytes = self._bytes([len(rows) for rows in hit])
         self._call(maps=slot.mapped_bytes, background=False)
 
@@ -245,6 +254,10 @@ class VAttention(ScatteredPages):
             "map_calls": self._num_maps,
             "unmap_calls": self._num_unmaps,
         }
+
+
+def _is_trimmed(group: PageGroup, request: Request) -> bool:
+    return isinstance(group.policy, Trimmed) and not _begins_slot(group, request)
 
 
 def _begins_slot(group: PageGroup, request: Request) -> bool:

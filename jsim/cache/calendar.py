@@ -53,6 +53,7 @@ class Calendar:
 
     def catch_up(self, slot: Slot, step: int) -> None:
         """Give the request the counts that it has as that step is scheduled."""
+        self._cache.step = step
         request, computed = slot.request, step - slot.origin - self._lag
         request.num_computed, request.num_tokens, request.num_in_flight = computed, computed + 1, self._lag
 
@@ -62,6 +63,7 @@ class Calendar:
         Most of a simulation's events pass through this loop, so it makes no call that it can do without.
         """
         calendar, cache, lag = self._due, self._cache, self._lag
+        cache.step = step
         if not (due := calendar.get(step)):
             return True
         if len(due) > 1:

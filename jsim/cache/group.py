@@ -48,6 +48,8 @@ class Group:
         self.policy = layout.policy
         self.block_size = layout.block_size
         self.prefix_caching = allocator.setup.prefix_caching and self.policy.reusable
+        self.one_page_a_key = self.prefix_caching and allocator.setup.rules.allocate_first
+        """Whether what a request computes again past its hit goes without a key, as a page has that one."""
         self.keys = allocator.keys
         self.key_step = max(allocator.hit_alignment, self.block_size)
         """Pages get their keys when the tokens computed reach a multiple of this."""

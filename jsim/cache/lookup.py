@@ -6,6 +6,7 @@ from typing import NamedTuple
 from jsim.cache.group import Group
 from jsim.cache.index import ABSENT
 from jsim.policies.pages import NO_PAGES, Pages, as_pages
+from jsim.policies.state import CopiedState
 from jsim.request import NONE_LOST, LostHits, Request
 
 
@@ -14,7 +15,7 @@ class Hit(NamedTuple):
 
     tokens: int
     pages: Sequence[Pages]
-    """For each page group, the pages needed to resume."""
+    """For each page group, the pages that the request starts with: those needed to resume, at the least."""
     idle: Sequence[Pages]
     """Those among them that no running request holds."""
     junction: int = 0
@@ -26,15 +27,23 @@ class _States:
 
     def __init__(self, group: Group, request: Request) -> None:
         self._points, self._request = group.points, request
-        self._page = 0
+        self._policy, self._page = group.policy, 0
 
     def longest(self, most: int) -> int:
         length, self._page = self._points.longest(self._request, most)
         return length
 
     def pages(self, hit: int) -> Pages:
-        """For the last answer of `longest`."""
-        return as_pages(self._page)
+        """For the last answer of `longest`; then those just before it that a request holds, if cached."""
+        pages, policy = [self._page], self._policy
+        if isinstance(policy, CopiedState):
+            least = max(1, hit - (policy.copying.held - 1) * policy.retention.every)
+            while len(pages) < policy.copying.held:
+                hit, page = self._points.longest(self._request, hit - 1, least)
+                if not hit:
+                    break
+                pages.append(page)
+        return as_pages(*pages)
 
 
 class _Tokens:

@@ -17,6 +17,7 @@ from jsim.cache.rolling_table import RollingStateTable
 from jsim.cache.state_table import CopiedStateTable
 from jsim.cache.table import BlockTable
 from jsim.cache.token_table import TokenTable
+from jsim.cache.whole_prompt import WholePrompt
 from jsim.config.limits import MAX_TOKENS
 from jsim.models.model import Kind
 from jsim.policies.kinds import policies_for
@@ -24,6 +25,7 @@ from jsim.policies.likely import Likely
 from jsim.policies.pages import NO_KEY, Pages, prefix_lengths
 from jsim.policies.rolling_state import RollingState
 from jsim.policies.state import CopiedState, make_room_for_drafts
+from jsim.policies.trimmed import Trimmed
 from jsim.request import Chunk, Image, Request
 from jsim.units import NEVER
 
@@ -62,6 +64,13 @@ class KVCacheManager:
         self.policies = policies_for(layer_groups)
         """What each of the model's layer groups reads, whatever the allocator keeps."""
         make_room_for_drafts(self.policies, allocator.setup.num_speculative_tokens)
+        trimmed = {
+            index for each in layout if isinstance(each.policy, Trimmed) for index in each.layer_groups
+        }
+        for index in trimmed:  # they need no page for the rest of a prompt
+            self.policies[index] = Trimmed(self.policies[index], allocator.setup.max_concurrent_batches)
+        self.trims_prefills = bool(trimmed)
+        """If so, a prefill cannot be split."""
         pooled = {index for group in layout for index in group.layer_groups}
         self.entry_bytes = [group.entry_bytes * (n in pooled) for n, group in enumerate(layer_groups)]
         """For each layer group; 0 for one that the allocator does not keep."""
@@ -70,6 +79,11 @@ class KVCacheManager:
         self._groups = [Group(allocator, n, self.policies, self._saving) for n in range(len(layout))]
         self._lookup = Lookup(self._groups, allocator.hit_alignment)
         self.history = self._lookup.history
+        allocates_first = any(group.one_page_a_key for group in self._groups)
+        self.whole_prompt = WholePrompt(allocator, self._groups, self._lookup) if allocates_first else None
+        """Under `allocate_first`, what has to fit, and is allocated, before a request is admitted."""
+        self.step = -1
+        """The number of the step being scheduled, or else of the latest."""
         self._stateful = list({id(g.policy): g.policy for g in layout if g.policy.in_place}.values())
         self._protected = {
             number: ProtectedPages(allocator, number, group, group.policy.retention)
@@ -117,6 +131,8 @@ class KVCacheManager:
 
     def could_hold(self, request: Request, num_tokens: int) -> bool:
         """Whether the request could prefill, and then decode up to `num_tokens`. The pool must be unused."""
+        if self.whole_prompt and not self.whole_prompt.fits(request, 0.0):
+            return False
         counts = []
         for group in self._groups:
             policy, size = group.policy.of(request), group.block_size
@@ -153,6 +169,9 @@ class KVCacheManager:
         """Whether there is room for the hit and a first chunk that ends at `upto`."""
         resuming = self._resuming(request, hit)
         counts = [g.policy.of(resuming).first_pages(hit.tokens, upto, g.block_size) for g in self._groups]
+        if self.whole_prompt and not hit.tokens:
+            hit = self.whole_prompt.with_shared(request, hit, upto)
+            counts = [count - len(shared) for count, shared in zip(counts, hit.pages, strict=True)]
         return self.allocator.fits(request, counts, hit.idle, watermark)
 
     def can_prefill(self, request: Request, hit: Hit, watermark: float, count_hit: bool = True) -> bool:
@@ -177,7 +196,9 @@ class KVCacheManager:
             request.cached_tokens = hit.tokens
             if request.segments:
                 request.lost_hits = self._lookup.losses(request, hit)
-        if hit.tokens:
+        if self.whole_prompt and not hit.tokens:
+            hit = self.whole_prompt.with_shared(request, hit, upto)
+        if shares := hit.tokens or self.whole_prompt:
             self.allocator.pin(hit.idle)
         request.num_computed = request.num_cacheable = request.hit_tokens = hit.tokens
         request.junction = hit.junction
@@ -193,7 +214,7 @@ class KVCacheManager:
         self.holdings[request] = Holding(tables, hit.tokens, free_at)
         for protected in self._protected.values():
             protected.begin(request)
-        if hit.tokens:
+        if shares:
             self._count_rereads()
         if not self.grow(request, upto):
             raise AssertionError(f"{type(self.allocator).__name__}.take refused what fits had promised")
@@ -207,7 +228,8 @@ class KVCacheManager:
         holding = self._with_new_pages(request)
         tables, holding.pages_only_until = holding.tables, 0
         if request.num_computed >= holding.free_at:
-            self._free(request, freed := [table.free_skipped() for table in tables])
+            freed = [table.free_skipped() for table in tables]
+            self._free(request, freed, self.step - self.allocator.setup.rules.backdate)
             for number, protected in self._protected.items():
                 protected.note_freed(request, freed[number])
             holding.free_at = min([table.next_free() for table in tables])
@@ -302,7 +324,7 @@ class KVCacheManager:
             released = list(map(np.concatenate, zip(released, stale, strict=True)))
         if finished and self._stateful:
             allocator.demote([table.outgrown() for table in tables])
-        self._free(request, released)
+        self._free(request, released, self.step)
         for number, protected in self._protected.items():
             protected.end(request, released[number])
         allocator.end(request, finished=finished)
@@ -321,8 +343,9 @@ class KVCacheManager:
         """A running request's page tables, in the order of the allocator's layout."""
         return self._with_new_pages(request).tables
 
-    def _free(self, request: Request, pages: list[Pages]) -> None:
+    def _free(self, request: Request, pages: list[Pages], last_used: int) -> None:
         if any(map(len, pages)):
+            self.allocator.last_use.step = last_used
             self.allocator.give_back(request, pages)
         self._count_rereads()
 

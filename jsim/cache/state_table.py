@@ -1,10 +1,11 @@
 """One request's state in one page group, and its checkpoints."""
 
 from abc import abstractmethod
+from itertools import islice
 
 from jsim.cache.group import Group
 from jsim.cache.table import BlockTable
-from jsim.policies.pages import NO_PAGES, Pages, as_pages
+from jsim.policies.pages import NO_PAGES, Pages, as_pages, prefix_length
 from jsim.policies.state import CopiedState, RecurrentState
 from jsim.request import Request
 from jsim.units import NEVER
@@ -30,7 +31,9 @@ class StateTable(BlockTable):
         self._request = request
         self._hit_tokens = hit_tokens
         if len(hit_pages):
-            self.checkpoints[hit_tokens] = hit_pages.item()
+            self.checkpoints = {
+                prefix_length(group.keys.item(page)): page for page in hit_pages[::-1].tolist()
+            }
             group.holders.add(hit_pages)
 
     @abstractmethod
@@ -67,7 +70,7 @@ class StateTable(BlockTable):
 
 class CopiedStateTable(StateTable):
     """Checkpoints are held for one step each: the one that the request resumes from, and those that a step
-    saves. Then they are left to the cache."""
+    saves. Then they are left to the cache, but for the latest few that the policy holds."""
 
     def __init__(self, group: Group, request: Request, hit_tokens: int, hit_pages: Pages) -> None:
         super().__init__(group, request, hit_tokens, hit_pages)
@@ -75,34 +78,42 @@ class CopiedStateTable(StateTable):
         assert isinstance(policy, CopiedState)
         self._policy = policy
         self._latest = self._published = hit_tokens
+        self._cached_elsewhere: set[int] = set()
+        length = request.num_tokens + 1 if group.one_page_a_key and hit_tokens else 0
+        while length > hit_tokens:
+            self._cached_elsewhere.add(length := group.points.longest(request, length - 1)[0])
 
     def shortfall(self, upto: int) -> int:
         checkpoints = self._policy.num_checkpoints(self._latest, max(self._latest, upto))
         return (self.working == NO_PAGE) + self._drafts_to_take + checkpoints
 
     def extend(self, pages: Pages, upto: int) -> int:
-        for page in self._take(pages):
-            if self.working == NO_PAGE:
-                self.working = page
-            else:
-                self._latest = self._policy.next_checkpoint(self._latest)
-                self.checkpoints[self._latest] = page
+        taken = self._take(pages)
+        if self.working == NO_PAGE:
+            self.working = taken.pop(0 if self._policy.copying.working_state == "first" else -1)
+        for page in taken:
+            self._latest = self._policy.next_checkpoint(self._latest)
+            self.checkpoints[self._latest] = page
         return self._policy.next_checkpoint(self._latest) - 1
 
     def publish(self, upto: int) -> int:
         for length, page in self.checkpoints.items():
             if self._published < length <= upto:
-                self._save(length, page)
+                if length not in self._cached_elsewhere:
+                    self._save(length, page)
                 self._published = length
         return self._policy.next_checkpoint(self._published)
 
     def free_skipped(self) -> Pages:
         if self._request.num_computed < self.next_free():
             return NO_PAGES
-        return self._free_to(self._request.num_computed)
+        computed = [length for length in self.checkpoints if length <= self._request.num_computed]
+        return self._free_to(computed[-1 - self._policy.copying.held])
 
     def next_free(self) -> int:
-        return max(self._hit_tokens + 1, next(iter(self.checkpoints), NEVER))
+        """The oldest goes once enough later ones are computed."""
+        later = islice(self.checkpoints, self._policy.copying.held, None)
+        return max(self._hit_tokens + 1, next(later, NEVER))
 
     def _before_release(self, *, finished: bool) -> None:
         points, request, length = self._group.points, self._request, self._request.num_scheduled

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from jsim.cache.group import Group, Readers
+from jsim.cache.index import ABSENT, Mask
 from jsim.cache.table import BlockTable
 from jsim.policies.layer import LayerPolicy
 from jsim.policies.pages import NO_KEY, NO_PAGES, Pages
@@ -40,14 +41,17 @@ class TokenTable(BlockTable):
         self.page_bytes = size * group.token_bytes
         self._group = group
         self._request = request
-        resumed = self.policy.resume_slots(hit_tokens, size)
-        self.first = resumed.start
-        self.public = self.end = resumed.stop
+        self.first = self.policy.resume_slots(hit_tokens, size).start
+        self.public = self.end = self.first + len(hit_pages)
         self.pages: Pages = np.empty(request.num_tokens // size + _ROOM_TO_DECODE, np.int64)
         self._shareable = 0
         if request.segments and group.prefix_caching:
             shared_tokens = request.segments[-1][1]
             self._shareable = min(shared_tokens // size, self.policy.slots_for(shared_tokens, size))
+        self._uncached: Mask | None = None
+        """The shareable slots for which no other page had the key, if only those are to get one."""
+        if group.one_page_a_key and hit_tokens and self._shareable:
+            self._uncached = group.index.find(request, self._shareable, up_to_gap=False) == ABSENT
         self._readings = []
         for readers in group.readers:
             policy = readers.policy.of(request)
@@ -93,6 +97,8 @@ class TokenTable(BlockTable):
         start, stop = max(self.public, self.first), min(self._keyed_slots(upto), self._shareable)
         if stop > start:
             chosen = self.policy.retained(self._request, range(start, stop), size)
+            if self._uncached is not None:
+                chosen = self._uncached[start:stop] & (True if chosen is None else chosen)
             group.index.publish(self._request, start, self.pages[start:stop], chosen)
             group.holders.start(self.pages[start:stop])
             for reading in self._readings:

@@ -6,7 +6,7 @@ Each `of_` function yields names, whether given or not, with a reason that compl
 from collections.abc import Collection, Iterable, Iterator
 from itertools import chain
 
-from jsim.allocators.base import Allocator
+from jsim.allocators.base import Allocator, Setup
 from jsim.allocators.registry import AllocatorSpec
 from jsim.config.commands import Options
 from jsim.config.engine_args import EngineArgs
@@ -15,12 +15,14 @@ from jsim.config.schema import flag_of
 from jsim.config.server import ServerOptions
 from jsim.models.deployment import Deployment
 from jsim.models.model import WINDOWED, Kind
+from jsim.policies.rules import COPIED_STATE_RULES
 from jsim.traces.trace import Source
 
 Reasons = Iterable[tuple[str, str]]
 
 FIXED_TIME = "--step-time gives every step its time"
 
+_NO_CACHE = "no prefix is cached"
 _KERNEL_FACTORS = ("prefill_factor", "decode_factor")
 
 
@@ -97,20 +99,55 @@ def _of_allocator(
     has_windows, is_likely = bool(kinds & {*WINDOWED}), setup.rules.retention == "likely"
     checkpoints = (setup.rules.checkpoint, spec.default_rules["checkpoint"])
     if not setup.prefix_caching:
-        yield from _all(
-            ("evict", "alpha", "checkpoint", *["retention"] * (not is_likely)), "no prefix is cached"
-        )
+        yield from _all(("evict", "alpha", "checkpoint", *["retention"] * (not is_likely)), _NO_CACHE)
     if Kind.STATE not in kinds and not (has_windows and "marconi" in checkpoints):  # which keeps windows too
         yield "checkpoint", "the model has no state layers"
     if not has_windows and not (is_likely and Kind.STATE in kinds):
         yield "lag", "the model has no windows"
     if not has_windows and Kind.STATE not in kinds:
         yield "retention", "the model has no windows or states"
+    yield from _of_windows(setup, kinds)
+    yield from _of_checkpoints(setup, kinds)
+    if not setup.prefix_caching:
+        yield from _all(("allocate_first", "backdate"), _NO_CACHE)
+    elif spec.options.get("evict") != "lru":
+        yield "backdate", "only evict=lru goes by dates"
+    elif not kinds & {*WINDOWED, Kind.STATE, Kind.BUDGET}:
+        yield "backdate", "no layer of the model leaves pages behind"
+    if Kind.CROSS not in kinds:
+        yield "count_image_tokens", "the model has no cross-attention layers"
     if Kind.EMBEDDING not in kinds:
         yield "keep_embeddings", "the model has no image embeddings"
     if timeless:
         yield from _all(_KERNEL_FACTORS, timeless)
     yield from allocator.without_effect.items()
+
+
+def _of_windows(setup: Setup, kinds: set[Kind]) -> Iterator[tuple[str, str]]:
+    if not kinds & {*WINDOWED}:
+        yield "trim_prefill", "the model has no windows"
+    elif setup.prefix_caching:
+        yield "trim_prefill", "prefix caching is on, and so a whole prompt is stored"
+    elif setup.chunked_prefill:
+        yield "trim_prefill", "chunked prefill is on"
+    if Kind.SLIDING not in kinds:
+        yield "hit_margin", "the model has no sliding windows"
+    elif not setup.prefix_caching:
+        yield "hit_margin", _NO_CACHE
+    elif setup.rules.retention == "likely":
+        yield "hit_margin", "retention=likely keeps only the windows themselves"
+
+
+def _of_checkpoints(setup: Setup, kinds: set[Kind]) -> Iterator[tuple[str, str]]:
+    rules = setup.rules
+    if Kind.STATE not in kinds:
+        yield from _all(COPIED_STATE_RULES, "the model has no state layers")
+    elif not setup.prefix_caching:
+        yield from _all(COPIED_STATE_RULES, _NO_CACHE)
+    elif rules.checkpoint in (0, "vllm"):
+        yield from _all(COPIED_STATE_RULES, f"checkpoint={rules.checkpoint} copies no state")
+    elif rules.retention in (0, "likely") or (rules.retention, rules.checkpoint) == ("all", "marconi"):
+        yield "decode_checkpoints", "no state is saved at intervals"
 
 
 def under_allocator(

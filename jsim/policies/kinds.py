@@ -17,7 +17,7 @@ from jsim.policies.state import CopiedState
 
 
 def policies_for(
-    groups: Sequence[LayerGroup], lag: int = 0, windows: Retention = KEEP_ALL
+    groups: Sequence[LayerGroup], lag: int = 0, windows: Retention = KEEP_ALL, hit_margin: int = 0
 ) -> list[LayerPolicy]:
     """A model's policies, group by group. States have no checkpoints."""
     beside_cross = any(group.kind is Kind.CROSS for group in groups)
@@ -33,7 +33,7 @@ def policies_for(
             case Kind.CHUNKED if group.window and isinstance(windows, Likely):
                 return LikelyChunks(group.window, windows)
             case Kind.SLIDING if group.window:
-                return SlidingWindow(group.window, lag, windows)
+                return SlidingWindow(group.window, lag, windows, hit_margin)
             case Kind.CHUNKED if group.window:
                 return ChunkedAttention(group.window, lag)
             case Kind.BUDGET if group.budget:

@@ -10,10 +10,13 @@ from jsim.units import NEVER, ceil_div
 
 
 class SlidingWindow(LayerPolicy):
-    def __init__(self, window: int, lag: int = 0, retention: Retention = KEEP_ALL) -> None:
+    def __init__(
+        self, window: int, lag: int = 0, retention: Retention = KEEP_ALL, hit_margin: int = 0
+    ) -> None:
         self.retention = retention
         self.lag = lag
         self.window = window
+        self._hit_margin = hit_margin
 
     def first_needed(self, num_computed: int) -> int:
         """window = 4, num_computed = 6:   0 1 2 [3 4 5 *]   -> 3"""
@@ -35,8 +38,9 @@ class SlidingWindow(LayerPolicy):
         return min(held, ceil_div(num_tokens, block_size))
 
     def retained(self, request: Request, slots: range, block_size: int) -> NDArray[np.bool_] | None:
-        """A window and its lag below each of the retention's positions."""
-        every, span = self.retention.every, ceil_div(self.window - 1 + self.lag, block_size)
+        """A window and its lag, or what a hit needs, below each of the retention's positions."""
+        every = self.retention.every
+        span = ceil_div(self.window - 1 + max(self.lag, self._hit_margin), block_size)
         if every <= max(1, span) * block_size:
             return None
         kept = np.zeros(len(slots), np.bool_)
@@ -56,5 +60,9 @@ class SlidingWindow(LayerPolicy):
             return len(present)
         gaps = np.flatnonzero(~present)
         ends = np.append(gaps, len(present))
-        covers_window = np.flatnonzero(np.diff(ends) > ceil_div(self.window - 1, block_size))
+        needed = ceil_div(self.window - 1 + self._hit_margin, block_size)
+        covers_window = np.flatnonzero(np.diff(ends) > needed)
         return int(ends[covers_window[-1] + 1] if len(covers_window) else ends[0])
+
+    def resume_slots(self, hit: int, block_size: int) -> range:
+        return range(self.first_needed(hit - self._hit_margin) // block_size, ceil_div(hit, block_size))

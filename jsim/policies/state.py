@@ -6,6 +6,7 @@ that is accepted.
 """
 
 from collections.abc import Iterable, Sequence
+from typing import Literal, NamedTuple
 
 from jsim.policies.layer import LayerPolicy
 from jsim.policies.retention import Retention
@@ -46,6 +47,19 @@ def make_room_for_drafts(policies: Iterable[LayerPolicy], tokens: int) -> None:
             policy.drafts = tokens
 
 
+class Copying(NamedTuple):
+    """How checkpoints are made and held. `Rules` explains all but the first."""
+
+    inside_chunk: bool = False
+    """Whether the kernel can save a state from inside a chunk."""
+    in_decode: bool = True
+    held: int = 0
+    working_state: Literal["first", "last"] = "first"
+
+
+_PLAIN = Copying()
+
+
 class CopiedState(RecurrentState):
     """A request works in one page, which is copied out at each checkpoint.
 
@@ -54,31 +68,33 @@ class CopiedState(RecurrentState):
     """
 
     def __init__(
-        self, retention: Retention = NO_CHECKPOINTS, inner_checkpoint: bool = False, marks: Sequence[int] = ()
+        self, retention: Retention = NO_CHECKPOINTS, copying: Copying = _PLAIN, marks: Sequence[int] = ()
     ) -> None:
         self.retention = retention
-        self._inner_checkpoint = inner_checkpoint
+        self.copying = copying
         self._marks = marks
-        self._prefill_len = NEVER
+        self._prefill_len = self._last_saved = NEVER
 
     def of(self, request: Request) -> "CopiedState":
         if self.retention is NO_CHECKPOINTS:
             return self
-        own = CopiedState(self.retention, self._inner_checkpoint, self.retention.marks(request))
+        own = CopiedState(self.retention, self.copying, self.retention.marks(request))
         own.drafts, own._prefill_len = self.drafts, request.prefill_len
+        own._last_saved = NEVER if self.copying.in_decode else request.prefill_len
         return own
 
     def next_checkpoint(self, after: int) -> int:
         every = self.retention.every
-        return min([(after // every + 1) * every, *(mark for mark in self._marks if mark > after)])
+        length = min([(after // every + 1) * every, *(mark for mark in self._marks if mark > after)])
+        return length if length <= self._last_saved else NEVER
 
     def num_checkpoints(self, start: int, end: int) -> int:
-        every = self.retention.every
+        every, end = self.retention.every, max(start, min(end, self._last_saved))
         return end // every - start // every + sum(start < mark <= end for mark in self._marks)
 
     def clip(self, start: int, end: int) -> int:
         """Unless the kernel can save a state from inside a chunk, a prefill's ends where one is due."""
-        if self._inner_checkpoint or start >= self._prefill_len:
+        if self.copying.inside_chunk or start >= self._prefill_len:
             return end
         return min(end, self.next_checkpoint(start))
 
@@ -86,11 +102,12 @@ class CopiedState(RecurrentState):
         return 1 + self.drafts + self.num_checkpoints(hit, upto)
 
     def prefill_pages(self, hit: int, num_tokens: int, chunk: int, block_size: int) -> int:
-        in_a_chunk = ceil_div(chunk, self.retention.every) + len(self._marks) if self._inner_checkpoint else 1
-        return 1 + self.drafts + min(in_a_chunk, self.num_checkpoints(hit, num_tokens))
+        copying = self.copying
+        in_a_chunk = ceil_div(chunk, self.retention.every) + len(self._marks) if copying.inside_chunk else 1
+        return 1 + self.drafts + min(copying.held + in_a_chunk, self.num_checkpoints(hit, num_tokens))
 
     def max_pages(self, num_tokens: int, chunk: int, block_size: int) -> int:
         return self.prefill_pages(0, num_tokens, chunk, block_size)
 
     def decode_pages(self, num_tokens: int, block_size: int) -> int:
-        return 1 + self.drafts
+        return 1 + self.drafts + min(self.copying.held, self.num_checkpoints(0, num_tokens - 1))

@@ -46,6 +46,7 @@ class Batch:
     def __init__(self, cache: KVCacheManager, config: BatchConfig, drafts: Drafts) -> None:
         self._cache, self._setup, self._config, self._drafts = cache, cache.allocator.setup, config, drafts
         self._threshold = config.enable_chunked_prefill and self._setup.long_prefill_token_threshold
+        self._counts_images = self._setup.rules.count_image_tokens
         self.decodes = Decodes(0, 0, [0] * len(cache.policies), [0] * len(cache.policies))
         self.encoder_cache = EncoderCache(config.images, is_used=cache.allocator.has_encoder_cache)
         self.clear(num_requests=0)
@@ -59,7 +60,7 @@ class Batch:
 
     def add(self, chunk: Chunk) -> None:
         self.chunks[chunk.request] = chunk
-        self.budget -= chunk.end - chunk.start
+        self.budget -= chunk.end - self._first_counted(chunk.request, chunk.start)
         if chunk.request.images:
             self.encoder_cache.hold(chunk)
 
@@ -67,13 +68,17 @@ class Batch:
         """Any tokens that it had here return to the budget."""
         self.preempted.append(victim)
         if chunk := self.chunks.pop(victim, None):
-            self.budget += chunk.end - chunk.start
+            self.budget += chunk.end - self._first_counted(victim, chunk.start)
+
+    def _first_counted(self, request: Request, start: int) -> int:
+        """The position from which a chunk counts against the budget."""
+        return start if self._counts_images else max(start, request.text_start)
 
     def chunk_end(self, request: Request, start: int, hit: Hit | None = None) -> int:
         """Images for cross-attention are not split, so they alone may overdraw the budget."""
         is_prefill, most = start < request.prefill_len, min(self._longest_chunk, self.budget)
         wanted = request.num_tokens if is_prefill else self._drafts.decode_end(request, start)
-        end = self._cache.clip(request, start, min(wanted, start + most), hit)
+        end = self._cache.clip(request, start, min(wanted, self._first_counted(request, start) + most), hit)
         return self.encoder_cache.clip(request, start, end) if request.images else end
 
     def first_chunk(self, request: Request, num_running: int) -> tuple[Hit, int] | Bottleneck:
@@ -86,12 +91,15 @@ class Batch:
         hit, watermark = cache.lookup(request), config.watermark if num_running else 0.0
         if config.reserve_full_isl and not cache.can_prefill(request, hit, watermark, config.count_hits):
             return Bottleneck.MEMORY
+        if cache.whole_prompt and not cache.whole_prompt.fits(request, watermark):
+            return Bottleneck.MEMORY
         end = self.chunk_end(request, hit.tokens, hit)
-        if end == hit.tokens or self.needs_splitting(request, hit, self.budget):
+        least_end = request.num_tokens if cache.trims_prefills else hit.tokens + 1
+        if end < least_end or self.needs_splitting(request, hit, self.budget):
             return Bottleneck.TOKEN_BUDGET
         # Room for a whole prompt is room for its first chunk, unless a window caps what that check asks.
         has_room = config.reserve_full_isl and config.count_hits and cache.reads_all
-        if not (has_room or cache.can_admit(request, hit, end, watermark)):
+        if (cache.whole_prompt or not has_room) and not cache.can_admit(request, hit, end, watermark):
             return Bottleneck.MEMORY
         return Bottleneck.CHECKPOINT if cache.must_wait(hit) else (hit, end)
 

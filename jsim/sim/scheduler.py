@@ -54,6 +54,7 @@ class Scheduler:
 
     def schedule(self) -> Step:
         """Running requests first, then waiting ones unless somebody had to be preempted."""
+        self._cache.step += 1
         self._batch.clear(len(self._final_len))
         if self._policy.mixed_batches:
             self._schedule_running()
@@ -127,7 +128,11 @@ class Scheduler:
     def _schedule_waiting(self) -> None:
         """Start as many requests as can start. Nobody overtakes the head of the queue."""
         while self.waiting and not self._batch.preempted:
-            if isinstance(admission := self._check_head(), Bottleneck):
+            admission = self._check_head()
+            if self._cache.whole_prompt and not isinstance(admission, Bottleneck):
+                self._cache.whole_prompt.allocate(self.waiting[0][-1])
+                admission = self._check_head()  # that may have cost it some of its hit
+            if isinstance(admission, Bottleneck):
                 self.bottleneck = admission
                 return
             request, (hit, end) = heappop(self.waiting)[-1], admission

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from jsim.allocators.registry import ALLOCATORS
 from jsim.sim.invariants.check import starts
-from jsim.sim.invariants.random_cases import FAMILIES, random_case, unit_for
+from jsim.sim.invariants.random_cases import FAMILIES, random_case, unit_for, with_random_rules
 from jsim.sim.invariants.stepper import VaryingTime
 from jsim.sim.invariants.suite import INVARIANTS
 
@@ -54,6 +54,21 @@ def test_invariant(alloc, invariant):
         for family in FAMILIES:
             if starts(case := random_case(f"{seed} {alloc}", alloc, family, unit_bytes)):
                 invariant(case)
+
+    holds()
+
+
+@pytest.mark.parametrize("alloc", ["jenga", "vllm", "slab", "paged", "vattention:unmap=true,alias=true"])
+def test_the_invariants_hold_under_drawn_policies(alloc):
+    unit_bytes = unit_for(alloc)
+
+    @settings(max_examples=settings().max_examples // 30)
+    @given(st.integers(0, 2**32))
+    def holds(seed):
+        for number, family in enumerate(FAMILIES):
+            name = f"{seed} {alloc} {family}"
+            if starts(case := with_random_rules(random_case(name, alloc, family, unit_bytes), name)):
+                INVARIANTS[(seed + number) % len(INVARIANTS)](case)
 
     holds()
 

@@ -104,6 +104,7 @@ class Case:
             pool_bytes=self.pool_bytes,
             block_size=self.block_size,
             prefix_caching=self.prefix_caching,
+            chunked_prefill=config.get("enable_chunked_prefill", True),
             **told,
         )
         caches = [KVCacheManager(AllocatorSpec.parse(self.alloc).build(setup)) for _ in range(self.replicas)]

@@ -10,7 +10,7 @@ from jsim.cache.token_table import TokenTable
 from jsim.models.model import Kind, LayerGroup
 from jsim.request import Chunk, Request
 from jsim.sim.invariants.case import Case
-from jsim.sim.invariants.stepper import Stepper, needed, require
+from jsim.sim.invariants.stepper import Stepper, require
 from jsim.timing.executor import Step
 
 
@@ -18,6 +18,7 @@ class _Layers(NamedTuple):
     """A layer group's part in one table."""
 
     group: LayerGroup
+    number: int
     table: BlockTable
     entry: Callable[[int, int], list[int]]
     """The cells of one entry, from its page and its number within the page."""
@@ -53,11 +54,11 @@ class ContentAudit(Stepper):
             self._fill(cells, value)
         for chunk in step.chunks:
             self._write(chunk)
-        for request, start, end in step.chunks:
-            for layers in self._layers(request):
+        for chunk in step.chunks:
+            for layers in self._layers(chunk.request):
                 if layers.group.kind is not Kind.STATE:
-                    for position in needed(layers.group, request, start, end):
-                        self._read(layers.cells(position), layers, request, position)
+                    for position in self.stored(layers.number, layers.group, chunk):
+                        self._read(layers.cells(position), layers, chunk.request, position)
         for request, _, end in step.chunks:
             if request.num_scheduled < end:
                 self._spoil(request, range(request.num_scheduled, end))
@@ -78,7 +79,7 @@ class ContentAudit(Stepper):
             if layers.group.kind in (Kind.CROSS, Kind.EMBEDDING):
                 positions = [at for at in encoded if at >= start]
             else:
-                positions = list(range(max(start, request.text_start), end))
+                positions = [at for at in self.stored(layers.number, layers.group, chunk) if at >= start]
             for position in positions if layers.group.kind is not Kind.STATE else ():
                 self._fill(layers.cells(position), layers.value(position))
         if request.text_start:
@@ -101,7 +102,7 @@ class ContentAudit(Stepper):
                 def value(position: int, part: tuple[int, int] = (number, index)) -> int:
                     return hash((part, self._token(request, position)))
 
-                yield _Layers(self.case.groups[index], table, entry, value)
+                yield _Layers(self.case.groups[index], number, table, entry, value)
                 offset += size * (1 if layout.policy.in_place else layout.block_size)
 
     def _advance_states(self, request: Request, start: int, end: int) -> Iterator[tuple[list[int], int]]:

@@ -8,7 +8,7 @@ from jsim.allocators.base import USAGE
 from jsim.models.model import Kind
 from jsim.policies.pages import content_of
 from jsim.sim.invariants.case import Case
-from jsim.sim.invariants.stepper import Stepper, needed, require
+from jsim.sim.invariants.stepper import Stepper, require
 from jsim.sim.span import Span
 
 
@@ -50,15 +50,15 @@ class LedgerAudit(Stepper):
     def _read_and_partial(self) -> tuple[int, int]:
         chunks, already_read, read, partial = self.scheduler.running, set(), 0, 0
         for request, number, page_end, page in self.held():
-            group, (_, start, end) = self.allocator.layout[number], chunks[request]
+            group, chunk = self.allocator.layout[number], chunks[request]
             for index, entry_bytes in group.entries(self.case.groups):
                 layers = self.case.groups[index]
                 if layers.kind is Kind.STATE or page_end is None:
                     read += entry_bytes * (page_end is None)
                     continue
                 span = range(page_end - group.block_size, page_end)
-                partial += sum(at >= end for at in span) * entry_bytes * group.policy.per_token
-                if tokens := sum(map(needed(layers, request, start, end).__contains__, span)):
+                partial += sum(at >= chunk.end for at in span) * entry_bytes * group.policy.per_token
+                if tokens := sum(map(self.stored(number, layers, chunk).__contains__, span)):
                     again = tokens if layers.kind is Kind.CROSS else group.block_size
                     read += (tokens - again * ((index, page) in already_read)) * entry_bytes
                     already_read.add((index, page))

@@ -1,11 +1,13 @@
 """Cases drawn from a seed, with pools tight enough for preemption and eviction."""
 
+from dataclasses import replace
 from functools import partial
 from random import Random
 from typing import Any
 
 from jsim.allocators.base import Setup
 from jsim.allocators.registry import AllocatorSpec
+from jsim.config.settings import write_value
 from jsim.errors import InputError
 from jsim.models.model import LayerGroup
 from jsim.sim.encoder_cache import ImageLimits
@@ -15,6 +17,20 @@ from jsim.units import ceil_div
 
 FAMILIES = ("windows", "budgets", "cross", "states", "embeddings", "drafts", "drafts-and-states")
 
+_RULES: dict[str, tuple[object, ...]] = {
+    "lag": (0, 3, 9),
+    "hit_margin": (0, 1, 6),
+    "trim_prefill": (False, True, True, True),
+    "retention": ("all", "all", "all", 0, "likely"),
+    "checkpoint": (3, 4, 9, "marconi", "vllm"),
+    "held_checkpoints": (0, 1, 2),
+    "decode_checkpoints": (False, True),
+    "working_state": ("first", "last"),
+    "allocate_first": (False, True, True),
+    "evict": ("lru", "lru", "lru", "marconi"),
+    "backdate": (0, 5, 200),
+    "count_image_tokens": (False, True),
+}
 _LONGEST_PROMPT = 60
 _UNITS_IN_A_PAGE = 16
 
@@ -62,6 +78,18 @@ def random_case(seed: int | str, alloc: str, family: str, unit_bytes: int = 1) -
     return Case(
         rows, groups, units * unit_bytes, alloc, block_size, trace_block_size, caching, limits, unit_bytes
     )
+
+
+def with_random_rules(case: Case, seed: int | str) -> Case:
+    """With a value drawn for each policy that its allocator takes, and often a server as Jenga's code has."""
+    draw, spec = Random(seed), AllocatorSpec.parse(case.alloc)
+    for key, values in _RULES.items():
+        if key in spec.options and key not in spec.given:
+            spec = spec.with_setting(key, write_value(draw.choice(values)))
+    if draw.random() < 0.5:
+        unchunked = {"enable_chunked_prefill": False, "max_num_batched_tokens": draw.choice([64, 128])}
+        case = replace(case, prefix_caching=draw.random() < 0.5, limits={**case.limits, **unchunked})
+    return replace(case, alloc=spec.text)
 
 
 def _groups(draw: Random, family: str, unit_bytes: int) -> tuple[LayerGroup, ...]:

@@ -6,7 +6,8 @@ from typing import NamedTuple
 from jsim.cache.state_table import StateTable
 from jsim.cache.token_table import TokenTable
 from jsim.models.model import Kind, LayerGroup
-from jsim.request import Request
+from jsim.policies.trimmed import Trimmed
+from jsim.request import Chunk, Request
 from jsim.sim.invariants.case import Case
 from jsim.sim.record import Record, Watcher
 from jsim.timing.executor import Step, Trend
@@ -98,6 +99,13 @@ class Stepper(Watcher):
 
     def inspect(self, step: Step) -> None:
         """Called once the step is scheduled."""
+
+    def stored(self, table: int, layers: LayerGroup, chunk: Chunk) -> Sequence[int]:
+        """Those of the `needed` positions that must be in pages. A trimmed prefill has the rest at hand."""
+        request, start, end = chunk
+        if start == 0 and isinstance(self.allocator.layout[table].policy, Trimmed):
+            return range(first_read(layers, request, request.prefill_len - 1), end)
+        return needed(layers, *chunk)
 
     def held(self) -> Iterator[Held]:
         for request in self.scheduler.running:
