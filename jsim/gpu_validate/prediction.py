@@ -49,6 +49,11 @@ class Prediction:
         self.summary = simulate(self._scenario, alloc, spec, progress=False).summary
         """Of an ordinary run of the same case."""
         self.cache = KVCacheManager(spec.build(server.setup))
+        if self.cache.trims_prefills:
+            raise InputError(
+                "the harness's kernels read a prefill's keys and values from its pages, so it cannot run "
+                "trim_prefill. Give the allocator trim_prefill=false."
+            )
         serving = Serving(config["engine_generation"], config["enforce_eager"])
         self._predictor = OperatorTime(server.deployment, server.profile, self.cache.allocator, serving)
 

@@ -10,7 +10,6 @@ from torch import Tensor
 from jsim.allocators.base import Allocator
 from jsim.allocators.vattention import VAttention
 from jsim.cache.manager import KVCacheManager
-from jsim.errors import InputError
 from jsim.gpu_validate.content import token_ids
 from jsim.gpu_validate.kernels.batches import counting
 from jsim.gpu_validate.kernels.choice import Kernels
@@ -56,11 +55,6 @@ class Runner:
         *,
         graphs: bool = True,
     ) -> None:
-        if cache.trims_prefills:
-            raise InputError(
-                "the harness's kernels read a prefill's keys and values from its pages, so it cannot run "
-                "trim_prefill. Give the allocator trim_prefill=false."
-            )
         self._decoder, self._cache, self._kernels = decoder, cache, kernels
         self._groups = cache.allocator.setup.groups
         self._tokens = lru_cache(cache.allocator.setup.max_num_seqs)(
