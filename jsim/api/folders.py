@@ -2,15 +2,12 @@
 
 import os
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from jsim.api.calls import keywords_of
 from jsim.api.comparisons import Comparison
 from jsim.api.runs import Result
 from jsim.api.sweeps import Sweep
-from jsim.config.experiments import (
-    PlotOptions,
-)
+from jsim.config.experiments import PlotOptions
 from jsim.config.schema import File
 from jsim.config.validation import require_known
 from jsim.errors import InputError, expanded, file_errors
@@ -21,9 +18,6 @@ from jsim.results.folders import FIGURES
 from jsim.results.json_files import blamed
 from jsim.results.run import RunData
 from jsim.results.sweep import SweepData
-
-if TYPE_CHECKING:
-    pass
 
 
 def load(folder: File) -> Result | Comparison | Sweep:
@@ -62,19 +56,25 @@ def plot(options: PlotOptions) -> list[Path]:
     from jsim.plots.canvas import WIDTHS_IN
     from jsim.plots.choice import for_runs, for_sweep
     from jsim.plots.folder import FORMATS, write_figures
+    from jsim.plots.legends import PLACES
+    from jsim.plots.sources import relabelled
 
     if not options.folder:
         raise InputError("give the folder of a run, a comparison or a sweep.")
     endings = dict.fromkeys(each.lower().lstrip(".") for each in options.format or FORMATS)
     formats = [require_known("format", FORMATS, ending) for ending in endings]
-    if isinstance(source := load(options.folder), Sweep):
-        choice = for_sweep(source, options.metric, named_values(options.where, "--where"))
-    elif options.metric or options.where:
-        raise InputError(f"--metric and --where go with a sweep, and {options.folder} holds none.")
+    legend = require_known("place for a legend", PLACES, options.legend)
+    source = relabelled(load(options.folder), options.label or {})
+    if isinstance(source, SweepData):
+        choice = for_sweep(source, options.metric, named_values(options.where, "--where"), options.over)
+    elif options.where:
+        raise InputError(f"--where goes with a sweep, and {options.folder} holds none.")
+    elif options.over and isinstance(source, RunData):
+        raise InputError(f"--over goes with a comparison or a sweep, and {options.folder} holds one run.")
     else:
-        choice = for_runs(source)
+        choice = for_runs(source, options.metric, options.over)
     folder = expanded(os.fspath(options.folder))
     out = Path(options.out or Path(options.folder, FIGURES))
     widths = [options.columns] if options.columns else list(WIDTHS_IN)
     with progress_bar(len(choice.figures) * len(widths), "figures", enabled=options.progress) as advance:
-        return write_figures(choice, folder, out, formats, widths, advance)
+        return write_figures(choice, folder, out, formats, widths, legend, advance)

@@ -1,5 +1,6 @@
 """The options of the commands that make many runs, and of `jsim plot`."""
 
+from collections.abc import Mapping
 from typing import Annotated
 
 from jsim.config.commands import ALLOCATOR, ALLOCATOR_NAMES, PROGRESS, Options
@@ -10,6 +11,7 @@ from jsim.config.validation import Between, Switch
 from jsim.errors import InputError
 
 _Target = Annotated[float, Between(1e-6, 1e9)]
+_Labels = Mapping[str, str] | Names
 _Seeds = Annotated[int, Between(most=10**5)]
 
 
@@ -116,7 +118,19 @@ class PlotOptions(OptionSet):
         "The width in a paper's columns, 1 or 2; both by default."
     )
     metric: Names | None = Heading.OWN.option(
-        "Of a sweep: a column of results.csv to draw, in place of the usual. Repeat it."
+        "A column of results.csv for the tables and a sweep's figures, in place of the usual. Repeat it."
+    )
+    over: Name | None = Heading.OWN.option(
+        "The allocator that speed-ups are over. Each --metric is then a ratio to its own, paired by seed.",
+        metavar="ALLOC",
+    )
+    label: _Labels | None = Heading.OWN.option(
+        "What to call an allocator: jenga=Ours. Repeat it.", metavar="ALLOC=TEXT"
+    )
+    legend: Name = Heading.OWN.option(
+        "Where it stands: above, below, right or none; or inside, as best or 'upper left'.",
+        default="above",
+        metavar="PLACE",
     )
     where: Axes | None = Heading.OWN.option(
         "Of a sweep: draw only these values of an axis, or of alloc. Repeat it.", metavar="NAME=V1,V2"

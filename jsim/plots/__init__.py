@@ -7,11 +7,14 @@ docs/plots.md is the guide. Later releases keep the names in `__all__`; the subm
 """
 
 from jsim.plots.bars import ledger_bars, speedup_bars
-from jsim.plots.canvas import data_of, new_axes, save
+from jsim.plots.canvas import data_of, new_axes, notes_of, place_legend, save
 from jsim.plots.curves import heat_map, latency_against_rate, metric_lines
 from jsim.plots.runs import batch_over_time, latency_cdf, ledger_over_time, page_map
+from jsim.plots.sources import relabelled
+from jsim.plots.tables import Table, table
 
 __all__ = [
+    "Table",
     "batch_over_time",
     "data_of",
     "heat_map",
@@ -21,7 +24,11 @@ __all__ = [
     "ledger_over_time",
     "metric_lines",
     "new_axes",
+    "notes_of",
     "page_map",
+    "place_legend",
+    "relabelled",
     "save",
     "speedup_bars",
+    "table",
 ]

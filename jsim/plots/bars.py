@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -9,33 +10,31 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.patheffects import withStroke
 from matplotlib.ticker import PercentFormatter
 
 from jsim.errors import InputError
 from jsim.plots import canvas
-from jsim.plots.curves import TALLEST, interval, name_ticks
-from jsim.plots.grid import ANYWHERE, Grid, Marks, Where, legend_name, table
-from jsim.plots.runs import runs_in
-from jsim.plots.style import HIT_FILLS, STATE_FILLS, Look, allocator_styles
-from jsim.plots.units import axis_label, format_metric, metric_label, tick_texts
-from jsim.report.notes import caption
-from jsim.report.phrases import LOSSES, TIMES, percent, speedup, subject
+from jsim.plots.grid import ANYWHERE, Grid, Marks, View, Where, interval, table
+from jsim.plots.groups import WHISKERS, draw_groups
+from jsim.plots.lettering import literal
+from jsim.plots.runs import drawn, runs_in
+from jsim.plots.sources import rebased
+from jsim.plots.style import HIT_FILLS, STATE_FILLS, Look, Style, allocator_styles
+from jsim.plots.tables import comparison_figures, with_bound
+from jsim.plots.units import fit_axis, format_metric
+from jsim.report.captions import caption
+from jsim.report.phrases import LOSSES, percent, subject
+from jsim.report.tables import cell
+from jsim.report.words import Quantity, axis_label, names_of, tick_texts
 from jsim.results.comparison import ComparisonData
 from jsim.results.flat import Summary, flattened, served
-from jsim.results.intervals import over_seeds, ratio_interval
+from jsim.results.intervals import ratio_interval
 from jsim.results.run import RunData
 from jsim.results.sweep import SweepData
 
 _LEDGER = ["waste", *(f"memory_{state}" for state in STATE_FILLS)]
 _ROW_IN, _THICKNESS = 0.17, 0.75
 _MOST_ROWS = 32
-_WHISKERS: Look = {
-    "ls": "none",
-    "color": "k",
-    "elinewidth": 0.6,
-    "path_effects": [withStroke(linewidth=1.3, foreground="w")],
-}
 
 
 def ledger_bars(
@@ -51,108 +50,114 @@ def ledger_bars(
     """
     if not isinstance(source, SweepData):
         runs = [flattened(run.summary) for run in runs_in(source).values()]
-        return _ledgers(table(runs, ["alloc"])[["alloc", *_LEDGER]], {}, "", ax)
+        data = table(runs, ["alloc"])[["alloc", *_LEDGER]]
+        return _ledgers(drawn(source, data), {}, "", ax)
     grid = Grid(source, where)
     has_room = grid.free and len(grid.axes[grid.free[0]]) * len(grid.allocs) <= _MOST_ROWS
     shown = {axis: grid.axes[axis] for axis in ([grid.axis(x)] if x or has_room else [])}
-    return _ledgers(grid.means(None, *shown, beside=_LEDGER), shown, grid.held(*shown), ax)
+    view = grid.view(Quantity("waste"), *shown)
+    data = view.means(beside=_LEDGER)[["alloc", *grid.axes, *_LEDGER]]
+    return _ledgers(view.drawn(data), shown, view.title, ax)
 
 
-def _ledgers(data: pd.DataFrame, shown: Mapping[str, list[Any]], note: str, ax: Axes | None) -> Axes:
+def _ledgers(content: canvas.Drawn, shown: Mapping[str, list[Any]], note: str, ax: Axes | None) -> Axes:
     """In a group for each value of the axis that is `shown`, if one is."""
-    names, places = [canvas.wrapped(alloc, 20) for alloc in data["alloc"]], np.arange(len(data), dtype=float)
+    data = content.data
+    names, places = _row_names(data, 20), np.arange(len(data), dtype=float)
     for axis, values in shown.items():
         texts = [canvas.wrapped(text, 14) for text in tick_texts(axis, values)]
         groups = [values.index(value) for value in data[axis]]
         names = [f"{texts[group]}: {name}" for group, name in zip(groups, names, strict=True)]
         places += 0.5 * np.array(groups)
-    with canvas.drawing(ax, data, _height_in(names, places[-1] + 1.5)) as ax:
+    with canvas.drawing(ax, content, _height_in(names, places[-1] + 1.5)) as ax:
         _name_rows(ax, places, names)
         _ledger(ax, places, data, note)
-        canvas.literal(ax.set_ylabel("".join(map(axis_label, shown))))
+        literal(ax.set_ylabel("".join(map(axis_label, shown))))
     return ax
 
 
 def speedup_bars(
-    source: ComparisonData | SweepData, x: str | None = None, *, where: Where = None, ax: Axes | None = None
+    source: ComparisonData | SweepData,
+    x: str | None = None,
+    *,
+    metric: str = "speedup",
+    over: str | None = None,
+    where: Where = None,
+    ax: Axes | None = None,
 ) -> Axes:
-    """Throughput over the baseline's. A sweep has a group for each value of the axis `x`, with 95% whiskers,
-    and then their geometric mean, for each allocator that has a speed-up wherever any has."""
+    """Throughput, or another `metric`, over the baseline's or that of `over`, as bars that grow from 1.
+
+    A sweep has a group for each value of the axis `x`, with 95% whiskers, and then their geometric mean, for
+    each allocator that has a ratio wherever any has.
+    """
     if isinstance(source, ComparisonData):
-        data = table(source.summaries, ["alloc"])[["alloc", "speedup", "prefix_hit_rate"]]
-        return _one_case(data, source.baseline, "", ax)
+        source = rebased(source, over)
+        quantity = Quantity(metric, source.baseline)
+        data = comparison_figures(source, [quantity, Quantity("prefix_hit_rate")])
+        return _one_case(drawn(source, data), quantity, allocator_styles(data["alloc"]), "", ax)
     if not isinstance(source, SweepData):
         raise InputError("a speed-up is of a Comparison or of a Sweep.")
-    grid = Grid(source, where)
+    grid = Grid(source, where, over or source.manifest["baseline"])
     if x or grid.free:
-        return grouped_bars(grid, grid.axis(x), ax, {})
-    return _one_case(grid.means("speedup"), grid.baseline, grid.held(), ax)
+        return grouped_bars(grid, grid.axis(x), ax, {}, metric)
+    view = grid.view(grid.quantity(metric))
+    data = view.means(beside=["prefix_hit_rate"])
+    return _one_case(view.drawn(data), view.quantity, grid.styles, view.title, ax)
 
 
-def _one_case(data: pd.DataFrame, baseline: str, note: str, ax: Axes | None) -> Axes:
+def _one_case(
+    content: canvas.Drawn, quantity: Quantity, styles: Mapping[str, Style], note: str, ax: Axes | None
+) -> Axes:
     """A bar for each allocator, with its hit rate, as most of a speed-up can be hits."""
-    names, places = [canvas.wrapped(alloc, 20) for alloc in data["alloc"]], np.arange(len(data))
-    with canvas.drawing(ax, data, _height_in(names, len(data) + 1.5)) as ax:
+    data = content.data
+    names, places = _row_names(data, 20), np.arange(len(data))
+    rows: list[Any] = data.drop(columns=f"{quantity.column}_low", errors="ignore").to_dict("records")
+    with canvas.drawing(ax, content, _height_in(names, len(data) + 1.5)) as ax:
         _name_rows(ax, places, names)
-        _labelled_bars(ax, data, "speedup", _texts(f"{{:.2f}}{TIMES}".format, data["speedup"]), room=0.25)
-        canvas.label(ax, canvas.wrapped(metric_label("speedup", baseline), 36), "")
+        _labelled_bars(ax, data, quantity, styles, [cell(quantity, row) for row in rows], room=0.35)
+        canvas.label(ax, canvas.wrapped(quantity.label, 36), "")
         _beside(ax, places, _texts("{:.0%}".format, data["prefix_hit_rate"]), "prefix hits")
-        canvas.literal(ax.set_title(canvas.wrapped(note, 40), size=7))
+        canvas.legend(ax, [], note)
     return ax
 
 
-def grouped_bars(grid: Grid, x: str, ax: Axes | None, marks: Marks) -> Axes:
-    overall = table(_geometric_means(grid, x), ["alloc", x])
-    data = pd.concat([grid.means("speedup", x), overall], ignore_index=True)
-    places, values = np.arange(len(grid.axes[x]) + 1), [*grid.axes[x], ANYWHERE]
-    keys: list[canvas.Key] = []
-    marked: dict[float, float] = {}
-    with canvas.drawing(ax, data) as ax:
-        width = 0.82 / len(grid.allocs)
-        for number, (alloc, style) in enumerate(allocator_styles(grid.allocs).items()):
-            mean, low, high = interval(data[data["alloc"] == alloc], "speedup")
-            at = places - 0.41 + width * (number + 0.5)
-            keys.append((ax.bar(at, mean, width, **style.fill), legend_name(alloc, data)))
-            ax.errorbar(at, mean, (mean - low, high - mean), **_WHISKERS)
-            missing = at[np.isnan(mean)]
-            ax.plot(missing, 0 * missing + 0.03, "kx", ms=2.5, mew=0.5, transform=ax.get_xaxis_transform())
-            marked |= {at[n]: marks[alloc, each] for n, each in enumerate(values) if (alloc, each) in marks}
-        keys += canvas.published(ax, list(marked), list(marked.values()))
-        ax.axhline(1, color="k", lw=0.5, zorder=0)
-        ax.axvline(places[-1] - 0.5, color="0.5", lw=0.5, ls=":")
-        ax.set_ylim(0, min(ax.get_ylim()[1], TALLEST * max(1, data["speedup"].max(), *marked.values())))
-        name_ticks(ax, [*tick_texts(x, grid.axes[x]), "geomean"])
-        format_metric(ax.yaxis, "speedup")
-        canvas.label(ax, axis_label(x), canvas.wrapped(metric_label("speedup", grid.baseline)))
-        canvas.legend(ax, keys, grid.held(x))
+def grouped_bars(grid: Grid, x: str, ax: Axes | None, marks: Marks, metric: str = "speedup") -> Axes:
+    view = grid.view(grid.quantity(metric)._replace(over=grid.baseline), x)
+    data = pd.concat([view.means(), table(_geometric_means(view), ["alloc", x])], ignore_index=True)
+    groups = [*zip(grid.axes[x], tick_texts(x, grid.axes[x]), strict=True), (ANYWHERE, "geomean")]
+    with canvas.drawing(ax, view.drawn(data)) as ax:
+        draw_groups(ax, view, data, groups, marks, bars=True)
     return ax
 
 
-def _geometric_means(grid: Grid, x: str) -> list[dict[str, Any]]:
+def _geometric_means(view: View) -> list[dict[str, Any]]:
     """Each seed gives one mean over the axis, so that the interval is again over seeds."""
+    grid, (x,) = view.grid, view.shown
     ratios: dict[str, dict[int, list[float]]] = {alloc: defaultdict(list) for alloc in grid.allocs}
     values = set()
-    for cell, runs in grid.cells(x):
-        for run in (run for run in runs if run.get("speedup") and over_seeds(runs, "speedup").seeds):
-            values.add(cell[x])
-            ratios[cell["alloc"]][run["seed"]].append(run["speedup"])
-    rows, point = [], {name: each[0] for name, each in grid.axes.items()} | {x: "geometric mean"}
+    for point, alloc in product(view.points, grid.allocs):
+        for seed, ratio in grid.ratios(alloc, point, view.quantity.metric).items():
+            values.add(point[x])
+            ratios[alloc][seed].append(ratio)
+    rows, point = [], view.points[0] | {x: "geometric mean"}
     for alloc, by_seed in ratios.items():
         whole = (ratio_interval(each).mean for each in by_seed.values() if len(each) == len(values))
-        rows.append({"alloc": alloc, **point, **ratio_interval(whole).columns("speedup")})
+        rows.append({"alloc": alloc, **point, **ratio_interval(whole).columns(view.quantity.column)})
     return rows
 
 
 def draw_comparison(summaries: Sequence[Summary], stem: Path | None = None) -> Figure:
     """Throughput, prefix hits and the ledger. With a `stem`, it is saved under that name too."""
     data, first = table(list(map(flattened, summaries)), ["alloc"]), served(summaries)[0]
-    names, places = [canvas.wrapped(alloc, 30) for alloc in data["alloc"]], np.arange(len(data))
+    names, places = _row_names(data, 30), np.arange(len(data))
     size = 10, 0.7 + 1.4 * _height_in(names, len(data))
     with canvas.captioned(size, subject(first), caption(summaries), stem) as figure:
         speed, hits, ledger = figure.subplots(1, 3, sharey=True, width_ratios=(1.1, 1.1, 1.4))
         _name_rows(speed, places, names)
         room = 1 if data["rejected"].any() else 0.3
-        _labelled_bars(speed, data, "requests_per_s", map(_outcome, summaries), room)
+        outcomes = (_outcome(run, summaries) for run in summaries)
+        styles = allocator_styles(data["alloc"])
+        _labelled_bars(speed, data, Quantity("requests_per_s"), styles, outcomes, room)
         speed.set_xlabel("throughput (requests/s), and speed-up")
         lost = {LOSSES[cause]: data[f"lost_hits_{cause}"] for cause in first["lost_hits"]}
         _stack(hits, places, {"hit": data["prefix_hit_rate"], **lost}, HIT_FILLS)
@@ -161,15 +166,21 @@ def draw_comparison(summaries: Sequence[Summary], stem: Path | None = None) -> F
     return figure
 
 
-def _outcome(run: Summary) -> str:
+def _outcome(run: Summary, summaries: Sequence[Summary]) -> str:
     if "error" in run:
         return "cannot serve it"
-    parts = run["speedup"] and speedup(run, TIMES), run["rejected"] and f"rejected {run['rejected']:,}"
+    gain = cell(Quantity("speedup", run["baseline"]), with_bound(run, summaries))
+    parts = run["speedup"] and gain, run["rejected"] and f"rejected {run['rejected']:,}"
     return ", ".join(filter(None, parts))
 
 
 def _texts(show: Callable[[float], str], values: pd.Series) -> list[str]:
     return ["n/a" if pd.isna(each) else show(each) for each in values]
+
+
+def _row_names(data: pd.DataFrame, letters: int) -> list[str]:
+    names = names_of(data["alloc"])
+    return [canvas.wrapped(names[alloc], letters) for alloc in data["alloc"]]
 
 
 def _height_in(names: Sequence[str], rows: float) -> float:
@@ -189,23 +200,35 @@ def _beside(ax: Axes, places: np.ndarray, texts: list[str], heading: str) -> Non
     column.tick_params(length=0)
 
 
-def _labelled_bars(ax: Axes, data: pd.DataFrame, metric: str, labels: Iterable[str], room: float) -> None:
-    """`room` is left for the labels, as a share of the longest bar."""
-    mean, low, high = interval(data, metric)
-    styles, ends = allocator_styles(data["alloc"]), np.nan_to_num(np.fmax(mean, high))
+def _labelled_bars(
+    ax: Axes,
+    data: pd.DataFrame,
+    quantity: Quantity,
+    styles: Mapping[str, Style],
+    labels: Iterable[str],
+    room: float,
+) -> None:
+    """`room` is left for the labels, as a share of the axis."""
+    (mean, low, high), base = interval(data, quantity.column), float(quantity.is_ratio)
+    fit_axis(ax.xaxis, quantity, mean, (low, high))
+    ax.grid(visible=False)
+    scale = ax.xaxis.get_transform()
+    left, right = scale.transform(np.array(ax.get_xlim()))
+    high = np.minimum(high, ax.get_xlim()[1])  # or a whisker would run through its label
+    ends = np.fmax(np.fmax(mean, high), base)
     for row, (alloc, label) in enumerate(zip(data["alloc"], labels, strict=True)):
-        ax.barh(row, mean[row], _THICKNESS, **styles[alloc].fill)
+        ax.barh(row, mean[row] - base, _THICKNESS, base, **styles[alloc].fill)
         ax.annotate(label, (ends[row], row), (2, 0), textcoords="offset points", va="center", size=7)
-    ax.errorbar(mean, range(len(data)), xerr=(mean - low, high - mean), **_WHISKERS)
-    ax.set_xlim(0, (1 + room) * (ends.max() or 1))
-    format_metric(ax.xaxis, metric)
+    ax.errorbar(mean, range(len(data)), xerr=np.abs((mean - low, high - mean)), **WHISKERS)
+    ax.set_xlim(*scale.inverted().transform(np.array([left, right + room * (right - left)])))
+    format_metric(ax.xaxis, quantity)
 
 
 def _ledger(ax: Axes, places: np.ndarray, data: pd.DataFrame, note: str) -> None:
+    _beside(ax, places, _texts(percent, data["waste"]), "waste")
     _stack(ax, places, {state: data[f"memory_{state}"] for state in STATE_FILLS}, STATE_FILLS, note)
     ax.set_xlim(0, 1)
-    canvas.literal(ax.set_xlabel("share of the KV pool"))
-    _beside(ax, places, _texts(percent, data["waste"]), "waste")
+    literal(ax.set_xlabel("share of the KV pool"))
 
 
 def _stack(

@@ -1,31 +1,31 @@
 """A figure at a paper's size, with text that stays text, and the data that it was drawn from."""
 
 import logging
-import re
 import textwrap
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from itertools import groupby
+from itertools import groupby, pairwise
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary, WeakSet
 
 import matplotlib as mpl
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.text import Text
 
+from jsim.config.validation import require_known
 from jsim.errors import InputError, file_errors
+from jsim.plots import colour_scales, legends
+from jsim.plots.legends import Key as Key
+from jsim.plots.lettering import CHARACTER_IN, LINE_IN, literal
+from jsim.plots.lettering import wrapped as wrapped
 from jsim.report.phrases import printable
 
 WIDTHS_IN = {1: 3.33, 2: 7.0}
 """A column and a page of the ACM and USENIX templates."""
-
-Key = tuple[Any, str]
-"""Of a legend: what was drawn, and its name."""
 
 _SETTINGS: Any = {
     "font.size": 8,
@@ -45,16 +45,30 @@ _PAPER: Any = _SETTINGS | {
     "ytick.labelsize": 7,
 }
 _UNDATED = {".pdf": {"CreationDate": None}, ".svg": {"Date": None}}
-_LEGEND_PT, _CAPTION_PT = 7, 6.5
-_CAPTION_LETTERS = 180
-_CHARACTER_IN, _KEY_IN, _MARGIN_IN, _LINE_IN = 0.058, 0.36, 0.5, 0.14
-_LONGEST_LABEL = 28
-_PANEL_IN = 2.6
+_CAPTION_PT, _CAPTION_LETTERS = 6.5, 180
+_MARGIN_IN, _PANEL_IN = 0.25, 2.0
+_MOST_FOR_LEGEND = 0.2
 
-_data: WeakKeyDictionary[Axes, pd.DataFrame] = WeakKeyDictionary()
-_styled: WeakSet[Axes] = WeakSet()
-_alone: WeakKeyDictionary[Axes, float] = WeakKeyDictionary()
-"""Those that have a figure of ours to themselves, and the height that their legend has added to it."""
+
+class Drawn(NamedTuple):
+    """What a figure shows."""
+
+    data: pd.DataFrame
+    general_notes: Callable[[], list[str]]
+    """For its caption, on the runs behind it."""
+    own_notes: Sequence[str] = ()
+    """Those that no other figure of the runs need share."""
+
+
+_drawn: WeakKeyDictionary[Axes, Drawn] = WeakKeyDictionary()
+_keys: WeakKeyDictionary[Axes, Sequence[Key]] = WeakKeyDictionary()
+_titles: WeakKeyDictionary[Axes, str] = WeakKeyDictionary()
+_heights_in: WeakKeyDictionary[Axes, float] = WeakKeyDictionary()
+"""Of the axes that we made: what the plot needs."""
+_margins_in: WeakKeyDictionary[Axes, float] = WeakKeyDictionary()
+"""And what its title and its legend need."""
+_alone: WeakSet[Axes] = WeakSet()
+"""Those that have a figure of ours to themselves."""
 
 
 def new_axes(columns: int = 1) -> Axes:
@@ -64,8 +78,8 @@ def new_axes(columns: int = 1) -> Axes:
     with mpl.rc_context(_PAPER):
         ax = Figure(figsize=(WIDTHS_IN[columns], 1.6 + 0.4 * columns), layout="constrained").add_subplot()
     ax.tick_params(labelsize=7)
-    _styled.add(ax)
-    _alone[ax] = 0.0
+    _heights_in[ax] = _root(ax).get_figheight()
+    _alone.add(ax)
     return ax
 
 
@@ -84,15 +98,29 @@ def new_panels(wide: Sequence[bool]) -> list[Axes]:
         ]
     for ax in panels:
         ax.tick_params(labelsize=7)
-    _styled.update(panels)
+        _heights_in[ax] = _PANEL_IN
     return panels
 
 
 def data_of(ax: Axes) -> pd.DataFrame:
     """The numbers that one of this module's functions last drew on the axes."""
-    if ax not in _data:
+    return _drawn_on(ax).data
+
+
+def notes_of(ax: Axes, *, general: bool = True) -> list[str]:
+    """What its caption should say. Without `general`, only what other figures of the result need not."""
+    drawn = _drawn_on(ax)
+    return [*drawn.own_notes, *(drawn.general_notes() if general else ())]
+
+
+def is_drawn(ax: Axes) -> bool:
+    return ax in _drawn
+
+
+def _drawn_on(ax: Axes) -> Drawn:
+    if not is_drawn(ax):
         raise InputError("jsim.plots has drawn nothing on these axes.")
-    return _data[ax]
+    return _drawn[ax]
 
 
 def save(figure: Any, *paths: str | PathLike[str], dpi: int = 300) -> None:
@@ -111,14 +139,20 @@ def save(figure: Any, *paths: str | PathLike[str], dpi: int = 300) -> None:
 
 
 @contextmanager
-def drawing(ax: Axes | None, data: pd.DataFrame, height_in: float | None = None) -> Iterator[Axes]:
+def drawing(ax: Axes | None, drawn: Drawn, height_in: float | None = None) -> Iterator[Axes]:
     """The caller's own axes keep their size and style."""
     ax = ax or new_axes()
-    _data[ax] = data
-    if height_in and ax in _alone:
-        whole_figure(ax).set_figheight(height_in)
-    with mpl.rc_context(_PAPER if ax in _styled else {}):
+    _drawn[ax] = drawn
+    if height_in:
+        ask_height(ax, height_in)
+    with mpl.rc_context(_PAPER if ax in _heights_in else {}):
         yield ax
+
+
+def ask_height(ax: Axes, height_in: float) -> None:
+    if ax in _heights_in:
+        _heights_in[ax] = height_in
+        _fit(ax)
 
 
 @contextmanager
@@ -128,7 +162,7 @@ def captioned(
     """A figure that stands without a paper around it. With a `stem` it is then saved, as PNG and PDF."""
     lines = textwrap.wrap(printable(" ".join(notes)), _CAPTION_LETTERS)
     with mpl.rc_context(_PAPER):
-        figure = Figure(figsize=(size_in[0], size_in[1] + _LINE_IN * len(lines)), layout="constrained")
+        figure = Figure(figsize=(size_in[0], size_in[1] + LINE_IN * len(lines)), layout="constrained")
         figure.suptitle(printable(title), fontweight="bold")
         figure.supxlabel("\n".join(lines), size=_CAPTION_PT)
         yield figure
@@ -137,7 +171,29 @@ def captioned(
 
 
 def whole_figure(ax: Axes) -> Any:
-    """The whole one, if the axes are in a part of it."""
+    """That of `new_panels`, finished: one legend, one scale of colours, and rows as tall as they need."""
+    place_legend(figure := _root(ax))
+    rows = [[each for each in strip.axes if each in _heights_in] for strip in figure.subfigs]
+    heights = [max(_heights_in[each] + _margins_in.get(each, 0) for each in row) for row in rows]
+    for row in rows:
+        _name_rows_once(row)
+    if rows:
+        figure.subfigs[0]._subplotspec.get_gridspec().set_height_ratios(heights)
+        figure.set_figheight(sum(heights) + sum(map(legends.height_in, figure.legends)))
+    return figure
+
+
+def _name_rows_once(panels: Sequence[Axes]) -> None:
+    """Side by side, panels whose rows have the same names need them only on the left."""
+    names = [ax.yaxis_inverted() and [each.get_text() for each in ax.get_yticklabels()] for ax in panels]
+    for ax, (left, own) in zip(panels[1:], pairwise(names), strict=True):
+        if own and own == left:
+            ax.tick_params(labelleft=False)
+            ax.set_ylabel("")
+
+
+def _root(ax: Axes) -> Any:
+    """The whole figure, if the axes are in a part of it."""
     return getattr(ax.figure, "figure", None) or ax.figure
 
 
@@ -145,28 +201,7 @@ def width_in(ax: Axes) -> float:
     """About what the axes have of their figure, with their labels."""
     spec = ax.get_subplotspec()
     share = len(spec.colspan) / spec.get_geometry()[1] if spec else 1
-    return share * float(whole_figure(ax).get_figwidth())
-
-
-def wrapped(text: str, width: int = _LONGEST_LABEL) -> str:
-    """At spaces, and after the marks between an allocator's settings; within a word only if it must be."""
-    lines = [""]
-    for part in re.findall(rf"[^ :,]{{1,{width}}}[:,]? ?|[ :,]", printable(text)):
-        if lines[-1] and len(lines[-1] + part.rstrip()) > width:
-            lines.append("")
-        lines[-1] += part
-    return "\n".join(line.strip() for line in lines)
-
-
-def longest_line(text: str) -> int:
-    return max(map(len, text.split("\n")))
-
-
-def literal(*texts: Text) -> None:
-    """Whatever dollar signs or backslashes a user's names hold, they are shown and not parsed."""
-    for text in texts:
-        text.set_parse_math(False)
-        text.set_usetex(False)
+    return share * float(_root(ax).get_figwidth())
 
 
 def label(ax: Axes, x: str, y: str) -> None:
@@ -184,36 +219,60 @@ def published(ax: Axes, places: Sequence[float], values: Sequence[float]) -> lis
 
 
 def legend(ax: Axes, keys: Sequence[Key], note: str = "") -> None:
-    """Above the axes, where it hides nothing, in as few rows as fit."""
-    if not keys:
+    """Above the axes, where it hides nothing, and under a note on what they show."""
+    _keys[ax], _titles[ax] = keys, note
+    _place(ax, "above")
+
+
+def place_legend(target: Any, place: str = "above") -> None:
+    """Move the legend of axes: `above`, `below`, `right`, `none`, or inside, as `best` or `upper left`.
+
+    Given a figure, its panels get one legend between them, and its heat maps one scale of colours.
+    """
+    require_known("place for a legend", legends.PLACES, place)
+    if isinstance(target, Axes):
+        _drawn_on(target)
+        _place(target, place)
         return
-    names, room = [wrapped(name) for _, name in keys], width_in(ax) - _MARGIN_IN
-    widths = [_KEY_IN + _CHARACTER_IN * longest_line(name) for name in names]
-    rows = 1
-    while rows < len(keys) and sum(max(widths[n : n + rows]) for n in range(0, len(keys), rows)) >= room:
-        rows += 1
-    title = wrapped(note, int(room / _CHARACTER_IN))
-    box = ax.legend(
-        [artist for artist, _ in keys],
-        ["x"] * len(keys),  # matplotlib would drop a name that begins with an underscore
-        title=title or None,
-        ncols=-(-len(keys) // rows),
-        loc="lower right",
-        bbox_to_anchor=(1, 1),
-        frameon=False,
-        fontsize=_LEGEND_PT,
-        title_fontsize=_LEGEND_PT,
-        borderaxespad=0.2,
-        borderpad=0.1,
-        columnspacing=0.9,
-        handlelength=1.7,
-        handletextpad=0.4,
-        labelspacing=0.3,
+    panels = [ax for ax in target.axes if ax in _keys]
+    keys = legends.merged(key for ax in panels for key in _keys[ax])
+    for ax in panels:
+        _place(ax, "none")
+    for earlier in list(target.legends):
+        earlier.remove()
+    if keys and place != "none":
+        legends.of_figure(target, keys, place)
+    colour_scales.share(target.axes)
+
+
+def _place(ax: Axes, place: str) -> None:
+    """The note is the title of a legend that stands above, and else the title of the axes."""
+    if earlier := ax.get_legend():
+        _titles[ax] = earlier.get_title().get_text().replace("\n", " ") or _titles.get(ax, "")
+        earlier.remove()
+    keys, room_in = (
+        _keys.get(ax, ()),
+        _room_in(ax),
     )
-    for text, name in zip(box.get_texts(), names, strict=True):
-        text.set_text(name)
-    literal(box.get_title(), *box.get_texts())
+    note = wrapped(_titles.get(ax, ""), int(room_in / CHARACTER_IN))
+    is_heading = bool(keys) and place == "above"
+    if note:
+        literal(ax.set_title("" if is_heading else note, size=7))
+    lines = len(note.splitlines())
+    if keys and place != "none":
+        lines += legends.of_axes(ax, keys, place, room_in, note * is_heading)
+    _margins_in[ax] = LINE_IN * lines
+    _fit(ax)
+
+
+def _room_in(ax: Axes) -> float:
+    """For a legend. It ends where the axes do, and in a figure of their own may reach over their labels."""
+    has_column_beside = bool(ax.child_axes)
+    return width_in(ax) - _MARGIN_IN * (1 + (ax not in _alone) + 2 * has_column_beside)
+
+
+def _fit(ax: Axes) -> None:
+    """A figure of ours grows with its legend, which takes nothing from the plot and stays a small part."""
     if ax in _alone:
-        lines = rows + sum(name.count("\n") for name in names) + len(title.splitlines())
-        whole_figure(ax).set_figheight(whole_figure(ax).get_figheight() + _LINE_IN * lines - _alone[ax])
-        _alone[ax] = _LINE_IN * lines
+        margin = _margins_in.get(ax, 0)
+        _root(ax).set_figheight(max(_heights_in[ax] + margin, margin / _MOST_FOR_LEGEND))

@@ -6,23 +6,32 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import NamedTuple
 
-import pandas as pd
 from matplotlib.axes import Axes
 
 from jsim.plots.bars import ledger_bars, speedup_bars
 from jsim.plots.curves import heat_map, latency_against_rate, metric_lines
-from jsim.plots.grid import Grid, Where, table
-from jsim.plots.runs import LATENCIES, batch_over_time, latency_cdf, ledger_over_time, page_map, runs_in
-from jsim.report.notes import caption, means_of, provenance, sweep_cautions
-from jsim.report.phrases import subject
-from jsim.report.tables import MAIN_FIGURES, TextTable, main_table
+from jsim.plots.grid import Grid, Where
+from jsim.plots.runs import (
+    LATENCIES,
+    batch_over_time,
+    latency_cdf,
+    ledger_over_time,
+    page_map,
+    runs_in,
+    summaries_in,
+)
+from jsim.plots.sources import rebased
+from jsim.plots.tables import Table, against_axis, every_point, table
+from jsim.report.captions import notes_on_runs, notes_on_sweep
+from jsim.report.notes import set_by_load
+from jsim.report.words import is_relative, names_of
 from jsim.results.comparison import ComparisonData
-from jsim.results.flat import flattened, served
 from jsim.results.run import RunData
 from jsim.results.sweep import SweepData
 
 _USUAL = ("speedup", "requests_per_s", "waste", "prefix_hit_rate")
-_AGAINST_RATE = ("ttft_s_p99", "tpot_s_p99", "itl_s_p99", "e2e_s_mean")
+_LATENCIES = ("ttft_s_p99", "tpot_s_p99")
+_AGAINST_RATE = (*_LATENCIES, "itl_s_p99", "e2e_s_mean")
 _MOST_BARS = 60
 
 _Figures = Iterator[tuple[str, Callable[..., Axes]]]
@@ -31,23 +40,22 @@ _Figures = Iterator[tuple[str, Callable[..., Axes]]]
 class Choice(NamedTuple):
     figures: dict[str, Callable[..., Axes]]
     """By the name of its files, each waiting for its `ax`."""
-    data: pd.DataFrame
-    table: TextTable
-    """`data` in words."""
+    tables: dict[str, Table]
     notes: list[str]
-    """What a caption must say."""
+    """What every caption must say."""
 
 
-def for_runs(source: RunData | ComparisonData) -> Choice:
-    summaries = source.summaries if isinstance(source, ComparisonData) else [source.summary]
-    columns = ["alloc", *["speedup"] * isinstance(source, ComparisonData), *MAIN_FIGURES]
-    data = table(list(map(flattened, summaries)), ["alloc"])[columns]
-    notes = [f"{subject(served(summaries)[0])}.", *caption(summaries)]
-    return Choice(dict(_of_runs(source)), data, main_table(data, [], None), notes)
+def for_runs(
+    source: RunData | ComparisonData, metrics: Sequence[str] | None = None, over: str | None = None
+) -> Choice:
+    source = rebased(source, over) if isinstance(source, ComparisonData) else source
+    tables = {"table": table(source, metrics, over=over if metrics else None)}
+    return Choice(dict(_of_runs(source)), tables, notes_on_runs(summaries_in(source)))
 
 
 def _of_runs(source: RunData | ComparisonData) -> _Figures:
     runs = runs_in(source)
+    names = names_of(runs)
     yield "ledger", partial(ledger_bars, source)
     yield "batch", partial(batch_over_time, source)
     if isinstance(source, ComparisonData):
@@ -56,51 +64,79 @@ def _of_runs(source: RunData | ComparisonData) -> _Figures:
         if any(run.summary[metric]["p50"] is not None for run in runs.values()):
             yield f"cdf-{metric}", partial(latency_cdf, source, metric)
     for alloc, run in runs.items():
-        whose = "" if run is source else f"-{_slug(alloc)}"
+        whose = "" if run is source else f"-{_slug(names[alloc])}"
         yield f"ledger-over-time{whose}", partial(ledger_over_time, run)
         if not run.pages.empty:
             yield f"pages{whose}", partial(page_map, run)
 
 
-def for_sweep(sweep: SweepData, metrics: Sequence[str] | None, where: Where) -> Choice:
-    grid, seeds = Grid(sweep, where), sweep.manifest["seeds"]
-    data = grid.means("speedup", *grid.axes, beside=list(MAIN_FIGURES))
-    notes = [
-        f"{'; '.join(dict.fromkeys(map(subject, served(grid.summaries))))}.",
-        means_of(seeds) if seeds > 1 else "One seed, so there are no intervals.",
-        *sweep_cautions(sweep.manifest, grid.summaries),
-        *provenance(grid.summaries),
-    ]
-    figures = dict(_of_sweep(sweep, grid, metrics, where))
-    return Choice(figures, data, main_table(data, list(grid.axes), grid.baseline), notes)
+def for_sweep(
+    sweep: SweepData, metrics: Sequence[str] | None, where: Where, over: str | None = None
+) -> Choice:
+    """The `metrics` are ratios if there is an `over`. Of the usual ones, it changes only the speed-up."""
+    grid = Grid(sweep, where, over)
+    if over and not metrics:
+        return for_sweep(sweep.with_baseline(grid.baseline), None, where)
+    tables = {"table": every_point(grid, metrics)}
+    for x in grid.free:
+        tables[f"table-by-{_slug(x)}"] = against_axis(grid, metrics or _usual(grid, x), x)
+    figures = _chosen(sweep, grid, metrics, where) if metrics else _of_sweep(sweep, grid, where)
+    shown = grid.summaries_at(grid.points(grid.axes, {}), [*grid.allocs, grid.baseline])
+    return Choice(dict(figures), tables, notes_on_sweep(grid.manifest, shown))
 
 
-def _of_sweep(sweep: SweepData, grid: Grid, metrics: Sequence[str] | None, where: Where) -> _Figures:
-    """Of the usual figures, those that would be empty are left out."""
+def _usual(grid: Grid, *shown: str) -> list[str]:
+    """Where the load sets the throughput, it takes latency to tell the allocators apart."""
+    usual = [*_USUAL, *_LATENCIES * bool(set_by_load(grid.summaries))]
+    return [metric for metric in usual if _has(grid, metric, *shown)]
 
-    def has(metric: str, *shown: str) -> bool:
-        return metric in grid.metrics and bool(grid.means(metric, *shown)[metric].notna().any())
 
-    others = [alloc for alloc in grid.allocs if alloc != grid.baseline]
-    usual = [metric for metric in _USUAL if others or metric != "speedup"]
-    for x in (grid.free or [grid.axis(None)]) if metrics else grid.free:
-        for metric in metrics or [metric for metric in usual if has(metric, x)]:
-            yield f"{_slug(metric)}-by-{_slug(x)}", partial(metric_lines, sweep, metric, x, where=where)
-    if len(grid.free) > 1:
-        for metric in metrics or [metric for metric in usual if has(metric, *grid.free[:2])][:1]:
-            for alloc in others if metric == "speedup" else grid.allocs:
-                draw = partial(heat_map, sweep, metric, alloc=alloc, where=where)
-                yield f"{_slug(metric)}-map-{_slug(alloc)}", draw
-    if metrics:
-        return
+def _has(grid: Grid, metric: str, *shown: str) -> bool:
+    """Whether the figure would show anything."""
+    if metric not in grid.metrics or (metric == "speedup" and grid.allocs == [grid.baseline]):
+        return False
+    view = grid.view(grid.quantity(metric), *shown)
+    return bool(view.means()[view.quantity.column].notna().any())
+
+
+def _chosen(sweep: SweepData, grid: Grid, metrics: Sequence[str], where: Where) -> _Figures:
+    for metric in metrics:
+        name = _stem(grid, metric)
+        if not grid.axes and (grid.over or is_relative(metric)):
+            yield name, partial(speedup_bars, sweep, metric=metric, where=where, over=grid.over)
+        for x in grid.free or list(grid.axes)[:1]:
+            yield (
+                f"{name}-by-{_slug(x)}",
+                partial(metric_lines, sweep, metric, x, where=where, over=grid.over),
+            )
+        yield from _maps(sweep, grid, metric, where)
+
+
+def _maps(sweep: SweepData, grid: Grid, metric: str, where: Where) -> _Figures:
+    for alloc in grid.allocs if len(grid.free) > 1 else ():
+        if alloc != grid.quantity(metric).over:
+            draw = partial(heat_map, sweep, metric, alloc=alloc, where=where, over=grid.over)
+            yield f"{_stem(grid, metric)}-map-{_slug(grid.names[alloc])}", draw
+
+
+def _stem(grid: Grid, metric: str) -> str:
+    return _slug(metric) + (f"-over-{_slug(grid.names[grid.over])}" if grid.over else "")
+
+
+def _of_sweep(sweep: SweepData, grid: Grid, where: Where) -> _Figures:
+    for x in grid.free:
+        for metric in _usual(grid, x):
+            yield f"{metric}-by-{_slug(x)}", partial(metric_lines, sweep, metric, x, where=where)
+    for metric in _usual(grid, *grid.free[:2])[:1]:
+        yield from _maps(sweep, grid, metric, where)
     yield "ledger", partial(ledger_bars, sweep, where=where)
-    if others and not grid.free and has("speedup"):
+    if not grid.free and _has(grid, "speedup"):
         yield "speedup", partial(speedup_bars, sweep, where=where)
     for x in grid.free:
-        if others and has("speedup", x) and len(grid.axes[x]) * len(grid.allocs) <= _MOST_BARS:
+        if _has(grid, "speedup", x) and len(grid.axes[x]) * len(grid.allocs) <= _MOST_BARS:
             yield f"speedup-bars-by-{_slug(x)}", partial(speedup_bars, sweep, x, where=where)
     for metric in _AGAINST_RATE if "request_rate" in grid.free else ():
-        if has(metric, "request_rate"):
+        if _has(grid, metric, "request_rate"):
             yield f"{metric}-by-request_rate", partial(latency_against_rate, sweep, metric, where=where)
 
 

@@ -1,7 +1,8 @@
 """Figures of whole runs: over time, over requests, and over pages."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,9 +14,11 @@ from matplotlib.ticker import PercentFormatter
 
 from jsim.errors import InputError, unknown
 from jsim.plots import canvas
-from jsim.plots.style import STATE_FILLS, allocator_styles, fill
-from jsim.plots.units import format_metric, in_best_unit, metric_label
+from jsim.plots.style import STATE_FILLS, allocator_styles, fill, layered
+from jsim.plots.units import format_metric, in_best_unit
+from jsim.report.captions import notes_on_runs
 from jsim.report.phrases import replicas
+from jsim.report.words import Quantity, name_of, names_of
 from jsim.results.comparison import ComparisonData
 from jsim.results.flat import Summary
 from jsim.results.run import RunData
@@ -32,6 +35,9 @@ _PAGE_COLOURS = (
     ("#238b45", "#d9f0d3"),
     ("#67001f", "#f4a5c0"),
     ("#6a51a3", "#dadaeb"),
+    ("#543005", "#dfc27d"),
+    ("#01665e", "#80cdc1"),
+    ("#252525", "#bdbdbd"),
 )
 
 
@@ -41,6 +47,16 @@ def runs_in(source: RunData | ComparisonData) -> Mapping[str, RunData]:
     if not isinstance(source, ComparisonData):
         raise InputError(f"this figure is of a Result or of a Comparison, not of a {type(source).__name__}.")
     return source.results
+
+
+def summaries_in(source: RunData | ComparisonData) -> Sequence[Summary]:
+    """Also of the allocators that could not serve the case."""
+    runs = runs_in(source)
+    return source.summaries if isinstance(source, ComparisonData) else [run.summary for run in runs.values()]
+
+
+def drawn(source: RunData | ComparisonData, data: pd.DataFrame) -> canvas.Drawn:
+    return canvas.Drawn(data, partial(notes_on_runs, summaries_in(source)))
 
 
 def _one(result: RunData) -> RunData:
@@ -72,7 +88,7 @@ def ledger_over_time(result: RunData, *, ax: Axes | None = None) -> Axes:
     """The state of every byte of the pool, as stacked areas."""
     data = _coarser(_one(result), [f"{state}_bytes" for state in STATE_FILLS])
     (unit, size), edges = in_best_unit(result.summary["kv_pool_bytes"]), _edges(data)
-    with canvas.drawing(ax, data) as ax:
+    with canvas.drawing(ax, drawn(result, data)) as ax:
         below, keys = np.zeros(len(edges)), []
         for state, look in STATE_FILLS.items():
             if (column := data[f"{state}_bytes"] / size).any():
@@ -82,7 +98,9 @@ def ledger_over_time(result: RunData, *, ax: Axes | None = None) -> Axes:
                 below = above
         ax.margins(0)
         canvas.label(ax, _TIME, f"KV pool ({unit})")
-        canvas.legend(ax, keys, ", ".join(filter(None, (result.summary["alloc"], _averaged(result)))))
+        canvas.legend(
+            ax, keys, ", ".join(filter(None, (name_of(result.summary["alloc"]), _averaged(result))))
+        )
     return ax
 
 
@@ -91,9 +109,11 @@ def batch_over_time(source: RunData | ComparisonData, *, ax: Axes | None = None)
     results = runs_in(source)
     frames = {alloc: _coarser(result, ["decode_batch"], len(results)) for alloc, result in results.items()}
     curves = {alloc: (x["time_s"] + x["duration_s"] / 2, x["decode_batch"]) for alloc, x in frames.items()}
-    with canvas.drawing(ax, _stacked(frames)) as ax:
-        _curves(ax, curves, "default", _averaged(next(iter(results.values()))))
-        ax.set(xlim=(0, max(_edges(rows)[-1] for rows in frames.values())), ylim=(0, None))
+    data = _stacked(frames)
+    with canvas.drawing(ax, drawn(source, data)) as ax:
+        ax.set_xlim(0, max(_edges(rows)[-1] for rows in frames.values()))
+        ax.set_ylim(0, 1.05 * data["decode_batch"].max() or 1)
+        _curves(ax, source, curves, "default", _averaged(next(iter(results.values()))))
         canvas.label(ax, _TIME, "decode batch (requests)")
     return ax
 
@@ -110,16 +130,16 @@ def latency_cdf(source: RunData | ComparisonData, metric: str = "ttft_s", *, ax:
         frames[alloc] = pd.DataFrame({metric: times[ranks], "share": shares})
         curves[alloc] = np.append(times[:1], times[ranks]), np.append(0 * times[:1], shares)
     data = _stacked(frames)
-    with canvas.drawing(ax, data) as ax:
-        _curves(ax, curves, "steps-post")
+    with canvas.drawing(ax, drawn(source, data)) as ax:
+        ax.set_ylim(0, 1.02)
+        _curves(ax, source, curves, "steps-post")
         if len(data) and data[metric].max() > 20 * data[metric].median() > 0:  # a long tail
             ax.set_xscale("log")
         else:
             ax.set_xlim(left=0)
-        format_metric(ax.xaxis, metric)
-        ax.set_ylim(0, 1.02)
+        format_metric(ax.xaxis, Quantity(metric))
         ax.yaxis.set_major_formatter(PercentFormatter(1))
-        canvas.label(ax, metric_label(metric), "share of requests")
+        canvas.label(ax, Quantity(metric).label, "share of requests")
     return ax
 
 
@@ -129,14 +149,21 @@ def _stacked(frames: Mapping[str, pd.DataFrame]) -> pd.DataFrame:
     return data
 
 
-def _curves(ax: Axes, curves: Mapping[str, tuple[Any, Any]], drawstyle: str, note: str = "") -> None:
+def _curves(
+    ax: Axes,
+    source: RunData | ComparisonData,
+    curves: Mapping[str, tuple[Any, Any]],
+    drawstyle: str,
+    note: str = "",
+) -> None:
     """Markers are staggered, so that curves which coincide still show."""
-    keys = []
-    for number, (alloc, style) in enumerate(allocator_styles(curves).items()):
+    everyone, keys = [each["alloc"] for each in summaries_in(source)], []
+    names, styles = names_of(everyone), allocator_styles(everyone)
+    for number, (alloc, width) in enumerate(zip(curves, layered(list(curves.values()), ax), strict=True)):
         step = max(1, len(curves[alloc][0]) // 5)
         marked = step * number // len(curves), step
-        (line,) = ax.plot(*curves[alloc], drawstyle=drawstyle, lw=0.9, markevery=marked, **style.curve)
-        keys.append((line, alloc))
+        look = {"drawstyle": drawstyle, "lw": 0.8 * width["lw"], "markevery": marked, **styles[alloc].curve}
+        keys.append((ax.plot(*curves[alloc], **look)[0], names[alloc]))
     canvas.legend(ax, keys, note)
 
 
@@ -154,7 +181,7 @@ def page_map(result: RunData, *, ax: Axes | None = None) -> Axes:
     kinds[data["held"] + data["cached"] < data["small_pages"]] = len(colours)
     colours["part empty"] = STATE_FILLS["stranded"]["facecolor"]
 
-    with canvas.drawing(ax, data) as ax:
+    with canvas.drawing(ax, drawn(result, data)) as ax:
         across = math.ceil(math.sqrt(len(data) * (canvas.width_in(ax) - 0.6) / 1.7))
         cells = np.append(kinds, [np.nan] * (-len(data) % across)).reshape(-1, across)
         palette, scale = ListedColormap(list(colours.values())), Normalize(-0.5, len(colours) - 0.5)
@@ -162,7 +189,7 @@ def page_map(result: RunData, *, ax: Axes | None = None) -> Axes:
         ax.imshow(cells, palette, scale, extent=extent, aspect="auto", interpolation="none")
         ax.set_facecolor("0.6")
         ax.spines[:].set_visible(True)
-        format_metric(ax.yaxis, "pages")
+        format_metric(ax.yaxis, Quantity("pages"))
         canvas.label(ax, "large page within the row", "first large page of the row")
         keys = [(Patch(**fill(colours[name])), name) for n, name in enumerate(colours) if n in kinds]
         canvas.legend(ax, keys, f"{_whose_pages(result.summary)} at {format_seconds(data['time_s'].iloc[0])}")
@@ -171,5 +198,5 @@ def page_map(result: RunData, *, ax: Axes | None = None) -> Axes:
 
 def _whose_pages(summary: Summary) -> str:
     size, count = summary["allocator"].get("large_page_bytes"), replicas(summary)
-    pages = f"{summary['alloc']}'s pages" + (f" of {format_bytes(size)}" if size else "")
+    pages = f"{name_of(summary['alloc'])}'s pages" + (f" of {format_bytes(size)}" if size else "")
     return f"{pages} on the first of {count:,} replicas" if count > 1 else pages

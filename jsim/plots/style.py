@@ -1,15 +1,24 @@
 """Each allocator's look and each state's, which are the same in every figure."""
 
 import zlib
-from collections.abc import Iterable, Mapping
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import combinations, cycle
+from pathlib import PurePath
 from typing import Any, NamedTuple
 
+import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.colors import to_hex, to_rgb
 
+from jsim.allocators.plugins import split_label, split_settings
 from jsim.report.phrases import LOSSES
 
 Look = Mapping[str, Any]
 """Keywords of matplotlib's."""
+
+_NEAR, _LEAST_HIDDEN, _DEEPEST = 0.02, 0.1, 3
+"""Curves coincide if they are within that share of the plot's height, for that share of their length."""
 
 
 def fill(colour: str, hatch: str = "") -> Look:
@@ -59,45 +68,75 @@ _ALLOCATORS = {
     "vllm": Style("#44aa99", "D", "......"),
     "static": Style("#999933", "<", "xxxxxx"),
     "reserve": Style("#aa4499", ">", "oooo"),
-    "slab": Style("#cc3311", (3, 1, 0), "\\\\.."),
+    "slab": Style("#cc3311", "h", "\\\\.."),
     "ideal": Style("#999999", "*", "***", ":"),
 }
-_PLUGIN_COLOURS = ("#ee7733", "#0077bb", "#555555")
+_PLUGIN_COLOURS = ("#ee7733", "#0077bb", "#555555", "#ee3377", "#66cc33", "#8c510a", "#00ccee", "#bb99ff")
 _VARIANTS = (
     ("p", "///...", "--"),
-    ("h", "\\\\\\---", "-."),
+    ((3, 1, 0), "\\\\\\---", "-."),
     ("d", "xxx", (0, (5, 1))),
-    ("H", "|||...", (0, (1, 1))),
+    ((5, 1, 180), "|||...", (0, (1, 1))),
     ("8", "OOO", (0, (3, 1, 1, 1, 1, 1))),
     ((4, 1, 0), "///---", (0, (2, 2))),
     ((6, 1, 0), "...", (0, (6, 2))),
 )
-_TINTS = (0.2, 0.4, 0.6)
+_SHADES = (("w", 0.5), ("k", 0.45), ("w", 0.75), ("w", 0.27), ("k", 0.7), ("k", 0.22))
+"""What is mixed in, and how much of it. The first are the easiest to tell from the colour itself."""
 
 
 def allocator_styles(allocs: Iterable[str]) -> dict[str, Style]:
-    """A style follows from the allocator's text, so it is the same in every figure.
+    """Of all the allocators of a result, so that each looks the same in all of its figures.
 
-    One with settings has the hue of its name, and a marker, a hatch and dashes of its own. If two in a figure
-    draw the same, one takes the next.
+    A colour follows from the allocator's name, whatever its label and settings. Only where a result has one
+    name several times do the others take shades of it, with markers, hatches and dashes of their own.
     """
-    styles, taken = {}, set()
-    for alloc in sorted(allocs := list(allocs)):
-        name, luck = alloc.partition(":")[0], zlib.crc32(alloc.encode(errors="replace"))
-        if alloc in _ALLOCATORS:
-            styles[alloc] = _ALLOCATORS[alloc]
-            continue
-        turns = ((luck + n) % len(_VARIANTS) for n in range(len(_VARIANTS)))
-        taken.add(variant := next((each for each in turns if each not in taken), luck % len(_VARIANTS)))
-        colour = (
-            _lighter(_ALLOCATORS[name].colour, _TINTS[variant % len(_TINTS)])
-            if name in _ALLOCATORS
-            else _PLUGIN_COLOURS[luck % len(_PLUGIN_COLOURS)]
-        )
-        styles[alloc] = Style(colour, *_VARIANTS[variant])
+    namesakes = defaultdict(list)
+    for alloc in sorted(allocs := list(allocs), key=split_label):
+        namesakes[split_settings(alloc)[0]].append(alloc)
+    styles, variants, spare = {}, cycle(_VARIANTS), list[str]()
+    for name, (first, *others) in namesakes.items():
+        if not (style := _ALLOCATORS.get(name)):
+            spare = spare or list(_PLUGIN_COLOURS)
+            style = Style(_colour_among(spare, PurePath(name).name), *next(variants))
+        styles[first] = style
+        for number, alloc in enumerate(others):
+            styles[alloc] = Style(_shade(style.colour, number), *next(variants))
     return {alloc: styles[alloc] for alloc in allocs}
 
 
-def _lighter(colour: str, white: float) -> str:
-    red, green, blue = (white + (1 - white) * each for each in to_rgb(colour))
-    return to_hex((red, green, blue))
+def _colour_among(spare: list[str], name: str) -> str:
+    """A plug-in's own, or the next that is still spare. It is then taken."""
+    luck = zlib.crc32(name.encode(errors="replace")) % len(_PLUGIN_COLOURS)
+    colour = next(each for each in _PLUGIN_COLOURS[luck:] + _PLUGIN_COLOURS if each in spare)
+    spare.remove(colour)
+    return colour
+
+
+def _shade(colour: str, number: int) -> str:
+    turn, place = divmod(number, len(_SHADES))
+    other, share = _SHADES[place]
+    mixed = np.average([to_rgb(colour), to_rgb(other)], 0, [1 - (share := share * 0.85**turn), share])
+    return to_hex(tuple(mixed))
+
+
+def layered(curves: Sequence[tuple[Any, Any]], ax: Axes) -> list[Look]:
+    """For curves in the order of drawing, on axes whose height is settled. One that a later one would hide
+    is wider, and shows around it."""
+    scale = ax.yaxis.get_transform()
+    curves = [(x, scale.transform(np.asarray(y, float))) for x, y in curves]
+    near = _NEAR * np.ptp(scale.transform(np.array(ax.get_ylim())))
+    depths = [0] * len(curves)
+    for under, over in reversed(list(combinations(range(len(curves)), 2))):
+        if _coincide(curves[under], curves[over], near):
+            depths[under] = max(depths[under], depths[over] + 1)
+    step = min(1.0, _DEEPEST / max([1, *depths]))
+    return [{"lw": 1 + 1.1 * step * depth, "ms": 3.6 + 1.7 * step * depth} for depth in depths]
+
+
+def _coincide(one: tuple[Any, Any], other: tuple[Any, Any], near: float) -> bool:
+    if not (len(one[0]) and len(other[0])):
+        return False
+    is_near = np.abs(np.interp(one[0], *other, left=np.nan, right=np.nan) - np.asarray(one[1])) <= near
+    stretches = is_near[1:] & is_near[:-1] if len(is_near) > 1 else is_near
+    return bool(stretches.mean() > _LEAST_HIDDEN)

@@ -1,92 +1,81 @@
-"""Names and units for the axes of figures."""
+"""The scale, the ends and the ticks of an axis that shows a quantity."""
 
-import re
-from collections.abc import Sequence
+from collections.abc import Iterable
 from typing import Any
 
+import numpy as np
 from matplotlib.axis import Axis
-from matplotlib.ticker import EngFormatter, FuncFormatter, LogLocator, NullFormatter, PercentFormatter
-
-from jsim.report.phrases import TIMES
-from jsim.results.flat import is_share
-from jsim.results.sweep import value_text
-
-_LATENCIES = {"ttft_s": "TTFT", "tpot_s": "TPOT", "itl_s": "ITL", "e2e_s": "end-to-end latency"}
-_METRICS = {
-    "requests_per_s": "throughput (requests/s)",
-    "output_tokens_per_s": "throughput (output tokens/s)",
-    "makespan_s": "makespan (s)",
-    "mean_decode_batch": "decode batch (requests)",
-    "prefix_hit_rate": "prefix hits (of prompt tokens)",
-    "waste": "waste (of memory in use)",
-    "kv_pool_bytes": "KV pool (bytes)",
-    "completed": "completed (requests)",
-    "decode_step_s": "decode step (s)",
-    "peak_running": "largest batch (requests)",
-    "allocator_large_page_bytes": "large page (bytes)",
-    "allocator_large_page_fill": "fill of large pages",
-    "allocator_cached_out_of_reach": "cached out of reach (of the pool)",
-    "allocator_guarded": "guarded (of the pool)",
-    "rejected": "rejected (requests)",
-}
-_SHARES = {
-    "memory_": "{} (of the pool)",
-    "lost_hits_": "hits lost: {} (of prompt tokens)",
-    "limited_by_": "limited by {} (of the time)",
-    "allocator_allocation_shares_": "{} (of small pages)",
-}
-_AXES = {
-    "request_rate": "request rate (requests/s)",
-    "image_share": "share of requests with images",
-    "kv_cache_memory_bytes": "KV pool",
-    "kv_cache_scale": "KV pool, as a multiple",
-    "step_time": "step time (s)",
-    "think_time": "think time (s)",
-    "max_concurrency": "clients",
-    "tensor_parallel_size": "GPUs",
-    "gpu": "GPU",
-    "input_len": "prompt (tokens)",
-    "output_len": "output (tokens)",
-}
-_IN_TOKENS = re.compile(
-    r"window|lag|checkpoint|retention|eager|shortest|longest|.*(block_size|_len|_tokens|_threshold)"
+from matplotlib.ticker import (
+    EngFormatter,
+    FixedLocator,
+    FuncFormatter,
+    LogLocator,
+    MaxNLocator,
+    MultipleLocator,
+    NullLocator,
+    PercentFormatter,
 )
 
+from jsim.report.phrases import TIMES
+from jsim.report.words import Quantity
 
-def metric_label(metric: str, baseline: str = "") -> str:
-    if metric == "speedup":
-        return f"speed-up over {baseline}"
-    for name, words in _LATENCIES.items():
-        if metric.startswith(name):
-            return f"{metric[len(name) + 1 :]} {words} (s)".strip()
-    for prefix, words in _SHARES.items():
-        if metric.startswith(prefix):
-            return words.format(metric.removeprefix(prefix).replace("_", " "))
-    return _METRICS.get(metric, metric.replace("_", " "))
+LEAST_RATIO = 1.05
+"""A ratio's axis spans at least this, or noise would look like a gain."""
+
+_TALLEST = 1.5
+"""An axis ends so far beyond the furthest mean. Two seeds give intervals that would flatten all else."""
+_LOG_RATIOS = 4
+_PADDING = 0.06
 
 
-def format_metric(axis: Axis, metric: str) -> None:
+def fit_axis(axis: Axis, quantity: Quantity, means: Iterable[float], ends: Any, *, log: bool = False) -> None:
+    """A ratio's is around 1, where it has a line. Any other starts at 0, or is logarithmic if asked."""
+    ax, name = axis.axes, axis.axis_name  # type: ignore[attr-defined]
+    known = [each for each in means if np.isfinite(each)] + [1] * quantity.is_ratio
+    if known and max(known) > 0:
+        least, most = min(known), max(known)
+        spread = [*known, *(each for each in np.ravel(ends) if np.isfinite(each))]
+        low, high = max(min(spread), least / _TALLEST), min(max(spread), most * _TALLEST)
+        if least > 0 and (log or (quantity.is_ratio and most > _LOG_RATIOS * least)):
+            limits, scale = (low / 1.15, high * 1.15), "log"
+        elif quantity.is_ratio:
+            padding = max(_PADDING * (high - low), (LEAST_RATIO - 1 - (high - low)) / 2)
+            limits, scale = (max(0, low - padding), high + padding), "linear"
+        else:
+            limits, scale = (0, min(high * (1 + _PADDING), 1 if quantity.is_share else np.inf)), "linear"
+        ax.set(**{f"{name}scale": scale, f"{name}lim": limits})
+    if quantity.is_ratio:
+        (ax.axvline if name == "x" else ax.axhline)(1, color="k", lw=0.6, zorder=1)
+    format_metric(axis, quantity)
+    axis.grid(color="0.9", lw=0.5)
+    ax.set_axisbelow(True)
+
+
+def format_metric(axis: Axis, quantity: Quantity) -> None:
+    low, high = axis.get_view_interval()
     if axis.get_scale() == "log":
-        low, high = axis.get_view_interval()
-        ticks_a_decade = (1,) if high > 300 * low else (1, 2, 5) if high > 4 * low else range(1, 10)
-        axis.set_major_locator(LogLocator(subs=ticks_a_decade))
-        axis.set_minor_formatter(NullFormatter())
-    times = TIMES if metric == "speedup" else ""
-    plain = EngFormatter("B") if metric.endswith("_bytes") else FuncFormatter(lambda x, _: f"{x:,.6g}{times}")
-    axis.set_major_formatter(PercentFormatter(1) if is_share(metric) else plain)
+        if quantity.is_ratio and high < 40 * low:
+            axis.set_major_locator(FixedLocator(_ratio_ticks(low, high)))
+        else:
+            ticks_a_decade = (1,) if high > 150 * low else (1, 2, 5) if high > 4 * low else range(1, 10)
+            axis.set_major_locator(LogLocator(subs=ticks_a_decade))
+        axis.set_minor_locator(NullLocator())
+    elif quantity.is_ratio:
+        axis.set_major_locator(MultipleLocator(1) if high - low > 3 else MaxNLocator(5, steps=[1, 2, 5, 10]))
+    times = TIMES * quantity.is_ratio
+    if quantity.is_share:
+        axis.set_major_formatter(PercentFormatter(1))
+    elif quantity.metric.endswith("_bytes") and not quantity.is_ratio:
+        axis.set_major_formatter(EngFormatter("B"))
+    else:
+        axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:,.6g}{times}"))
 
 
-def axis_label(axis: str) -> str:
-    whose, _, key = axis.rpartition(":")
-    words = _AXES.get(key) or key.replace("_", " ") + " (tokens)" * bool(_IN_TOKENS.fullmatch(key))
-    return f"{whose}'s {words}" if whose else words
-
-
-def tick_texts(axis: str, values: Sequence[Any]) -> list[str]:
-    """Whole multiples of 1,024 tokens are short as K, which is how `--window` takes them too."""
-    large = [each for each in values if type(each) is int and each >= 1024]
-    in_k = _IN_TOKENS.fullmatch(axis.rpartition(":")[2]) and not any(each % 1024 for each in large)
-    return [f"{each // 1024:,}K" if in_k and each in large else value_text(axis, each) for each in values]
+def _ratio_ticks(low: float, high: float) -> list[float]:
+    """Powers of two; or, over a span too short for those, round numbers. Both have 1 among them."""
+    if high > _LOG_RATIOS * low:
+        return [2.0**power for power in range(-5, 6)]
+    return list(MaxNLocator(5, steps=[1, 2, 5, 10]).tick_values(low, high))
 
 
 def in_best_unit(size_bytes: float) -> tuple[str, int]:

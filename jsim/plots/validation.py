@@ -10,6 +10,7 @@ from jsim.plots import canvas
 from jsim.plots.style import Look
 from jsim.plots.units import format_metric, in_best_unit
 from jsim.report.harness import replay_provenance, replay_title
+from jsim.report.words import Quantity
 from jsim.results.flat import Summary
 from jsim.results.tables import Columns
 
@@ -45,7 +46,7 @@ def _diagonal(axes: Axes, least: float, most: float) -> None:
     axes.set(xscale="log", yscale="log", xlim=ends, ylim=ends)
     axes.set(title="Step time", xlabel="measured (ms)", ylabel="predicted (ms)")
     for axis in (axes.xaxis, axes.yaxis):
-        format_metric(axis, "step_ms")
+        format_metric(axis, Quantity("step_ms"))
     axes.legend(title="median error", frameon=False, markerscale=1.6, handletextpad=0.2, loc="upper left")
 
 

@@ -1,15 +1,17 @@
 """What a reader of a table or a figure must know: where its numbers come from, and what they leave out."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import fields
 from pathlib import Path
+from typing import Any
 
 from jsim.allocators.plugins import split_settings
 from jsim.config.releases import release_of
 from jsim.config.settings import write_value
 from jsim.policies.rules import Rules
 from jsim.report.phrases import replicas
+from jsim.report.words import name_of
 from jsim.results.flat import Summary, served
 from jsim.results.sweep import value_text
 from jsim.timing.profile import TERMS
@@ -46,7 +48,11 @@ def provenance(summaries: Iterable[Summary]) -> list[str]:
         f"Simulated. {' '.join(dict.fromkeys(map(_step_times, runs)))}",
         *server_notes(runs),
         *_assumptions(runs),
-        *(f"{whose.format(alloc)}: {told}." for alloc, all_told in caveats.items() for told in all_told),
+        *(
+            f"{whose.format(name_of(alloc))}: {told}."
+            for alloc, all_told in caveats.items()
+            for told in all_told
+        ),
         *(note for source in sources.values() for note in _origin(source, with_span=not has_repeats)),
     ]
     return list(dict.fromkeys(notes))
@@ -95,7 +101,9 @@ def _assumptions(runs: Sequence[Summary]) -> Iterator[str]:
     bases = {pair for each in runs for pair in each["hardware"].get("terms", {}).items()}
     if free := [TERMS[name].label for name in _FREE_UNTIL_MEASURED if (name, "unpriced") in bases]:
         yield f"Taken to cost nothing: {', '.join(free)}."
-    kernels = [(each["alloc"], kernel) for each in runs if (kernel := each["hardware"].get("kernel"))]
+    kernels = [
+        (name_of(each["alloc"]), kernel) for each in runs if (kernel := each["hardware"].get("kernel"))
+    ]
     for alloc, kernel in kernels:
         if kernel["basis"] != "unpriced":
             factors = f"{kernel['prefill']:g}x in prefill, {kernel['decode']:g}x in decode"
@@ -134,11 +142,11 @@ def matching(runs: Sequence[Summary]) -> str:
 
 def _unmatched(runs: Sequence[Summary]) -> list[str]:
     lacks = {each["alloc"]: each["unmatched"] for each in runs if each.get("unmatched")}
-    return [f"Not matched: {alloc} {' and '.join(each)}." for alloc, each in lacks.items()]
+    return [f"Not matched: {name_of(alloc)} {' and '.join(each)}." for alloc, each in lacks.items()]
 
 
 def failures(summaries: Iterable[Summary]) -> list[str]:
-    return [f"{each['alloc']}: {each['error']}" for each in summaries if "error" in each]
+    return [f"{name_of(each['alloc'])}: {each['error']}" for each in summaries if "error" in each]
 
 
 def comparison_cautions(summaries: Sequence[Summary]) -> Iterator[str]:
@@ -148,7 +156,8 @@ def comparison_cautions(summaries: Sequence[Summary]) -> Iterator[str]:
     yield from failures(summaries)
     for run in runs:
         if run["rejected"]:
-            yield f"{run['alloc']} rejected {run['rejected']:,} requests, which its figures leave out."
+            name = name_of(run["alloc"])
+            yield f"{name} rejected {run['rejected']:,} requests, which its figures leave out."
     if "speedup" not in runs[0]:
         return
     if any(each["speedup"] is None for each in runs):
@@ -158,14 +167,6 @@ def comparison_cautions(summaries: Sequence[Summary]) -> Iterator[str]:
         yield f"There is no speed-up where the baseline did not complete the same requests.{advice}"
     elif all(abs(x["speedup"] - 1) < _LEVEL and x["limited_by"]["arrivals"] > _ARRIVALS_BOUND for x in runs):
         yield "Few requests ever had to wait, so throughput shows the load and not the allocator."
-
-
-def caption(summaries: Sequence[Summary]) -> list[str]:
-    """For a figure of a run or of a comparison."""
-    behind = ", ".join(overloaded(summaries))
-    overload = behind and f"The server was overloaded under {behind}. {OVERLOAD}"
-    notes = (*provenance(summaries), overload, matching(served(summaries)), *comparison_cautions(summaries))
-    return list(filter(None, notes))
 
 
 def sweep_cautions(manifest: Summary, summaries: Sequence[Summary]) -> Iterator[str]:
@@ -179,24 +180,59 @@ def sweep_cautions(manifest: Summary, summaries: Sequence[Summary]) -> Iterator[
     if count := sum(each.get("speedup", 1) is None for each in runs):
         yield f"{count:,} have no speed-up, as the baseline did not complete the same requests."
     if left_out := [each for each in summaries if not each.get("comparable")]:
-        yield f"No means, as a seed failed or rejected more requests than another run did: {_some(left_out)}."
+        whose = some_of(left_out)
+        yield f"No means, as a seed failed or rejected more requests than another run did: {whose}."
     if count := sum(each["rejected"] > 0 and each["comparable"] for each in runs):
         yield f"{count:,} rejected some requests, though no more than any other run."
     if behind := [each for each in runs if each.get("overloaded")]:
-        yield f"Overloaded: {_some(behind)}. {OVERLOAD}"
+        yield f"Overloaded: {some_of(behind)}. {OVERLOAD}"
+    if points := set_by_load(runs):
+        is_all = len(points) == len({str(run["point"]) for run in runs})
+        where = "" if is_all else f" at {_first_few(map(_point, points))}"
+        yield f"The load and not the allocator sets the throughput{where}, so compare latencies."
     yield from _unmatched(runs)
     distinct = {(str(each["point"]), each["alloc"], each["makespan_s"]) for each in runs}
     if len(distinct) < len(runs) and len(distinct) == len({key[:2] for key in distinct}):
         yield "The seeds changed nothing, as nothing here is drawn at random. The intervals say nothing."
 
 
-def _some(runs: Iterable[Summary]) -> str:
-    def named(run: Summary) -> str:
-        point = ", ".join(f"{axis} {value_text(axis, value)}" for axis, value in run["point"].items())
-        return f"{run['alloc']} at {point}" if point else str(run["alloc"])
+def set_by_load(summaries: Iterable[Summary]) -> list[dict[str, Any]]:
+    """The points of a sweep at which every allocator kept up, and so all served the same rate."""
+    by_point = defaultdict(list)
+    for run in served(summaries):
+        by_point[str(run["point"])].append(run)
+    return [runs[0]["point"] for runs in by_point.values() if all(map(_kept_up, runs)) and _are_level(runs)]
 
-    names = list(dict.fromkeys(map(named, runs)))
-    return "; ".join(names[:_MOST_NAMED]) + "; and more" * (len(names) > _MOST_NAMED)
+
+def _kept_up(run: Summary) -> bool:
+    rate = run["config"]["request_rate"]
+    signs = (
+        run["limited_by"]["arrivals"],
+        run["source"]["span_s"] / run["makespan_s"],
+        run["requests_per_s"] / rate if rate else 0,
+    )
+    return not run.get("overloaded") and max(signs) > _ARRIVALS_BOUND
+
+
+def _are_level(runs: Sequence[Summary]) -> bool:
+    first = {run["seed"]: run["requests_per_s"] for run in reversed(runs)}
+    return all(abs(run["requests_per_s"] / first[run["seed"]] - 1) < _LEVEL for run in runs)
+
+
+def some_of(runs: Iterable[Summary]) -> str:
+    """The first few, each by its allocator and its point."""
+    places = ((name_of(run["alloc"]), _point(run.get("point", {}))) for run in runs)
+    return _first_few(" at ".join(filter(None, place)) for place in places)
+
+
+def _point(point: Summary) -> str:
+    return ", ".join(f"{axis} {value_text(axis, value)}" for axis, value in point.items())
+
+
+def _first_few(texts: Iterable[str]) -> str:
+    names = list(dict.fromkeys(texts))
+    rest = len(names) - _MOST_NAMED
+    return "; ".join(names[:_MOST_NAMED]) + f"; and {rest:,} more" * (rest > 0)
 
 
 def means_of(seeds: int) -> str:

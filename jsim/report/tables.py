@@ -1,25 +1,16 @@
-"""A result's main figures as a table, in Markdown and in LaTeX."""
+"""A table of texts, in Markdown, LaTeX and HTML."""
 
+import html
+import math
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from collections.abc import Sequence
+from typing import NamedTuple
 
-from jsim.report.phrases import TIMES, figure, or_dash, percent, printable, speedup
+from jsim.report.phrases import TIMES, printable
+from jsim.report.words import Quantity
 from jsim.results.flat import Summary
-from jsim.results.sweep import value_text
 
-if TYPE_CHECKING:
-    import pandas as pd
-
-MAIN_FIGURES: Mapping[str, tuple[str, Callable[[float], str]]] = {
-    "requests_per_s": ("requests/s", figure),
-    "prefix_hit_rate": ("prefix hits", percent),
-    "waste": ("waste", percent),
-    "mean_decode_batch": ("decode batch", "{:,.1f}".format),
-    "ttft_s_p99": ("p99 TTFT (s)", figure),
-    "tpot_s_p99": ("p99 TPOT (s)", figure),
-    "rejected": ("rejected", "{:,.4g}".format),
-}
+_BOUNDS = {"upper": "\N{LESS-THAN OR EQUAL TO}", "lower": "\N{GREATER-THAN OR EQUAL TO}"}
 _LATEX = {
     **{mark: f"\\{mark}" for mark in "&%$#_{}"},
     **{mark: f"{{{mark}}}" for mark in "[]*'`"},  # which would else be an argument of \\, or a ligature
@@ -31,6 +22,8 @@ _LATEX = {
     "|": r"\textbar{}",
     '"': r"\texttt{\char34}",
     TIMES: r"$\times$",
+    _BOUNDS["upper"]: r"$\leq$",
+    _BOUNDS["lower"]: r"$\geq$",
 }
 
 
@@ -41,39 +34,108 @@ class TextTable(NamedTuple):
     """How many columns on the left are names, and not figures."""
 
 
-def main_table(data: "pd.DataFrame", axes: Sequence[str], baseline: str | None) -> TextTable:
-    """Of data with `MAIN_FIGURES`, each axis, and perhaps a speed-up. The baseline's has no interval."""
-    rows: list[Any] = data.to_dict("records")
-    shown = [name for name in MAIN_FIGURES if name != "rejected" or data[name].any()]
-    has_ends = "speedup_low" in data and data["speedup_low"].notna().any()
-    ratio = ["speed-up [95%]" if has_ends else "speed-up"] if "speedup" in data else []
+class Layout(NamedTuple):
+    """What a table in a paper may have besides its cells."""
 
-    def cells(row: Summary) -> Iterator[str]:
-        yield from (*(value_text(axis, row[axis]) for axis in axes), row["alloc"])
-        if ratio:
-            yield speedup({"speedup": row["speedup"]} if row["alloc"] == baseline else row, TIMES)
-        yield from (or_dash(MAIN_FIGURES[name][1], row[name]) for name in shown)
+    above: str = ""
+    """A heading that spans the figures."""
+    footnotes: Sequence[str] = ()
+    has_blocks: bool = False
+    """Whether the first column names blocks of rows."""
 
-    headings = [*axes, "allocator", *ratio, *(MAIN_FIGURES[name][0] for name in shown)]
-    return TextTable(headings, [list(cells(row)) for row in rows], len(axes) + 1)
+    def rows(self, table: TextTable) -> list[list[str]]:
+        """A block is named only in its first."""
+        firsts = [None, *(row[0] for row in table.rows)]
+        return [
+            ["", *row[1:]] if self.has_blocks and row[0] == before else row
+            for before, row in zip(firsts, table.rows, strict=False)
+        ]
+
+    def full_headings(self, table: TextTable) -> list[str]:
+        """For a format in which no heading spans others."""
+        prefix = f"{self.above}: " if self.above else ""
+        return [*table.headings[: table.names], *(prefix + each for each in table.headings[table.names :])]
+
+
+_PLAIN = Layout()
+
+
+def cell(quantity: Quantity, row: Summary) -> str:
+    """A mean with its interval, if that has a width; and with a sign, if it is only a bound."""
+    mean, low, high = (row.get(quantity.column + end, math.nan) for end in ("", "_low", "_high"))
+    if mean is None or math.isnan(mean):
+        return "-"
+    sign = _BOUNDS.get(row.get("speedup_bound", ""), "") if quantity.over and quantity.is_throughput else ""
+    low, high = max(low, 0), min(high, 1 if quantity.is_share else math.inf)
+    ends = f" [{quantity.text(low)}, {quantity.text(high)}]" if low < high else ""
+    return f"{sign}{quantity.text(mean)}{TIMES * quantity.is_ratio}{ends}"
+
+
+def footnotes(rows: Sequence[Sequence[str]], names: int) -> list[str]:
+    """What the marks among the figures mean."""
+    marks = set("".join(text for row in rows for text in row[names:]))
+    meanings = {"[": "In brackets: the 95% interval over seeds."} | {
+        sign: f"{sign}: {bound} bound, as a kernel's cost is unknown." for bound, sign in _BOUNDS.items()
+    }
+    return [meaning for mark, meaning in meanings.items() if mark in marks]
 
 
 def markdown_text(text: str) -> str:
     return re.sub(r"[\\`*_{}\[\]<>|~&$#!]", r"\\\g<0>", printable(text))
 
 
-def to_markdown(table: TextTable) -> str:
+def to_markdown(table: TextTable, layout: Layout = _PLAIN) -> str:
     rule = ["---"] * table.names + ["--:"] * (len(table.headings) - table.names)
-    headings, *rows = (map(markdown_text, row) for row in (table.headings, *table.rows))
-    return "".join(f"| {' | '.join(line)} |\n" for line in (headings, rule, *rows))
+    headings, *rows = (map(markdown_text, row) for row in (layout.full_headings(table), *layout.rows(table)))
+    below = f"\n{markdown_text(' '.join(layout.footnotes))}\n" if layout.footnotes else ""
+    return "".join(f"| {' | '.join(line)} |\n" for line in (headings, rule, *rows)) + below
 
 
-def to_latex(table: TextTable) -> str:
+def to_latex(table: TextTable, layout: Layout = _PLAIN) -> str:
+    """The footnotes are comments, for the caption."""
+
     def line(cells: Sequence[str]) -> str:
-        texts = ("".join(_LATEX.get(letter, letter) for letter in printable(cell)) for cell in cells)
-        return re.sub("-(?=-)", "-{}", " & ".join(texts)) + r" \\"
+        return " & ".join(map(_latex_text, cells)) + r" \\"
 
-    columns = "l" * table.names + "r" * (len(table.headings) - table.names)
-    top = ["% Simulated by jsim. Needs \\usepackage{booktabs}.", f"\\begin{{tabular}}{{{columns}}}"]
-    body = [r"\toprule", line(table.headings), r"\midrule", *map(line, table.rows), r"\bottomrule"]
+    count = len(table.headings)
+    top = [
+        r"% Simulated by jsim. Needs \usepackage{booktabs}.",
+        *(f"% {_latex_text(each)}" for each in layout.footnotes),
+        rf"\begin{{tabular}}{{{'l' * table.names}{'r' * (count - table.names)}}}",
+        r"\toprule",
+    ]
+    if layout.above:
+        span = rf"\multicolumn{{{count - table.names}}}{{c}}{{{_latex_text(layout.above)}}}"
+        top += [rf"{'& ' * table.names}{span} \\", rf"\cmidrule(l){{{table.names + 1}-{count}}}"]
+    rows = (
+        "\\addlinespace\n" * bool(number and layout.has_blocks and row[0]) + line(row)
+        for number, row in enumerate(layout.rows(table))
+    )
+    body = [line(table.headings), r"\midrule", *rows, r"\bottomrule"]
     return "\n".join([*top, *body, r"\end{tabular}", ""])
+
+
+def _latex_text(text: str) -> str:
+    return re.sub("-(?=-)", "-{}", "".join(_LATEX.get(letter, letter) for letter in printable(text)))
+
+
+def to_html(table: TextTable, layout: Layout = _PLAIN) -> str:
+    """The classes keep a notebook from reading what stands between dollar signs as mathematics."""
+
+    def line(tag: str, cells: Sequence[str]) -> str:
+        sides = ["left"] * table.names + ["right"] * (len(cells) - table.names)
+        parts = zip(sides, map(_html_text, cells), strict=True)
+        return f"<tr>{''.join(f'<{tag} style=text-align:{side}>{text}</{tag}>' for side, text in parts)}</tr>"
+
+    span = f"<th colspan={len(table.headings) - table.names} style=text-align:center>"
+    above = f"<tr><th colspan={table.names}></th>{span}{_html_text(layout.above)}</th></tr>"
+    return (
+        '<table class="tex2jax_ignore mathjax_ignore">'
+        f"<caption style=caption-side:bottom>{_html_text(' '.join(layout.footnotes))}</caption>"
+        f"<thead>{above if layout.above else ''}{line('th', table.headings)}</thead>"
+        f"<tbody>{''.join(line('td', row) for row in layout.rows(table))}</tbody></table>"
+    )
+
+
+def _html_text(text: str) -> str:
+    return html.escape(printable(text))

@@ -5,7 +5,7 @@ import re
 import shutil
 import subprocess
 import sys
-from itertools import combinations
+from itertools import combinations, product
 from pathlib import Path
 
 import pandas as pd
@@ -68,7 +68,8 @@ def test_plot_writes_each_figure_in_each_form_with_its_data(folders, tmp_path):
     pictures = {
         f"{stem}-{n}col.{ending}" for stem in stems for n in (1, 2) for ending in ("pdf", "svg", "png")
     }
-    others = {*(f"{stem}.csv" for stem in stems), "table.csv", "table.md", "table.tex", "notes.md"}
+    tables = product(("table", "table-by-window", "table-by-request_rate"), ("csv", "md", "tex"))
+    others = {*(f"{stem}.csv" for stem in stems), *map(".".join, tables), "notes.md"}
     assert {path.name for path in paths if path.exists()} == pictures | others
 
     pdf = (tmp_path / "waste-by-window-1col.pdf").read_bytes()
@@ -77,8 +78,9 @@ def test_plot_writes_each_figure_in_each_form_with_its_data(folders, tmp_path):
     assert float(re.search(rb"/MediaBox \[ 0 0 ([\d.]+)", pdf)[1]) == pytest.approx(3.33 * 72)
     assert "Simulated" in (tmp_path / "notes.md").read_text()
 
-    rows = jsim.load(folders / "sweep").results.query("alloc == 'jenga' and request_rate == 1")
     drawn = pd.read_csv(tmp_path / "waste-by-window.csv")
+    (rate,) = set(drawn["request_rate"])
+    rows = jsim.load(folders / "sweep").results.query(f"alloc == 'jenga' and request_rate == {rate}")
     assert drawn["waste"].tolist() == pytest.approx(rows.groupby("window")["waste"].mean().tolist())
 
     before = {path: path.read_bytes() for path in paths}
@@ -132,11 +134,11 @@ def test_a_users_text_stays_text(tmp_path, monkeypatch):
     )
     assert re.sub(r"\s", "", shown).count(AWKWARD.replace(" ", "")) == 2
     paths = [
-        path for each in ("sweep", "comparison") for path in jsim.plot(folder=each, format="png", columns=2)
+        path for each in ("sweep", "comparison") for path in jsim.plot(folder=each, format="svg", columns=2)
     ]
     assert all(re.fullmatch(r"[\w-]+\.\w+", path.name) for path in paths)
     assert pd.read_csv("sweep/figures/table.csv")["alloc"][1] == f"'{alloc}"
-    rows = Path("sweep/figures/table.md").read_text().splitlines()
+    rows = Path("sweep/figures/table.md").read_text().split("\n\n")[0].splitlines()
     assert len({len(re.findall(r"(?<!\\)\|", row)) for row in rows}) == 1
     latex = Path("sweep/figures/table.tex").read_text()
     assert r"\_\$\textbackslash{}frac\{a\}\$ \& 100\% \#1 {[}x{]}" in latex
@@ -168,7 +170,7 @@ def test_names_of_files_that_are_not_utf_8_reach_tables_and_figures(tmp_path, ca
     assert list(jsim.load(tmp_path / "comparison").table["alloc"]) == ["paged", "../caf\udce9.py"]
     assert list(jsim.capacity(model=model, alloc=allocs, input_len=100).table["alloc"]) == allocs
     for each in ("sweep", "comparison"):
-        jsim.plot(folder=tmp_path / each, format="png", columns=2)
+        jsim.plot(folder=tmp_path / each, format="svg", columns=2)
         assert r"caf\udce9.py" in (tmp_path / each / "figures/table.csv").read_text()
 
 
@@ -213,7 +215,13 @@ def test_plot_replaces_only_its_own_files(folders, tmp_path):
         ("sweep", {"where": "window=7"}, "unknown value of window"),
         ("sweep", {"where": "size=7"}, "unknown axis"),
         ("sweep", {"format": "eps"}, "unknown format"),
-        ("run", {"metric": "waste"}, "go with a sweep"),
+        ("sweep", {"over": "pagd"}, "Did you mean 'paged'"),
+        ("sweep", {"legend": "left"}, "unknown place for a legend"),
+        ("sweep", {"label": "jenga"}, "ALLOC=TEXT"),
+        ("sweep", {"label": "jenga=Ours, lag=0"}, "Leave out the comma"),
+        ("run", {"where": "window=7"}, "goes with a sweep"),
+        ("run", {"over": "paged"}, "holds one run"),
+        ("comparison", {"metric": "wast"}, "Did you mean 'waste'"),
         ("", {}, "is no --out of"),
         ("nowhere", {}, "there is no folder"),
     ],
