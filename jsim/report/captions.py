@@ -186,11 +186,11 @@ def _in_full(runs: Sequence[Summary]) -> Iterator[str]:
 
 
 def _allocator(name: str, reports: Sequence[Summary]) -> Iterator[str]:
-    kind, options = Path(reports[0]["name"]).name, [each["options"] for each in reports]
-    settings = _settings(options, "{}={}".format) or "no settings"
+    kind = Path(reports[0]["name"]).name
+    settings = _settings([each["options"] for each in reports], "{}={}".format) or "no settings"
     yield f"{name} {'has' if name == kind else f'is {kind}, with'} {settings}."
-    if any(each.get("evict") == "belady" for each in options):
-        yield f"{name} evicts by an oracle (belady) that knows the requests to come, as no server can."
+    if any(each.get("oracle") or each["options"].get("evict") == "belady" for each in reports):
+        yield f"{name} is an oracle: it knows what is to come, as no server can."
     evictions = [each["eviction"] for each in reports if "tuning" in each.get("eviction", ())]
     for tuning, own in _grouped(evictions, lambda each: each["tuning"]).items():
         alpha = _values((each["alpha"] for each in own), _plain)
