@@ -185,7 +185,7 @@ def whole_figure(ax: Axes) -> Any:
 
 def _name_rows_once(panels: Sequence[Axes]) -> None:
     """Side by side, panels whose rows have the same names need them only on the left."""
-    names = [ax.yaxis_inverted() and [each.get_text() for each in ax.get_yticklabels()] for ax in panels]
+    names = [[each.get_text() for each in ax.get_yticklabels() if ax.yaxis_inverted()] for ax in panels]
     for ax, (left, own) in zip(panels[1:], pairwise(names), strict=True):
         if own and own == left:
             ax.tick_params(labelleft=False)
@@ -230,6 +230,8 @@ def place_legend(target: Any, place: str = "above") -> None:
     Given a figure, its panels get one legend between them, and its heat maps one scale of colours.
     """
     require_known("place for a legend", legends.PLACES, place)
+    for ax in [target] if isinstance(target, Axes) else target.axes:
+        _keep_edited_title(ax)
     if isinstance(target, Axes):
         _drawn_on(target)
         _place(target, place)
@@ -245,10 +247,15 @@ def place_legend(target: Any, place: str = "above") -> None:
     colour_scales.share(target.axes)
 
 
+def _keep_edited_title(ax: Axes) -> None:
+    title = box.get_title().get_text() if (box := ax.get_legend()) else ""
+    if title and ax in _titles and "".join(title.split()) != "".join(printable(_titles[ax]).split()):
+        _titles[ax] = title.replace("\n", " ")
+
+
 def _place(ax: Axes, place: str) -> None:
     """The note is the title of a legend that stands above, and else the title of the axes."""
     if earlier := ax.get_legend():
-        _titles[ax] = earlier.get_title().get_text().replace("\n", " ") or _titles.get(ax, "")
         earlier.remove()
     keys, room_in = (
         _keys.get(ax, ()),

@@ -138,7 +138,7 @@ def _source_settings(source: Summary, whose: str = "") -> Iterator[tuple[str, An
     for key, value in source.items():
         if key == "parts":
             for number, part in enumerate(value, 1):
-                yield from _source_settings(part, f"{part['name']} (part {number}) ")
+                yield from _source_settings(part, f"part {number}'s ")
         elif key not in _NOT_SETTINGS:
             yield whose + key, value
 
@@ -189,7 +189,7 @@ def _allocator(name: str, reports: Sequence[Summary]) -> Iterator[str]:
     kind = Path(reports[0]["name"]).name
     settings = _settings([each["options"] for each in reports], "{}={}".format) or "no settings"
     yield f"{name} {'has' if name == kind else f'is {kind}, with'} {settings}."
-    if any(each.get("oracle") or each["options"].get("evict") == "belady" for each in reports):
+    if any(each.get("oracle") for each in reports):
         yield f"{name} is an oracle: it knows what is to come, as no server can."
     evictions = [each["eviction"] for each in reports if "tuning" in each.get("eviction", ())]
     for tuning, own in _grouped(evictions, lambda each: each["tuning"]).items():

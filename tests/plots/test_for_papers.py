@@ -74,12 +74,18 @@ def test_of_lines_that_coincide_the_lower_is_wider(sweep):
 
 def test_panels_share_one_legend_and_maps_one_scale_around_1(sweep):
     *curves, one, other = canvas.new_panels([False] * 4)
-    for ax, metric in zip(curves, ("waste", "speedup"), strict=True):
-        plots.metric_lines(sweep, metric, ax=ax)
+    plots.metric_lines(sweep, ax=curves[0])
+    plots.ledger_bars(sweep, ax=curves[1])
     for ax, alloc in ((one, "vllm"), (other, OURS)):
         plots.heat_map(sweep, where={"alloc": alloc}, ax=ax)
     figure = canvas.whole_figure(one)
-    assert [len(legend.get_texts()) for legend in figure.legends] == [3]
+    (legend,) = figure.legends
+    assert [text.get_text() for text in legend.get_texts()][:4] == [
+        "paged",
+        "vllm",
+        "Ours, <no lag>",
+        "needed",
+    ]
     assert not any(ax.get_legend() for ax in figure.axes)
     scale = one.collections[0].norm
     assert (other.collections[0].norm, len(figure.axes)) == (scale, 5)
@@ -133,7 +139,7 @@ def test_notes_tell_runs_apart_by_any_setting():
 def test_notes_name_an_oracle_and_a_tuning_that_never_ran(sweep):
     run = deepcopy(sweep.summaries[0])
     del run["baseline"], run["speedup"]
-    run["allocator"]["options"]["evict"] = "belady"
+    run["allocator"]["oracle"] = True
     run["allocator"]["eviction"] = {"alpha": 0, "tuning": "never ran"}
     notes = " ".join(notes_on_runs([run]))
     assert "an oracle" in notes
