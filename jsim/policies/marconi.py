@@ -24,7 +24,8 @@ class FlopAware(EvictionOrder):
     def __init__(self, num_pages: int, setup: EvictionSetup) -> None:
         super().__init__(num_pages, setup)
         self._tree = RadixTree(setup, setup.alpha or 0.0)
-        self._bootstrap = Bootstrap(setup) if setup.alpha is None else None
+        self._tuning = Bootstrap(setup) if setup.alpha is None else None
+        self._bootstrap = self._tuning  # until it has chosen
         self._doomed = Lru(num_pages, setup)
         self._pinned: dict[Request, Node] = {}
         # A page in a node's list counts only while `_row` points back at that node.
@@ -147,4 +148,4 @@ class FlopAware(EvictionOrder):
             self._doomed.push(rest[longest_first(self._keys[rest])])
 
     def report(self) -> dict[str, Any]:
-        return {"alpha": self._tree.alpha}
+        return {"alpha": self._tree.alpha} | (self._tuning.report() if self._tuning else {"tuning": "given"})

@@ -1,6 +1,7 @@
 """Marconi's choice of alpha: replay the first requests under each, and keep the best."""
 
-from typing import NamedTuple
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
 from jsim.policies.eviction import EvictionSetup
 from jsim.policies.radix_tree import Path, RadixTree
@@ -26,6 +27,12 @@ class Bootstrap:
         self._served: list[_Served] = []
         self._begun = 0
         self._window = 0
+        self._savings: list[float] = []
+        """The FLOPs that each alpha saved, once they have been tried."""
+
+    @property
+    def is_done(self) -> bool:
+        return bool(self._savings)
 
     def evicting(self) -> None:
         self._window = self._window or _WINDOW_FACTOR * self._begun
@@ -40,8 +47,16 @@ class Bootstrap:
             return None
         first_segments = {served.path[0][0] for served in self._served}
         if len(first_segments) == len(self._served):  # nothing is shared, so every alpha saves nothing
-            return _ALPHAS[0]
-        return max(_ALPHAS, key=self._flops_saved)
+            self._savings = [0.0] * len(_ALPHAS)
+        else:
+            self._savings = [self._flops_saved(alpha) for alpha in _ALPHAS]
+        self._served.clear()
+        return _ALPHAS[self._savings.index(max(self._savings))]
+
+    def report(self) -> dict[str, Any]:
+        """`tuning_requests` is None until something is evicted."""
+        report = {"tuning": "chose" if self.is_done else "never ran", "tuning_requests": self._window or None}
+        return report | {"tuning_tied": len(set(self._savings)) == 1} if self.is_done else report
 
     def _flops_saved(self, alpha: float) -> float:
         setup, tree, saved = self._setup, RadixTree(self._setup, alpha), []
@@ -62,3 +77,15 @@ class Bootstrap:
                 tree.remove(tree.victim())
             tree.pin(tip, -1)
         return sum(saved[-_SCORED_REQUESTS:])
+
+
+def tuning_in_words(report: Mapping[str, Any]) -> str | None:
+    """What an order's report says of its tuning, if it was to tune."""
+    if report.get("tuning", "given") == "given":
+        return None
+    if not (window := report["tuning_requests"]):
+        return "its tuning never ran, as nothing was evicted"
+    if report["tuning"] == "never ran":
+        return f"its tuning never ran, so alpha stayed 0: it waits for {window:,} requests"
+    chose = f"its tuning chose an alpha of {report['alpha']:g} after {window:,} requests"
+    return chose + ", as every alpha saved the same" * report["tuning_tied"]
