@@ -13,6 +13,18 @@ Two requests that are in the same segment at some token are the same up to that 
 """
 
 
+def common_prefix(one: Sequence[Segment], other: Sequence[Segment]) -> int:
+    """The tokens with which two sequences begin alike."""
+    common = 0
+    for (segment, end), (other_segment, other_end) in zip(one, other, strict=False):
+        if segment != other_segment:
+            break
+        common = min(end, other_end)
+        if end != other_end:
+            break
+    return common
+
+
 class Image(NamedTuple):
     """An image's positions in a prompt. Images come before the text."""
 
@@ -50,6 +62,10 @@ class Request:
     """Told only to an allocator that is an oracle."""
     priority: int = 0
     """Lower goes first, under a scheduling policy that heeds it."""
+    conversation: int | None = None
+    """A number that the turns of one conversation share. None if the requests are not conversations."""
+    turn: int | None = None
+    """How many turns of its conversation come before it."""
 
     prefill_len: int = field(init=False)
     """The tokens known when it last began to wait: the prompt, and after a preemption the outputs too."""

@@ -6,9 +6,9 @@ from typing import Any, Self
 
 from jsim.allocators.base import Allocator, Setup
 from jsim.allocators.plugins import Catalog, digests, split_label, split_settings
-from jsim.config.settings import defaults_of, keywords, read_settings, write_value
+from jsim.config.settings import defaults_of, keywords, only_setting, read_settings, write_value
 from jsim.errors import InputError
-from jsim.policies.eviction import EvictionOrder, Lru
+from jsim.policies.eviction import EvictionOrder, Lru, Orders
 from jsim.policies.rules import RULE_SETS, Rules
 
 ALLOCATORS = Catalog[Allocator](
@@ -33,7 +33,11 @@ EVICTION_ORDERS = Catalog[EvictionOrder](
     "eviction order",
     EvictionOrder,
     "jsim.eviction_orders",
-    {"lru": "jsim.policies.eviction:Lru", "marconi": "jsim.policies.marconi:FlopAware"},
+    {
+        "lru": "jsim.policies.eviction:Lru",
+        "marconi": "jsim.policies.marconi:FlopAware",
+        "belady": "jsim.policies.belady:Belady",
+    },
 )
 
 DEFAULT_RULES: Mapping[str, Any] = {field.name: field.default for field in fields(Rules)} | {"evict": "lru"}
@@ -62,15 +66,36 @@ class AllocatorSpec:
         return self._asking(f"{key}={text}")
 
     def _asking(self, settings: str) -> Self:
-        parameters = keywords(Rules) | keywords(self.allocator)
-        parameters["evict"] = parameters["evict"].replace(annotation=str)
-        read = read_settings(settings, {key: parameters[key] for key in self.options}, self.name)
-        return replace(self._with({**self.given, **read}), asked=self.asked.union(read))
+        """The eviction order is read first, as it decides what other keys there are."""
+        spec = self._with(self._read(only_setting(settings, "evict")))
+        read = spec._read(settings)
+        return replace(spec._with(read), asked=self.asked.union(read))
 
-    def _with(self, given: Mapping[str, Any]) -> Self:
-        evict = {**replace(self, given=given).default_rules, **given}["evict"]
-        own = {name: digest for name, digest in self.digests.items() if name == self.name}
-        return replace(self, given=given, evict=EVICTION_ORDERS.find(evict), digests=own | digests(evict))
+    def _read(self, settings: str) -> dict[str, Any]:
+        parameters = keywords(self.evict) | keywords(Rules) | keywords(self.allocator)
+        parameters["evict"] = parameters["evict"].replace(annotation=str)
+        return read_settings(settings, {key: parameters[key] for key in self.options}, self.name)
+
+    def _with(self, settings: Mapping[str, Any]) -> Self:
+        """An eviction order that is replaced takes its options with it."""
+        given = {**self.given, **settings}
+        name = {**replace(self, given=given).default_rules, **given}["evict"]
+        evict = EVICTION_ORDERS.find(name)
+        others = {*DEFAULT_RULES, *keywords(self.allocator), "label"}
+        if clashes := sorted(keywords(evict).keys() & others):
+            raise InputError(
+                f"the eviction order {name} has an option {clashes[0]}, and so has {self.name}. "
+                "Rename the order's."
+            )
+        kept = {key: value for key, value in given.items() if key in others or key in keywords(evict)}
+        own = {each: digest for each, digest in self.digests.items() if each == self.name}
+        return replace(self, given=kept, evict=evict, digests=own | digests(name))
+
+    @property
+    def given_policies(self) -> dict[str, Any]:
+        """Those of `given` that another allocator can match: the rules, and the eviction order's options."""
+        names = {*DEFAULT_RULES, *keywords(self.evict)}
+        return {key: value for key, value in self.given.items() if key in names}
 
     @property
     def default_rules(self) -> dict[str, Any]:
@@ -82,6 +107,7 @@ class AllocatorSpec:
     def options(self) -> dict[str, Any]:
         """Every option, defaults included."""
         own = defaults_of(keywords(self.allocator), self.name)
+        own |= defaults_of(keywords(self.evict), self.evict.__name__)
         applying = {
             key: value for key, value in self.default_rules.items() if key not in self.allocator.fixed_rules
         }
@@ -95,20 +121,27 @@ class AllocatorSpec:
 
     def matched(self, rules: Mapping[str, Any]) -> Self:
         """With those of these policies that apply to it, and whatever it needs to follow them."""
-        shared = {key: value for key, value in rules.items() if key in self.options}
-        return self._with({**self.allocator.matched_options, **self.given, **shared})
+        shared = {key: value for key, value in rules.items() if key in DEFAULT_RULES and key in self.options}
+        spec = replace(self, given={**self.allocator.matched_options, **self.given})._with(shared)
+        return spec._with({key: value for key, value in rules.items() if key in keywords(spec.evict)})
 
     def build(self, setup: Setup) -> Allocator:
         options = self.options
         rules = self.default_rules | {key: options.pop(key) for key in DEFAULT_RULES if key in options}
-        if rules["alpha"] != DEFAULT_RULES["alpha"] and rules["evict"] == "lru":
+        if rules["alpha"] != DEFAULT_RULES["alpha"] and rules["evict"] in ("lru", "belady"):
             raise InputError(f"{self.name}:alpha goes with evict=marconi.")
-        rules["evict"] = self.evict
+        rules["evict"] = Orders(self.evict, {key: options.pop(key) for key in keywords(self.evict)})
         make: Any = self.allocator  # each subclass has a signature of its own
         allocator: Allocator = make(replace(setup, rules=Rules(**rules)), **options)
+        if self.evict.oracle:
+            allocator.oracle = True
+            allocator.notes.append(
+                f"{self.name}'s eviction is an oracle: it knows the requests to come, as no real server does."
+            )
         return allocator
 
     def describe(self) -> dict[str, Any]:
         """For a result."""
+        oracle = {"oracle": True} if self.evict.oracle else {}
         files = {"sha256": dict(self.digests)} if self.digests else {}
-        return {"name": self.name, "options": self.options} | files
+        return {"name": self.name, "options": self.options} | files | oracle

@@ -77,6 +77,11 @@ def read_settings(text: str, parameters: Mapping[str, inspect.Parameter], whose:
     return given
 
 
+def only_setting(text: str, key: str) -> str:
+    """The text without its other settings."""
+    return ",".join(each for each in text.split(",") if each.partition("=")[0].strip() == key)
+
+
 def write_value(value: Any) -> str:
     if isinstance(value, list | tuple):
         return ":".join(map(str, value))

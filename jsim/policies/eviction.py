@@ -1,13 +1,15 @@
 """The order in which cached pages are evicted."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
 
+from jsim.policies.clocked import Clocked
+from jsim.policies.future import Future
 from jsim.policies.pages import Keys, Pages, join, prefix_lengths
 from jsim.request import Request
 
@@ -37,8 +39,31 @@ class EvictionSetup:
     """Marconi's, unless it is to be tuned."""
 
 
-class EvictionOrder(ABC):
-    """The pages that hold a prefix and that no running request uses. An allocator may have several orders."""
+class Foresight(ABC):
+    """What an order that is an oracle is shown."""
+
+    future: Future
+    forgets: bool
+    """Whether some layers resume from a window or a state, and not from all of a prefix."""
+
+    @abstractmethod
+    def would_hit(self, request: Request, num_pages: int) -> tuple[Pages, int]:
+        """The cached pages that a request would hit now, in an order of so many ids; and any branch point."""
+
+    @abstractmethod
+    def keep_all(self, keys: Keys) -> NDArray[np.bool_]:
+        """Which pages are of layers that keep all of a prefix."""
+
+
+class EvictionOrder(Clocked, ABC):
+    """The pages that hold a prefix and that no running request uses. An allocator may have several orders.
+
+    A subclass takes its options as keyword-only arguments with defaults.
+    """
+
+    oracle: ClassVar[bool] = False
+    """Whether it is given `foresight`, as no real server's can be."""
+    foresight: Foresight
 
     def __init__(self, num_pages: int, setup: EvictionSetup) -> None:
         """Page ids are below `num_pages`."""
@@ -77,6 +102,30 @@ class EvictionOrder(ABC):
     def report(self) -> dict[str, Any]:
         """The order's own figures for the summary."""
         return {}
+
+
+class Orders:
+    """Makes one allocator's orders. It is older than the run, which `join`s it before any page is taken."""
+
+    def __init__(self, kind: type[EvictionOrder], options: Mapping[str, Any]) -> None:
+        self.future = Future() if kind.oracle else None
+        self._kind, self._options = kind, options
+        self._early: list[EvictionOrder] = []
+        self._run: tuple[Callable[[], int], Foresight | None] | None = None
+
+    def __call__(self, num_pages: int, setup: EvictionSetup) -> EvictionOrder:
+        self._early.append(order := self._kind(num_pages, setup, **self._options))
+        if self._run:
+            self.join(*self._run)
+        return order
+
+    def join(self, read_clock_ps: Callable[[], int], foresight: Foresight | None) -> None:
+        self._run = read_clock_ps, foresight
+        while self._early:
+            order = self._early.pop()
+            order.read_clock_ps = read_clock_ps
+            if foresight:
+                order.foresight = foresight
 
 
 class Lru(EvictionOrder):

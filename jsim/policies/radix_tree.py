@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jsim.policies.eviction import EvictionSetup
-from jsim.request import Segment
+from jsim.request import Segment, common_prefix
 
 Path = Sequence[Segment]
 
@@ -55,7 +55,7 @@ class RadixTree:
         """The nodes that a sequence enters, and its tokens that are in the tree."""
         nodes, node, common = [], self.root, 0
         while common == node.end < length and (child := node.children.get(_segment_at(path, common))):
-            node, common = child, min(child.end, length, _common_prefix(path, child.path))
+            node, common = child, min(child.end, length, common_prefix(path, child.path))
             nodes.append(node)
         return nodes, common
 
@@ -144,17 +144,6 @@ class RadixTree:
 
 def _segment_at(path: Path, position: int) -> int:
     return next(segment for segment, end in path if end > position)
-
-
-def _common_prefix(one: Path, other: Path) -> int:
-    common = 0
-    for (segment, end), (other_segment, other_end) in zip(one, other, strict=False):
-        if segment != other_segment:
-            break
-        common = min(end, other_end)
-        if end != other_end:
-            break
-    return common
 
 
 def _scaled(values: NDArray[np.float64]) -> NDArray[np.float64]:

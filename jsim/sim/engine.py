@@ -2,19 +2,23 @@
 
 from collections import deque
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 from jsim.cache.manager import KVCacheManager
+from jsim.errors import InputError
+from jsim.policies.eviction import Orders
 from jsim.request import Request
 from jsim.sim.admission import Refusal
 from jsim.sim.clock import SCHEDULE, STEP_END, Alarm, Clock, Process
 from jsim.sim.fast_forward import BatchingScheduler, FastForward
+from jsim.sim.foresight import CacheForesight, future_of
 from jsim.sim.ledger import Ledger
 from jsim.sim.meter import Meters
 from jsim.sim.record import Watcher
 from jsim.sim.scheduler import Scheduler, SchedulerConfig
 from jsim.sim.span import Span
 from jsim.sim.token_log import TokenLog
-from jsim.timing.executor import Executor, Predictor
+from jsim.timing.executor import Executor, Predictor, Step
 
 
 class Engine:
@@ -43,13 +47,29 @@ class Engine:
         self._in_flight: deque[Span] = deque()
         self._work_arrived = clock.event()
         self._fast_forward: FastForward | None = None
+        self._policy, self._is_queue_stale = config.policy(), False
+        config = replace(config, policy=lambda: self._policy)
         self.scheduler: Scheduler
         if isinstance(executor, Predictor) and not cache.allocator.setup.num_speculative_tokens:
             self.scheduler = BatchingScheduler(cache, config, self._finish, self.token_log.add)
             self._fast_forward = FastForward(clock, self.scheduler, executor, self.ledger.note)
         else:
             self.scheduler = Scheduler(cache, config, self._finish)
+        self._future = future_of(cache)
+        self._join_plugins(config)
         clock.process(self._run())
+
+    def _join_plugins(self, config: SchedulerConfig) -> None:
+        cache, clock, future = self.cache, self._clock, self._future
+        now_ps = self._fast_forward.now_ps if self._fast_forward else lambda: clock.now
+        self._policy.join_replica(now_ps, lambda request: request.tokens_before(cache.lookup(request).tokens))
+        if future and self.replica:
+            raise InputError(
+                "evict=belady cannot know which replica a later request will reach. Give --replicas 1, with "
+                "one replica's share of the load."
+            )
+        if isinstance(orders := cache.allocator.setup.rules.evict, Orders):
+            orders.join(now_ps, future and CacheForesight(cache, future, config.enable_chunked_prefill))
 
     @property
     def load(self) -> tuple[int, int]:
@@ -57,7 +77,10 @@ class Engine:
         return len(self.scheduler.running), len(self.scheduler.waiting)
 
     def add(self, request: Request, max_tokens: int) -> None:
+        if self._future:
+            self._future.arrive(request)
         self.scheduler.add(request, max_tokens)
+        self._is_queue_stale = True
         self.wake()
 
     def wake(self) -> None:
@@ -89,17 +112,27 @@ class Engine:
                 meter.count(span, load)
                 self._update(in_flight.popleft())
             if scheduler.stuck and not in_flight and (dropped := scheduler.rescue()):
-                self._on_end(dropped, Refusal.STUCK)
+                self._end(dropped, Refusal.STUCK)
 
     def _schedule(self, now_ps: int) -> None:
         """Launch steps until the queue is full, or there is nothing more to launch."""
         scheduler, in_flight = self.scheduler, self._in_flight
-        while len(in_flight) < self._depth and not (step := scheduler.schedule()).is_empty:
+        schedule = self._reorder_and_schedule if self._policy.reorders else scheduler.schedule
+        while len(in_flight) < self._depth and not (step := schedule()).is_empty:
             if self._depth > 1 and not in_flight:
                 step = step._replace(is_queued=False)
             start_ps, time_ps = in_flight[-1].end_ps if in_flight else now_ps, self._executor.execute(step)
             end_ps = start_ps + time_ps
             in_flight.append(Span(self.replica, step, scheduler.bottleneck, start_ps, end_ps, time_ps))
+
+    def _reorder_and_schedule(self) -> Step:
+        """Steps that only decode leave the queue as it is, so that fast-forward may skip them."""
+        waiting, order = self.scheduler.waiting, self._policy.order
+        if self._is_queue_stale:
+            waiting[:] = sorted((order(request), number, request) for _, number, request in waiting)
+        step = self.scheduler.schedule()
+        self._is_queue_stale = bool(step.preempted) or not all(chunk.is_decode for chunk in step.chunks)
+        return step
 
     def _update(self, span: Span) -> None:
         """The span has ended. Account for it, and hand out its tokens."""
@@ -116,4 +149,10 @@ class Engine:
 
     def _finish(self, request: Request) -> None:
         request.finish_ps = self._clock.now
-        self._on_end(request, None)
+        self._end(request, None)
+
+    def _end(self, request: Request, refusal: Refusal | None) -> None:
+        self._is_queue_stale = True
+        if self._future:
+            self._future.end(request, self._clock.now)
+        self._on_end(request, refusal)

@@ -163,7 +163,14 @@ class FastForward:
         self._clock, self._scheduler = clock, scheduler
         self._predictor, self._on_change = predictor, on_change
         self._asleep: tuple[Span, Alarm] | None = None
+        self._running: Span | None = None
         self._first, self._may_take_pages = 0, True
+
+    def now_ps(self) -> int:
+        """The time as it would be without fast-forward, whose page events may be made ahead of the clock."""
+        if self._running is None:
+            return self._clock.now
+        return max(self._clock.now, self._running.time_of(self._scheduler.decoding.step - self._first))
 
     def plan(self, in_flight: Sequence[Span]) -> bool:
         """Lengthen the oldest span in flight to the longest decode run that it may begin, if any."""
@@ -184,6 +191,7 @@ class FastForward:
         clock, scheduler, span = self._clock, self._scheduler, in_flight[0]
         decoding = scheduler.decoding
         self._first = first = decoding.step
+        self._running = span
         changes, undisturbed = decoding.calendar.steps, span.steps_until(clock.peek())
         while (offset := changes[0] - first) < span.steps:
             if offset >= undisturbed:
@@ -197,7 +205,7 @@ class FastForward:
             self._on_change(offset)
         if clock.now < span.end_ps:
             yield self._sleep(span, span.end_ps, STEP_END)
-        self._asleep, decoding.step = None, first + span.steps - 1
+        self._asleep, self._running, decoding.step = None, None, first + span.steps - 1
         if (queued := in_flight[-1]) is not span:  # it now stands for the step after the run
             queued.start_ps, queued.first_ps = span.end_ps, span.first_ps + span.steps * span.slowdown_ps
             queued.resize(1)

@@ -3,20 +3,21 @@
 import inspect
 import reprlib
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, Self
 
 from jsim.allocators.plugins import Catalog, digests, split_settings
 from jsim.config.settings import defaults_of, keywords, read_settings
 from jsim.errors import InputError
+from jsim.policies.clocked import Clocked
 from jsim.request import Request
 
 _MOST_REPEATS = 100
 """Of one preemption. A prefix cache that changes meanwhile can end a cycle, so a few prove nothing."""
 
 
-class SchedulingPolicy:
+class SchedulingPolicy(Clocked):
     """First come, first served. A subclass overrides what it does differently, and changes no request.
 
     Each replica has an instance of its own. `running` yields the running requests, the latest admitted first.
@@ -24,6 +25,17 @@ class SchedulingPolicy:
 
     mixed_batches = True
     """Whether prefills and decodes share a step. If not, decodes wait for a step that has no prefill."""
+    reorders = False
+    """Whether `order` is asked again of all that wait, after any arrival, prefill, preemption or finish."""
+    read_cache: Callable[[Request], int]
+
+    def join_replica(self, read_clock_ps: Callable[[], int], read_cache: Callable[[Request], int]) -> None:
+        """Called once, before any request arrives."""
+        self.read_clock_ps, self.read_cache = read_clock_ps, read_cache
+
+    def cached_tokens(self, request: Request) -> int:
+        """The prefix hit that a waiting request would have if it started now. Asking changes nothing."""
+        return self.read_cache(request)
 
     def order(self, request: Request) -> Any:
         """Asked as a request joins the queue. The lowest goes first, and of equals the first to arrive."""
@@ -59,7 +71,11 @@ class _Checked(SchedulingPolicy):
 
     def __init__(self, name: str, policy: SchedulingPolicy) -> None:
         self._name, self._policy, self.mixed_batches = name, policy, policy.mixed_batches
+        self.reorders = policy.reorders
         self._states: Counter[int] = Counter()
+
+    def join_replica(self, read_clock_ps: Callable[[], int], read_cache: Callable[[Request], int]) -> None:
+        self._policy.join_replica(read_clock_ps, read_cache)
 
     def order(self, request: Request) -> Any:
         if (place := self._policy.order(request)) is None:

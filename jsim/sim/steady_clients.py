@@ -8,17 +8,20 @@ for as long as the run needs them:
 """
 
 import math
+from collections import deque
 from collections.abc import Callable, Iterator
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from itertools import count
 from typing import NamedTuple
 
 import numpy as np
 import simpy
 
+from jsim.config.limits import MAX_REQUESTS
 from jsim.request import Request, Segment
 from jsim.sim.clients import Clients, Load
 from jsim.sim.clock import Clock, Process
+from jsim.sim.requests import Requests
 from jsim.traces.trace import NO_PARENT, Trace, check_count
 from jsim.units import NEVER, NS_PER_S, PS_PER_S
 
@@ -34,8 +37,20 @@ _PULL = 4
 At 0 the rate would depend on the server. Without a limit, a brief stall would let in a crowd that no real
 server meets, and whose histories would push each other out of the cache."""
 
-_Segments = dict[int, int]
-"""A conversation's own ids for the segments that no other shares."""
+
+@dataclass(slots=True)
+class _Conversation:
+    number: int
+    segments: dict[int, int] = field(default_factory=dict)
+    """Its own ids for the segments that no other shares."""
+
+
+class _Turn(NamedTuple):
+    """It is made before it is due, so that an oracle can be told of it. Its request gets an id when sent."""
+
+    row: int
+    conversation: _Conversation
+    request: Request
 
 
 class _Opening(NamedTuple):
@@ -57,7 +72,7 @@ class SteadyClients(Clients):
         self,
         clock: Clock,
         trace: Trace,
-        requests: list[Request],
+        requests: Requests,
         load: Load,
         send: Callable[[Request], None],
     ) -> None:
@@ -67,28 +82,37 @@ class SteadyClients(Clients):
         if load.warmup_s and self._rate < math.inf:
             check_count(round(self._rate * load.warmup_s))
         self._openings = _openings(trace, self._rate, _under_way(trace, load))
-        self._opening = next(self._openings)
         self._shared = _shared_segments(trace)
         self._fresh_segments = count(max(self._shared, default=-1) + 1)
-        self._awaited: dict[Request, _Segments] = {}
+        self._conversations = count()
+        self._awaited: dict[Request, list[_Turn]] = {}
+        """Each with the turns that wait for its reply."""
+        self._future = requests.future
+        self._to_open: deque[tuple[float, _Turn]] = deque()
+        """Each with its place. An oracle sees a period ahead."""
+        if self._future:
+            self._future.clear()  # of the samples
+        for _ in range(len(trace) if self._future else 1):
+            self._plan_opening()
         self._num_thinking = 0
         self._most_sent = NEVER
         self._client_freed = clock.event()
         clock.process(self._begin_conversations())
 
     def answer(self, request: Request) -> None:
-        segments = self._awaited.pop(request)
-        for reply in self._replies_to.get(self.rows[request.id], ()):
+        if self._future:  # the engine knows nothing of a request that was refused
+            self._future.end(request, self._clock.now)
+        for reply in self._awaited.pop(request):
             self._num_thinking += 1
-            self._clock.process(self._next_turn(self._alarm(self._times_ps[reply]), reply, segments))
+            self._clock.process(self._next_turn(self._alarm(self._times_ps[reply.row]), reply))
         if not self._client_freed.triggered and self._has_free_client:
             self._client_freed.succeed()
 
-    def _next_turn(self, due: simpy.Event, row: int, segments: _Segments) -> Process:
+    def _next_turn(self, due: simpy.Event, turn: _Turn) -> Process:
         yield due
         if self._is_sending:
             self._num_thinking -= 1
-            self._send_turn(row, segments)
+            self._send_turn(turn)
 
     def _begin_conversations(self) -> Process:
         clock = self._clock
@@ -98,13 +122,19 @@ class SteadyClients(Clients):
                 yield self._client_freed
             yield self._alarm(max(0, self._opening_ps - clock.now))
             while self._opening_ps <= clock.now and self._has_free_client:
-                row, self._opening = self._opening.row, next(self._openings)
-                self._send_turn(row, {})
+                self._plan_opening()
+                self._send_turn(self._to_open.popleft()[1])
             self.ran_out |= self._is_sending and self._opening_ps <= clock.now
+
+    def _plan_opening(self) -> None:
+        row, place = next(self._openings)
+        self._to_open.append((place, turn := self._turn(row, _Conversation(next(self._conversations)))))
+        if self._future:
+            self._future.expect(turn.request, round(place / self._rate * PS_PER_S))
 
     @property
     def _opening_ps(self) -> int:
-        place = (self._opening.place + _PULL * len(self.requests)) / (1 + _PULL)
+        place = (self._to_open[0][0] + _PULL * len(self.requests)) / (1 + _PULL)
         return round(place / self._rate * PS_PER_S)
 
     @property
@@ -120,20 +150,20 @@ class SteadyClients(Clients):
     def _num_under_way(self) -> int:
         return self._num_thinking + min(len(self._awaited), self._load.max_concurrency or _MOST_AWAITED)
 
-    def _send_turn(self, row: int, segments: _Segments) -> None:
-        sample, number, now_ps = self._samples[row], len(self.requests), self._clock.now
+    def _turn(self, row: int, conversation: _Conversation) -> _Turn:
+        sample = self._samples[row]
+        path = [self._own(segment, conversation.segments) for segment in sample.segments]
+        request = replace(sample, id=MAX_REQUESTS + 1, segments=path, conversation=conversation.number)
+        return _Turn(row, conversation, request)
+
+    def _send_turn(self, turn: _Turn) -> None:
+        (row, conversation, request), number, now_ps = turn, len(self.requests), self._clock.now
         check_count(number)
-        path = [self._own(segment, segments) for segment in sample.segments]
-        request = Request(
-            number,
-            sample.prompt_len,
-            path,
-            sample.images,
-            sample.text_start,
-            sample.output_len,
-            sample.priority,
-        )
-        self._awaited[request] = segments
+        request.id = number
+        self._awaited[request] = [self._turn(reply, conversation) for reply in self._replies_to.get(row, ())]
+        if self._future:
+            for reply in self._awaited[request]:
+                self._future.expect_after(reply.request, request, self._times_ps[reply.row])
         self.requests.append(request)
         self.rows.append(row)
         if not self.measured and self._is_warm(now_ps):
@@ -149,7 +179,7 @@ class SteadyClients(Clients):
             return len(self.requests) > _WARMUP_TURNS * self._num_under_way
         return now_ps >= self._load.warmup_ps
 
-    def _own(self, segment: Segment, own: _Segments) -> Segment:
+    def _own(self, segment: Segment, own: dict[int, int]) -> Segment:
         """Two conversations from one sample share only what the trace's do, such as a system prompt."""
         name, end = segment
         if name in self._shared:

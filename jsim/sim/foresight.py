@@ -1,0 +1,40 @@
+"""What an eviction order that is an oracle is shown of a run."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from jsim.cache.index import group_of
+from jsim.cache.manager import KVCacheManager
+from jsim.policies.eviction import Foresight, Orders
+from jsim.policies.future import Future
+from jsim.policies.pages import Keys, Pages, join
+from jsim.request import Request
+from jsim.sim.admission import AdmissionCheck
+
+
+def future_of(cache: KVCacheManager) -> Future | None:
+    """None unless its eviction order is an oracle."""
+    orders = cache.allocator.setup.rules.evict
+    return orders.future if isinstance(orders, Orders) else None
+
+
+class CacheForesight(Foresight):
+    def __init__(self, cache: KVCacheManager, future: Future, chunked_prefill: bool) -> None:
+        """The pool must be unused."""
+        self.future, self._cache = future, cache
+        self._keeps_all = np.array([group.policy.keeps_all for group in cache.allocator.layout])
+        self.forgets = not self._keeps_all.all()
+        check = AdmissionCheck(cache, chunked_prefill)
+        for request in list(future.rank):
+            if check.refusal(request, request.prompt_len + (request.output_len or 0)):
+                future.forget(request)
+
+    def would_hit(self, request: Request, num_pages: int) -> tuple[Pages, int]:
+        hit, large = self._cache.lookup(request), self._cache.allocator.large_pages
+        pages = join(list(hit.idle))
+        if large and num_pages == large.number:
+            pages = large.under(pages)
+        return pages[pages < num_pages], hit.junction
+
+    def keep_all(self, keys: Keys) -> NDArray[np.bool_]:
+        return self._keeps_all[group_of(keys, len(self._keeps_all))]
