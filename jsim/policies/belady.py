@@ -14,6 +14,7 @@ from jsim.units import NEVER
 
 # A page's claim is the rank of the first request that will hit it, or one of these.
 _NO_MEMBER, _UNWANTED, _UNRANKED = -1, NEVER - 1, NEVER
+_STALE = -1
 
 
 class Belady(EvictionOrder):
@@ -37,7 +38,11 @@ class Belady(EvictionOrder):
         self._claims: dict[Request, tuple[int, Pages]] = {}
         """Each with its claimant's rank."""
         self._by_time: list[Request] = []
-        self._sorted_at = -1
+        self._sorted_at = _STALE
+        """The future's `changes` when `_by_time` was sorted, unless a claim has changed since."""
+        self._latest: Request | None = None
+        self._doomed = NO_PAGES
+        """What is left of the latest request's claim."""
 
     @property
     def _future(self) -> Future:
@@ -56,6 +61,7 @@ class Belady(EvictionOrder):
     def remove(self, pages: Pages) -> None:
         self._unwanted.remove(pages[self._claim_on[pages] == _UNWANTED])
         self._leave(pages)
+        self._sorted_at = _STALE
 
     def _leave(self, pages: Pages) -> Pages:
         self._claim_on[pages] = _NO_MEMBER
@@ -76,47 +82,55 @@ class Belady(EvictionOrder):
     def pop(self, count: int) -> Pages:
         victims = []
         while count:
-            if latest := self._latest_claimant():
-                victims.append(self._cut(latest, count))
-            else:
+            if self._has_unwanted():
                 victims.append(self._leave(self._unwanted.pop(min(count, self._unwanted.size)).copy()))
+            else:
+                victims.append(self._cut(count))
             count -= len(victims[-1])
         return join(victims)
 
     def pop_bytes(self, amount: int, page_bytes: NDArray[np.int64]) -> Pages:
         victims = []
         while amount > 0 and self.size:
-            if latest := self._latest_claimant():
-                freed = np.cumsum(page_bytes[self._claimed_by(latest)])
-                victims.append(self._cut(latest, int(freed.searchsorted(amount)) + 1))
-            else:
+            if self._has_unwanted():
                 victims.append(self._leave(self._unwanted.pop_bytes(amount, page_bytes).copy()))
+            else:
+                some = self._doomed[: amount // page_bytes.item(self._doomed[0]) + 1]
+                victims.append(self._cut(1 + int(page_bytes[some[:-1]].cumsum().searchsorted(amount))))
             amount -= int(page_bytes[victims[-1]].sum())
         return join(victims)
 
-    def _latest_claimant(self) -> Request | None:
-        """Whose pages go next; None while there are unclaimed ones."""
-        future = self._future
-        if self._unwanted.size:
-            return None
-        if self._sorted_at != future.changes:
-            for request in [each for each in self._claims if not future.is_awaited(each)]:  # it was rejected
-                self._drop_claim(request)
-        if self._unranked:
+    def _has_unwanted(self) -> bool:
+        """If not, `_doomed` has pages."""
+        if self._unranked and not self._unwanted.size:
             self._rank()
-            if self._unwanted.size:
-                return None
-        if self._sorted_at != future.changes:
-            self._by_time, self._sorted_at = sorted(self._claims, key=future.when), future.changes
-        while not len(self._claimed_by(self._by_time[-1])):
-            self._claims.pop(self._by_time.pop(), None)
-        return self._by_time[-1]
+        if not self._unwanted.size and self._sorted_at != self._future.changes:
+            self._review_claims()
+        while not (self._unwanted.size or len(self._doomed)):
+            self._latest = self._by_time.pop()
+            self._doomed = self._claimed_by(self._latest)
+        return self._unwanted.size > 0
+
+    def _review_claims(self) -> None:
+        """Without its last window or state, the rest of a claim that was cut may be of no use."""
+        future, broken = self._future, self._latest if self.foresight.forgets else None
+        for request in [each for each in self._claims if each is broken or not future.is_awaited(each)]:
+            self._drop_claim(request)
+        self._rank()
+        self._by_time, self._sorted_at = sorted(self._claims, key=future.when), future.changes
+        self._latest, self._doomed = None, NO_PAGES
+
+    def _cut(self, count: int) -> Pages:
+        pages, self._doomed = self._doomed[:count], self._doomed[count:]
+        if self._latest and not len(self._doomed):
+            del self._claims[self._latest]
+        return self._leave(pages)
 
     def _rank(self) -> None:
         unranked = {request: self._still_unranked(join(parts)) for request, parts in self._unranked.items()}
         self._unranked.clear()
         for request, pages in unranked.items():
-            if len(pages) and request.segments:
+            if len(pages):
                 self._offer(pages, request)
         for pages in unranked.values():
             pages = self._still_unranked(pages)
@@ -144,17 +158,13 @@ class Belady(EvictionOrder):
             self._unwanted.remove(pages[self._claim_on[pages] == _UNWANTED])
             pages = np.concatenate((self._claimed_by(request), pages))
             self._claim_on[pages] = rank
-            self._claims[request], self._sorted_at = (rank, pages[longest_first(self._keys[pages])]), -1
+            self._claims[request] = rank, pages[longest_first(self._keys[pages])]
+            self._sorted_at = _STALE
 
     def _claimed_by(self, request: Request) -> Pages:
         rank, pages = self._claims.get(request, (_NO_MEMBER, NO_PAGES))
         claimed: Pages = pages[self._claim_on[pages] == rank]
         return claimed
-
-    def _cut(self, request: Request, count: int) -> Pages:
-        pages = self._claimed_by(request)
-        self._claims[request] = self._future.rank[request], pages[count:]
-        return self._leave(pages[:count])
 
     def _drop_claim(self, request: Request) -> None:
         if len(pages := self._claimed_by(request)):

@@ -93,10 +93,10 @@ class EvictionOrder(Clocked, ABC):
             amount -= page_bytes.item(page)
         return np.array(victims, np.int64)
 
-    def begin(self, request: Request) -> None:  # noqa: B027
+    def begin(self, request: Request) -> None:
         """A request has been admitted, with a hit of its `num_computed` tokens."""
 
-    def end(self, request: Request, *, finished: bool) -> None:  # noqa: B027
+    def end(self, request: Request, *, finished: bool) -> None:
         """It has finished or been preempted, and let go of its pages."""
 
     def report(self) -> dict[str, Any]:

@@ -4,7 +4,7 @@ from collections import OrderedDict, defaultdict
 from collections.abc import Iterator
 from itertools import count
 
-from jsim.request import Request
+from jsim.request import Request, common_prefix
 
 _Line = OrderedDict[Request, int | None]
 """Awaited requests in order of rank, each with the segment in which it goes on."""
@@ -59,7 +59,7 @@ class Future:
 
         With `parting`, also the first to share just that length, even if a sooner one shares more.
         """
-        found = {each: None for each in self._preempted if each.segments[:1] == request.segments[:1]}
+        found = {each: None for each in self._preempted if common_prefix(each.path, request.path) >= least}
         for (segment, end), (following, _) in zip(request.segments, request.path[1:], strict=True):
             if end >= least:
                 for line in self._lines.get(segment, {}).values():

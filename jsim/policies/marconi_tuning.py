@@ -88,4 +88,4 @@ def tuning_in_words(report: Mapping[str, Any]) -> str | None:
     if report["tuning"] == "never ran":
         return f"its tuning never ran, so alpha stayed 0: it waits for {window:,} requests"
     chose = f"its tuning chose an alpha of {report['alpha']:g} after {window:,} requests"
-    return chose + ", as every alpha saved the same" * report["tuning_tied"]
+    return f"{chose}, as every alpha saved the same" if report["tuning_tied"] else chose

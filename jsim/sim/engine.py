@@ -69,7 +69,9 @@ class Engine:
                 "one replica's share of the load."
             )
         if isinstance(orders := cache.allocator.setup.rules.evict, Orders):
-            orders.join(now_ps, future and CacheForesight(cache, future, config.enable_chunked_prefill))
+            orders.join(
+                now_ps, CacheForesight(cache, future, config.enable_chunked_prefill) if future else None
+            )
 
     @property
     def load(self) -> tuple[int, int]:

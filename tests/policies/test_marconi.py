@@ -116,3 +116,21 @@ def test_with_eviction_the_hit_rate_is_within_two_points_on_average(records):
             errors.append(abs(sum(ours) - sum(theirs)) / record["input_tokens"])
     assert len(errors) == 72
     assert np.mean(errors) < 0.02
+
+
+@pytest.mark.parametrize(
+    ("alloc", "requests", "tuning", "words"),
+    [
+        ("marconi:alpha=1", 30, "given", []),
+        ("marconi", 1, "never ran", ["nothing was evicted"]),
+        ("marconi", 5, "never ran", ["waits for 15 requests"]),
+        ("marconi", 30, "chose", ["alpha of 0 after 15 requests, as every alpha saved the same"]),
+    ],
+)
+def test_a_result_says_what_became_of_the_tuning(alloc, requests, tuning, words):
+    """The third request is the first to evict."""
+    rows = [Row(9 * n, 10, 1) for n in range(requests)]
+    cluster, cache = Case(rows, (full(),), 25, alloc).build(FixedTime(1))
+    caveats = cache.allocator.caveats(cluster.run().accounts.mean_usage)
+    assert cache.allocator.orders[0].report()["tuning"] == tuning
+    assert all(each in caveat for each, caveat in zip(words, caveats, strict=True))
