@@ -102,7 +102,7 @@ class Belady(EvictionOrder):
 
     def _has_unwanted(self) -> bool:
         """If not, `_doomed` has pages."""
-        if self._unranked and not self._unwanted.size:
+        if not self._unwanted.size:
             self._rank()
         if not self._unwanted.size and self._sorted_at != self._future.changes:
             self._review_claims()
@@ -127,12 +127,13 @@ class Belady(EvictionOrder):
         return self._leave(pages)
 
     def _rank(self) -> None:
-        unranked = {request: self._still_unranked(join(parts)) for request, parts in self._unranked.items()}
-        self._unranked.clear()
-        for request, pages in unranked.items():
-            if len(pages):
-                self._offer(pages, request)
-        for pages in unranked.values():
+        offered = []
+        while self._unranked:
+            owner = next(iter(self._unranked))
+            if len(pages := self._still_unranked(join(self._unranked.pop(owner)))):
+                self._offer(pages, owner)
+                offered.append(pages)
+        for pages in offered:
             pages = self._still_unranked(pages)
             self._claim_on[pages] = _UNWANTED
             self._unwanted.push(pages[longest_first(self._keys[pages])])
@@ -148,6 +149,8 @@ class Belady(EvictionOrder):
             if junction:  # it cannot resume from these, but they show it where to save a state or a window
                 shown = lengths <= min(junction, common_prefix(request.segments, owner.segments))
                 hit = np.concatenate((hit, pages[shown & foresight.keep_all(self._keys[pages])]))
+            if foresight.forgets:
+                self._drop_outgrown(request, hit)
             self._claim(request, hit)
             if (self._claim_on[pages] != _UNRANKED).all():
                 return
@@ -165,6 +168,14 @@ class Belady(EvictionOrder):
         rank, pages = self._claims.get(request, (_NO_MEMBER, NO_PAGES))
         claimed: Pages = pages[self._claim_on[pages] == rank]
         return claimed
+
+    def _drop_outgrown(self, request: Request, hit: Pages) -> None:
+        """A window or a state that it claimed while the prefix was shorter."""
+        pages = self._claimed_by(request)
+        pages = pages[~self.foresight.keep_all(self._keys[pages])]
+        if len(pages) and len(outgrown := pages[~np.isin(pages, hit, kind="table")]):
+            self._rank_later(outgrown, request)
+            self._sorted_at = _STALE
 
     def _drop_claim(self, request: Request) -> None:
         if len(pages := self._claimed_by(request)):
