@@ -67,9 +67,8 @@ class AllocatorSpec:
 
     def _asking(self, settings: str) -> Self:
         """The eviction order is read first, as it decides what other keys there are."""
-        spec = self._with(self._read(only_setting(settings, "evict")))
-        read = spec._read(settings)
-        return replace(spec._with(read), asked=self.asked.union(read))
+        read = self._with(self._read(only_setting(settings, "evict")))._read(settings)
+        return replace(self._with(read), asked=self.asked.union(read))
 
     def _read(self, settings: str) -> dict[str, Any]:
         parameters = keywords(self.evict) | keywords(Rules) | keywords(self.allocator)

@@ -51,6 +51,9 @@ _PLAIN = {
 
 
 def keywords(function: Callable[..., Any]) -> dict[str, inspect.Parameter]:
+    """Annotations are evaluated only if there are any such, as others may name what is not imported."""
+    if all(each.kind is not each.KEYWORD_ONLY for each in inspect.signature(function).parameters.values()):
+        return {}
     parameters = inspect.signature(function, eval_str=True).parameters
     return {name: each for name, each in parameters.items() if each.kind is each.KEYWORD_ONLY}
 
