@@ -55,6 +55,10 @@ class Namer:
         """As it would be typed: `(Mine, {"first": 0.4})` is `Mine:first=0.4`."""
         if isinstance(value, type):
             return self._class(value, option)
+        if isinstance(value, Mapping):
+            raise InputError(
+                f"options go in a pair with a name or a class, in round brackets: (Mine, {value})."
+            )
         if not _has_options(value):
             return value
         from jsim.allocators.plugins import split_settings

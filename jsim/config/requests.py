@@ -1,10 +1,13 @@
 """The options that say which requests are sent, and when."""
 
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from jsim.config.limits import MAX_REQUESTS
-from jsim.config.schema import File, Heading, Name, OptionSet, TraceOption
+from jsim.config.schema import File, Heading, Name, OptionSet, OrObject
 from jsim.config.validation import Between, Count, Share
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 Seed = Annotated[int, Between(0, 2**64)]
 Burstiness = Annotated[float, Between(1e-3, 1e6)]
@@ -13,7 +16,7 @@ Burstiness = Annotated[float, Between(1e-3, 1e6)]
 class RequestOptions(OptionSet):
     """A trace, or one shape of request."""
 
-    trace: TraceOption = Heading.REQUESTS.option(
+    trace: OrObject[File | None, "pd.DataFrame"] = Heading.REQUESTS.option(
         "A trace: CSV, JSON or Parquet, plain or gzipped, or a folder.", metavar="FILE"
     )
     trace_format: Name | None = Heading.REQUESTS.option(

@@ -70,27 +70,26 @@ Axes = Annotated[Mapping[str, Iterable[Any]] | Names, checked_as(Names), WrapVal
 Plugin = str | type | tuple[str | type, Mapping[str, Any]]
 """A name or a class, perhaps with its options."""
 
-# Some options also take objects, which a call replaces with names before any check: see `in_memory`.
-if TYPE_CHECKING:
-    import pandas as pd
+_Text = TypeVar("_Text")
+_Object = TypeVar("_Object")
 
-    _Text = TypeVar("_Text")
-    _Object = TypeVar("_Object")
 
-    class _OrObject(Generic[_Text, _Object]):
-        """Tells a type checker that a field is given as either, and is read as text."""
+class OrObject(Generic[_Text, _Object]):
+    """The type of an option that also takes an object, which a call replaces with a name: see `in_memory`.
+
+    To a type checker the option is given as either and read as text. To pydantic it is only the text.
+    """
+
+    if TYPE_CHECKING:
 
         def __get__(self, options: object, owner: object) -> _Text: ...
         def __set__(self, options: object, value: _Text | _Object) -> None: ...
 
-    TraceOption = _OrObject[File | None, pd.DataFrame]
-    ModelOption = _OrObject[File | None, Mapping[str, Any]]
-    AllocatorOption = _OrObject[Name | None, Plugin]
-    AllocatorsOption = _OrObject[Names | None, Plugin | Sequence[Plugin]]
-    PolicyOption = _OrObject[File, Plugin]
-else:
-    TraceOption = ModelOption = File | None
-    AllocatorOption, AllocatorsOption, PolicyOption = Name | None, Names | None, File
+    def __class_getitem__(cls, types: tuple[object, object]) -> object:
+        return types[0]
+
+
+ModelOption = OrObject[File | None, Mapping[str, Any]]
 
 
 class Heading(StrEnum):

@@ -2,15 +2,14 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from itertools import groupby
 
 from rich.console import RenderableType
 
 from jsim.allocators.plugins import split_label
 from jsim.report.layout import Row, bold, lines, table, text, view
-from jsim.report.notes import overloaded, provenance, sweep_cautions
+from jsim.report.notes import overloaded, provenance, set_by_load, sweep_cautions
 from jsim.report.phrases import figure, or_dash, percent, speedup
-from jsim.results.flat import Summary, flattened, served
+from jsim.results.flat import Summary, flattened
 from jsim.results.intervals import over_seeds
 from jsim.results.sweep import Cell, SweepData, value_text
 from jsim.units import format_seconds
@@ -28,7 +27,6 @@ _SIDE_BY_SIDE = ("requests_per_s", "prefix_hit_rate", "waste")
 _UNDER_LIGHT_LOAD = (*_LATENCIES, "requests_per_s", "prefix_hit_rate")
 _ALONE = (*_LATENCIES, *_SIDE_BY_SIDE)
 _BOUNDS = {"upper": "\N{LESS-THAN OR EQUAL TO}", "lower": "\N{GREATER-THAN OR EQUAL TO}", None: ""}
-_ARRIVALS_BOUND = 0.9
 
 
 def sweep_view(sweep: SweepData) -> RenderableType:
@@ -39,7 +37,7 @@ def sweep_view(sweep: SweepData) -> RenderableType:
     if count := sum(bool(each.get("overloaded")) for each in summaries):
         title += f"; the server is overloaded in {count:,}"
     baseline = manifest["baseline"] if len(manifest["alloc"]) > 1 else None
-    metrics = _ALONE if not baseline else _UNDER_LIGHT_LOAD if _load_sets_throughput(cells) else _SIDE_BY_SIDE
+    metrics = _ALONE if not baseline else _UNDER_LIGHT_LOAD if set_by_load(summaries) else _SIDE_BY_SIDE
     speedups = ["speed-up" + ", 95%" * (seeds > 1)] if baseline else []
     headings = [*sweep.axes, "", *speedups, *(_COLUMNS[name][0] for name in metrics)]
     rows = _rows(cells[:_MOST_ROWS], baseline, metrics)
@@ -49,12 +47,6 @@ def sweep_view(sweep: SweepData) -> RenderableType:
         lines([table(headings, rows, range(len(sweep.axes) + 1)), more]),
         lines([*sweep_cautions(manifest, summaries), *(text(each, "dim") for each in provenance(summaries))]),
     )
-
-
-def _load_sets_throughput(cells: Sequence[Cell]) -> bool:
-    """At any point."""
-    points = (served(run for cell in at for run in cell.runs) for _, at in groupby(cells, lambda c: c.point))
-    return any(runs and all(x["limited_by"]["arrivals"] > _ARRIVALS_BOUND for x in runs) for runs in points)
 
 
 def _rows(cells: Sequence[Cell], baseline: str | None, metrics: Sequence[str]) -> Iterator[Row]:

@@ -83,3 +83,18 @@ def test_a_bound_is_marked_and_a_light_load_shows_latencies():
     assert sweep.speedups["speedup_bound"].fillna("").tolist() == ["", "upper"]
     assert "\N{LESS-THAN OR EQUAL TO}1.00x" in str(sweep)
     assert "p99 TTFT" in str(sweep)
+
+
+@pytest.mark.parametrize(
+    "vary",
+    [
+        {"rules": ["paper", "artifact"]},
+        {"case": [{"name": "paper"}, {"name": "code", "jenga:rules": "artifact"}]},
+    ],
+)
+def test_a_set_of_rules_is_varied_as_any_setting_is(vary):
+    sweep = jsim.sweep(alloc="jenga", vary=vary, window=256, **SMALL)
+    alone = jsim.sweep(alloc=["jenga", "jenga:rules=artifact"], window=256, **SMALL)
+    paper, artifact = ([each["allocator"]["options"], each["waste"]] for each in alone.summaries)
+    assert [[each["allocator"]["options"], each["waste"]] for each in sweep.summaries] == [paper, artifact]
+    assert paper[1] != artifact[1]
