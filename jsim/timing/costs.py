@@ -3,7 +3,7 @@
 A term is looked up only when a step needs it, so that a result names just those that it depends on.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cache
 from typing import NamedTuple
 
@@ -68,6 +68,16 @@ class GroupCost:
         return 0.0
 
 
+def attention_term(name: str, groups: Iterable[LayerGroup]) -> str:
+    """The term of that name, or the one for an fp8 cache if any of these groups has one."""
+    is_fp8 = any(
+        group.tensors[0].size_bytes < group.mixer.token_elements * BF16_BYTES
+        for group in groups
+        if isinstance(group.mixer, TokenMixer)
+    )
+    return f"{name}_fp8" if is_fp8 else name
+
+
 class _AttentionCost(GroupCost):
     def __init__(
         self, group: LayerGroup, mixer: TokenMixer, policy: LayerPolicy, terms: Terms, kernel: KernelFactors
@@ -77,9 +87,9 @@ class _AttentionCost(GroupCost):
         self._entry = group.tensors[0]
         self._token_bytes = self._entry.size_bytes / self._entry.tokens
         self._decode_us = cache(self.decode_us)
-        is_fp8 = self._entry.size_bytes < mixer.token_elements * BF16_BYTES
-        self._prefill, self._decode = ("prefill_fp8", "decode_fp8") if is_fp8 else ("prefill", "decode")
-        self._mixed = "mixed_fp8" if is_fp8 else "mixed"
+        self._prefill, self._decode, self._mixed = (
+            attention_term(name, [group]) for name in ("prefill", "decode", "mixed")
+        )
         self._heads = mixer.kernel_heads
         self._pair_us = 4 * self._heads.queries * self._heads.size / terms["gemm"].flops_per_us
         self._layers: float = group.layers + group.borrowers

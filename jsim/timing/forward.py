@@ -9,7 +9,7 @@ from jsim.models.blocks import TokenMixer
 from jsim.models.model import Model
 from jsim.policies.kinds import policies_for
 from jsim.request import Chunk, Request
-from jsim.timing.costs import Decoding, Prefill, group_cost
+from jsim.timing.costs import Decoding, Prefill, attention_term, group_cost
 from jsim.timing.curves.paging import KernelFactors
 from jsim.timing.dense import DenseCost
 from jsim.timing.executor import Decodes, Step
@@ -49,6 +49,7 @@ class ForwardPass:
             group_cost(group, policy, terms, kernel)
             for group, policy, kernel in zip(model.groups, self._policies, kernels[self._groups], strict=True)
         ]
+        self._mixed = attention_term("mixed", model.groups)
         self._attention_layers = sum(
             each.layers for each in model.groups if isinstance(each.mixer, TokenMixer)
         )
@@ -99,7 +100,7 @@ class ForwardPass:
                     for cost, entries, prefill in zip(self._costs, reads, costs, strict=True)
                     if prefill.tiles
                 ]
-                total = round((total + self._ps(sum(mixing_us))) * self._terms["mixed"].factor)
+                total = round((total + self._ps(sum(mixing_us))) * self._terms[self._mixed].factor)
         if step.images:
             encoder_us, arithmetic_us = self._dense.images_us([image.tokens for image in step.images])
             total, arithmetic = total + self._ps(encoder_us), arithmetic + self._ps(arithmetic_us)
