@@ -51,7 +51,7 @@ class Comparison(ComparisonData, Printable):
         self.write(folder, draw_comparison)
 
     def __rich__(self) -> "RenderableType":
-        from jsim.report.allocators import comparison_view
+        from jsim.report.comparison import comparison_view
 
         return comparison_view(self.summaries)
 
@@ -70,7 +70,7 @@ class Search(Printable):
     def table(self) -> "pd.DataFrame":
         """A row for each allocator: its `request_rate`, and the run at that rate."""
         is_scaled = any("time_scale" in each for each in self.summaries)
-        own = ("alloc", "request_rate", *["time_scale"] * is_scaled, "speedup")
+        own = ("alloc", "request_rate", *["time_scale"] * is_scaled, "speedup", "speedup_bound")
         rows = [
             flattened(each.get("summary", {})) | {key: each.get(key) for key in (*own, "error")}
             for each in self.summaries

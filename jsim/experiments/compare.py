@@ -1,8 +1,10 @@
 """One scenario under several allocators."""
 
+from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
+from jsim.allocators.plugins import split_label
 from jsim.allocators.registry import ALLOCATORS, DEFAULT_RULES, AllocatorSpec
 from jsim.config.experiments import Contenders
 from jsim.errors import InputError
@@ -10,7 +12,7 @@ from jsim.experiments.run import simulate
 from jsim.experiments.scenario import Scenario
 from jsim.models.model import Kind
 from jsim.policies.rules import RULE_SETS
-from jsim.results.comparison import ComparisonData
+from jsim.results.comparison import ComparisonData, matched_figures
 from jsim.results.run import RunData
 
 
@@ -20,18 +22,25 @@ def contenders(options: Contenders) -> tuple[dict[str, AllocatorSpec], str]:
     specs = {text: AllocatorSpec.parse(text) for text in options.alloc or everyone}
     baseline = options.baseline or next(iter(specs))
     if baseline not in specs:
-        namesakes = [text for text, spec in specs.items() if spec.name == baseline]
+        labelled = [text for text in specs if baseline in split_label(text)]
+        namesakes = labelled or [text for text, spec in specs.items() if spec.name == baseline]
         if len(namesakes) == 1:
             baseline = namesakes[0]
         else:
             specs = {baseline: AllocatorSpec.parse(baseline)} | specs
+    for label, count in Counter(split_label(text)[1] for text in specs).items():
+        if count > 1:
+            raise InputError(f"{count} allocators are called {label!r}. Give each a label of its own.")
     return specs, baseline
 
 
 def matched(specs: dict[str, AllocatorSpec], options: Contenders) -> dict[str, AllocatorSpec]:
-    """Under `--matched`, a policy that is set for one allocator is set for all."""
-    if not options.matched:
-        return specs
+    """As they are to run."""
+    return _at_equal_policies(specs) if options.matched else specs
+
+
+def _at_equal_policies(specs: Mapping[str, AllocatorSpec]) -> dict[str, AllocatorSpec]:
+    """A policy that is set for one allocator is set for all."""
     given: dict[str, Any] = {}
     for spec in specs.values():
         for key in spec.given.keys() & DEFAULT_RULES.keys():
@@ -54,15 +63,40 @@ def contend(scenario: Scenario, alloc: str, spec: AllocatorSpec, *, matched: boo
 def compare_all(
     scenario: Scenario, specs: Mapping[str, AllocatorSpec], baseline: str, *, matched: bool, progress: bool
 ) -> ComparisonData:
-    outcomes: dict[str, RunData | str] = {}
-    for text, spec in specs.items():
+    """Unless they are `matched` already, each also says how it does when they are."""
+
+    def outcome(text: str, spec: AllocatorSpec) -> RunData | str:
         try:
-            outcomes[text] = contend(scenario, text, spec, matched=matched, progress=progress)
+            return contend(scenario, text, spec, matched=matched, progress=progress)
         except InputError as error:
-            outcomes[text] = str(error)
-    if all(isinstance(outcome, str) for outcome in outcomes.values()):
+            return str(error)
+
+    outcomes = {text: outcome(text, spec) for text, spec in specs.items()}
+    if not (runs := {text: each for text, each in outcomes.items() if isinstance(each, RunData)}):
         raise InputError(f"{baseline}: {outcomes[baseline]}")
+    seconds = {}
+    for text, spec in ({} if matched else _for_second_runs(specs, baseline, runs)).items():
+        is_same = scenario.server.with_defaults(spec).options == runs[text].summary["allocator"]["options"]
+        if isinstance(second := runs[text] if is_same else outcome(text, spec), RunData):
+            seconds[text] = second
+    for text, run in runs.items():
+        run.summary["matched"] = None
+        if text in seconds:
+            lacks = _unmatched(scenario, seconds[text].summary)
+            run.summary["matched"] = matched_figures(seconds[text], seconds.get(baseline), lacks)
     return ComparisonData(outcomes, baseline)
+
+
+def _for_second_runs(
+    specs: Mapping[str, AllocatorSpec], baseline: str, runs: Mapping[str, RunData]
+) -> dict[str, AllocatorSpec]:
+    """None if there is nothing to compare, or if the user has set one policy in two ways to compare those."""
+    if baseline not in runs or len(runs) == 1:
+        return {}
+    try:
+        return {text: spec for text, spec in _at_equal_policies(specs).items() if text in runs}
+    except InputError:
+        return {}
 
 
 def _unmatched(scenario: Scenario, summary: Mapping[str, Any]) -> list[str]:

@@ -156,13 +156,18 @@ def _report(cache: KVCacheManager, accounts: Accounts, alloc: str) -> dict[str, 
             "Run jsim check on it."
         )
     eviction = allocator.orders[0].report() if allocator.orders else {}
+    caveats = allocator.caveats(accounts.mean_usage)
+    if "tuning_requests" in eviction:
+        from jsim.policies.marconi_tuning import tuning_in_words
+
+        caveats = [*caveats, *filter(None, [tuning_in_words(eviction)])]
     intervals = (group.policy.retention.alignment for group in allocator.layout if group.policy.in_place)
     periodic = allocator.setup.prefix_caching and allocator.setup.rules.checkpoint not in (0, "marconi")
     return {
         "prefix_caching": allocator.setup.prefix_caching,
         "keeps_windows": cache.keeps_windows,
         "checkpoint_interval": next(intervals, None) if periodic else None,
-        "caveats": allocator.caveats(accounts.mean_usage),
+        "caveats": list(dict.fromkeys(caveats)),
         **({"eviction": eviction} if eviction else {}),
         **allocator.report(accounts.mean_usage),
     }

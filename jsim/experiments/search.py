@@ -17,6 +17,7 @@ from jsim.experiments.run import simulate
 from jsim.experiments.scenario import Scenario, prepare
 from jsim.experiments.sources import Shelf
 from jsim.experiments.workers import results_of
+from jsim.results.bounds import speedup_bound
 from jsim.results.run import RunData
 from jsim.workloads.arrivals import at_rate, time_scaled
 
@@ -59,7 +60,9 @@ def search_rates(options: SearchOptions) -> list[dict[str, Any]]:
     if all("error" in answer for answer in answers.values()):
         raise InputError(f"{baseline}: {answers[baseline]['error']}")
     for each in (each for each in answers.values() if "error" not in each):
-        each.update(baseline=baseline, speedup=_gain(each, answers[baseline]), targets=dict(targets))
+        speedup = _gain(each, base := answers[baseline])
+        bound = speedup_bound(each["summary"], base["summary"]) if speedup else None
+        each.update(baseline=baseline, speedup=speedup, speedup_bound=bound, targets=dict(targets))
     return [answers[alloc] for alloc in specs]
 
 

@@ -1,70 +1,23 @@
-"""Allocators as a person reads of them: a comparison, a search, a count of what fits, and a check."""
+"""Allocators as a person reads of them: a search, a count of what fits, and a check."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
-from rich.columns import Columns
 from rich.console import RenderableType
 from rich.text import Text
 
-from jsim.report.layout import Row, bold, lines, table, text, view
-from jsim.report.ledger import LedgerBar, key
+from jsim.report.layout import bold, lines, table, view
 from jsim.report.notes import (
-    OVERLOAD,
-    comparison_cautions,
     failures,
-    matching,
-    overloaded,
     provenance,
     release_notes,
 )
-from jsim.report.phrases import figure, limits, lost_hits, or_dash, percent, speedup, subject
+from jsim.report.phrases import bounds_explained, figure, label, or_dash, over_baseline, percent, subject
 from jsim.report.pool import logged_lines, pool_view
 from jsim.results.flat import Summary, served
 from jsim.sim.ledger import WASTE
 from jsim.units import format_bytes, format_seconds
 
-_BAR_WIDTH = 40
 _LATENCIES = {"ttft_s": "TTFT", "tpot_s": "TPOT"}
-
-
-def comparison_view(summaries: Sequence[Summary]) -> RenderableType:
-    first, *_ = runs = served(summaries)
-    count, pool = first["completed"] + first["rejected"], format_bytes(first["kv_pool_bytes"])
-    behind = overloaded(runs)
-    whose = "every allocator" if len(behind) == len(runs) else ", ".join(behind)
-    overload = Text.assemble(text(f"The server is overloaded under {whose}. ", "bold red"), OVERLOAD)
-    title = bold(f"{subject(first)}: {count:,} requests, a KV pool of {pool}")
-    headings = ("", "req/s", "speed-up", "hits", "waste", "batch", "KV pool")
-    return view(
-        lines([overload if behind else "", title, matching(runs)]),
-        lines([table(headings, map(_compared, summaries), left=(0, 6)), Columns(map(key, first["memory"]))]),
-        _section("Limited by, as shares of the time", limits, runs),
-        _section("Hits lost, as shares of the prompt tokens", lost_hits, runs),
-        lines([*comparison_cautions(summaries), lines(provenance(runs), "dim")]),
-    )
-
-
-def _compared(run: Summary) -> Row:
-    if "error" in run:
-        return run["alloc"], *"-----", "cannot serve it"
-    return (
-        run["alloc"],
-        figure(run["requests_per_s"]),
-        _gain(run),
-        percent(run["prefix_hit_rate"]),
-        percent(run["waste"]),
-        f"{run['mean_decode_batch']:,.1f}",
-        LedgerBar(run["memory"], _BAR_WIDTH),
-    )
-
-
-def _gain(row: Summary) -> str:
-    return "baseline" if row["alloc"] == row["baseline"] else speedup(row)
-
-
-def _section(heading: str, describe: Callable[[Summary], str], runs: Sequence[Summary]) -> RenderableType:
-    rows = [(each["alloc"], line) for each in runs if (line := describe(each))]
-    return lines([bold(heading), table(("", ""), rows, left=(0, 1))] if rows else ())
 
 
 def search_view(answers: Sequence[Summary]) -> RenderableType:
@@ -74,10 +27,10 @@ def search_view(answers: Sequence[Summary]) -> RenderableType:
     headings = ("", "req/s", "time scale" if is_scaled else "served", "speed-up", "hits", *latencies, "limit")
     rows = (
         (
-            each["alloc"],
+            label(each),
             figure(each["request_rate"]),
             f"{each['time_scale']:g}" if is_scaled else figure(each["served_per_s"]),
-            _gain(each),
+            over_baseline(each),
             percent(each["summary"]["prefix_hit_rate"]),
             *(or_dash(format_seconds, each["summary"][name]["p99"]) for name in _LATENCIES),
             ", ".join(_LATENCIES.get(name, "overload") for name in each["missed_above"]),
@@ -85,10 +38,12 @@ def search_view(answers: Sequence[Summary]) -> RenderableType:
         for each in found
     )
     targets = (f"{_LATENCIES[name]} {format_seconds(most)}" for name, most in first["targets"].items())
+    count, notes = first["num_warmups"], provenance(each["summary"] for each in found)
+    warmup = count and f"The first {count:,} requests warm the server up, and are left out."
     return view(
         bold(f"{subject(first['summary'])}: the highest rate with p99 {' and '.join(targets)}"),
         table(headings, rows),
-        lines([*failures(answers), lines(provenance(each["summary"] for each in found), "dim")]),
+        lines([warmup, *bounds_explained(found), *failures(answers), lines(notes, "dim")]),
     )
 
 
@@ -96,7 +51,7 @@ def capacity_view(title: str, summaries: Sequence[Summary]) -> RenderableType:
     headings = ("", "fit", "bytes each", "waste", "mostly", "left free", "longest")
     rows = (
         (
-            each["alloc"],
+            label(each),
             bold(f"{each['requests']:,}"),
             or_dash(format_bytes, each["bytes_per_request"]),
             or_dash(percent, each["waste"]),

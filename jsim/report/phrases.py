@@ -1,12 +1,23 @@
 """Numbers, and parts of a summary, in words."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 
+from jsim.allocators.plugins import split_label
+from jsim.config.goodput import targets_s
 from jsim.results.flat import Summary
 from jsim.results.warnings import SATURATED
+from jsim.units import format_seconds
 
 TIMES = "\N{MULTIPLICATION SIGN}"
+BOUNDS = {"upper": "\N{LESS-THAN OR EQUAL TO}", "lower": "\N{GREATER-THAN OR EQUAL TO}"}
+_WHY_A_BOUND = {
+    "upper": "is an upper bound: a kernel whose cost on this GPU is unknown was timed as the paged one, to "
+    "this allocator's advantage.",
+    "lower": "is a lower bound: a kernel whose cost on this GPU is unknown was timed as the paged one, to "
+    "the baseline's advantage.",
+}
+_TARGETS = {"ttft_s": "TTFT", "tpot_s": "TPOT", "e2e_s": "E2EL"}
 LOSSES = {
     "evicted": "evicted",
     "alignment": "block alignment",
@@ -47,6 +58,29 @@ def speedup(row: Summary, times: str = "x") -> str:
     """With its interval, if the row has one."""
     ratio, low = or_dash(f"{{:.2f}}{times}".format, row["speedup"]), row.get("speedup_low", math.nan)
     return ratio if math.isnan(low) else f"{ratio} [{low:.2f}, {row['speedup_high']:.2f}]"
+
+
+def over_baseline(row: Summary) -> str:
+    """A speed-up, marked if it is only a bound."""
+    if row["alloc"] == row["baseline"]:
+        return "baseline"
+    return BOUNDS.get(row.get("speedup_bound") or "", "") + speedup(row)
+
+
+def bounds_explained(rows: Iterable[Summary]) -> list[str]:
+    shown = {each.get("speedup_bound") for each in rows}
+    return [f"{BOUNDS[bound]} {why}" for bound, why in _WHY_A_BOUND.items() if bound in shown]
+
+
+def label(summary: Summary) -> str:
+    """What its allocator is called."""
+    return split_label(summary["alloc"])[1]
+
+
+def targets(summary: Summary) -> str:
+    """Those of its `--goodput`."""
+    most_s = targets_s(summary["config"].get("goodput"))
+    return ", ".join(f"{_TARGETS[name]} {format_seconds(each)}" for name, each in most_s.items())
 
 
 def replicas(summary: Summary) -> int:

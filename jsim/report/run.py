@@ -8,7 +8,7 @@ from rich.text import Text
 from jsim.report.layout import bold, facts, lines, table, text, view
 from jsim.report.ledger import LOOKS, LedgerBar, key
 from jsim.report.notes import OVERLOAD, provenance
-from jsim.report.phrases import figure, limits, lost_hits, or_dash, percent, replicas, subject
+from jsim.report.phrases import figure, label, limits, lost_hits, or_dash, percent, replicas, subject, targets
 from jsim.results.flat import Summary
 from jsim.units import format_bytes, format_seconds
 
@@ -22,8 +22,8 @@ _HELD_BACK = (
 
 def run_view(summary: Summary) -> RenderableType:
     latencies = (
-        (label, *(or_dash(format_seconds, time) for time in summary[name].values()))
-        for label, name in _LATENCIES.items()
+        (words, *(or_dash(format_seconds, time) for time in summary[name].values()))
+        for words, name in _LATENCIES.items()
         if name in summary  # an older folder has no itl_s
     )
     return view(
@@ -37,7 +37,7 @@ def run_view(summary: Summary) -> RenderableType:
 
 
 def _title(summary: Summary) -> RenderableType:
-    title = bold(f"{summary['alloc']} serving {subject(summary)}")
+    title = bold(f"{label(summary)} serving {subject(summary)}")
     if not summary.get("overloaded"):
         return title
     cause = OVERLOAD + _HELD_BACK if summary["source"]["steady"] else OVERLOAD
@@ -46,6 +46,8 @@ def _title(summary: Summary) -> RenderableType:
 
 def _headlines(summary: Summary) -> RenderableType:
     measured_s = summary.get("measured_s", summary["makespan_s"])
+    if summary["config"].get("num_warmups") and not summary["source"]["steady"]:
+        measured_s = summary["makespan_s"] - summary["warmup_s"]  # a closed loop's rates are of a part of it
     completed = f"{summary['completed']:,} completed in {format_seconds(measured_s)}, "
     rejected = f"{summary['rejected']:,} rejected", "bold red" if summary["rejected"] else ""
     requests, tokens = figure(summary["requests_per_s"]), figure(summary["output_tokens_per_s"])
@@ -55,13 +57,27 @@ def _headlines(summary: Summary) -> RenderableType:
             "Requests": Text.assemble(completed, rejected),
             "Load": _load(summary),
             "Throughput": f"{requests} requests/s, {tokens} output tokens/s",
+            "Goodput": _goodput(summary),
             "Batch": f"{batch}, {summary['preemptions']:,} preempted",
             "Prefix hits": f"{percent(summary['prefix_hit_rate'])} of prompt tokens",
             "Hits lost": lost_hits(summary),
+            "Working set": _working_set(summary),
             "Waste": f"{percent(summary['waste'])} of the memory that is neither cached nor free",
             "Limited by": limits(summary),
         }
     )
+
+
+def _goodput(summary: Summary) -> str:
+    if (rate := summary.get("goodput_per_s")) is None:
+        return ""
+    return f"{figure(rate)} requests/s: {percent(summary['slo_attainment'])} were within {targets(summary)}"
+
+
+def _working_set(summary: Summary) -> str:
+    if (size_bytes := summary.get("working_set_bytes")) is None:
+        return ""
+    return f"{format_bytes(size_bytes)}, which is {summary['working_set_over_pool']:.2f} times the pool"
 
 
 def _load(summary: Summary) -> str:
@@ -69,7 +85,9 @@ def _load(summary: Summary) -> str:
     clients, warmup_s = summary["source"].get("clients"), summary.get("warmup_s")
     if summary["source"].get("has_turns") and not (clients or summary["source"]["span_s"] or warmup_s):
         return "all conversations begin at once, so the longest sets the time"
-    warmup = warmup_s and f"measured after a warm-up of {format_seconds(warmup_s)}"
+    count = summary["config"].get("num_warmups")
+    length = f"{count:,} requests" if count else warmup_s and format_seconds(warmup_s)
+    warmup = length and f"measured after a warm-up of {length}"
     return ", ".join(filter(None, [clients and f"{clients:,} clients", warmup]))
 
 
@@ -78,14 +96,14 @@ def _replicas(summary: Summary) -> RenderableType:
     every = summary["replicas"]
     is_each_shown = len(every) <= _MOST_REPLICAS_SHOWN
     rows = []
-    for label, show, values in (
+    for name, show, values in (
         ("completed", "{:,.0f}".format, [each["completed"] for each in every]),
         ("prefix hits", percent, [each["prefix_hit_rate"] for each in every]),
         ("pool needed", percent, [each["memory"] and each["memory"]["needed"] for each in every]),
     ):
         known = [value for value in values if value is not None]
         shown = values if is_each_shown else [min(known), median(known), max(known)]
-        rows.append([label, *(or_dash(show, value) for value in shown)])
+        rows.append([name, *(or_dash(show, value) for value in shown)])
     headings = map(str, range(len(every))) if is_each_shown else ("least", "median", "most")
     return table(["Replica", *headings], rows, width=_FIGURE_WIDTH)
 

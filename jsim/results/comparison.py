@@ -8,8 +8,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from jsim.results.bounds import speedup_bound
 from jsim.results.flat import Summary, flattened
 from jsim.results.folders import COMPARISON_FOLDER
+from jsim.results.gains import gains
 from jsim.results.json_files import versions, write_json
 from jsim.results.paths import StoredPaths
 from jsim.results.run import RunData
@@ -17,6 +19,7 @@ from jsim.results.tables import Columns, columns_of, stacked, write_csv
 
 FORMAT_VERSION = 2
 """Of a comparison's folder."""
+_MATCHED_FIGURES = ("requests_per_s", "goodput_per_s", "prefix_hit_rate", "waste", "mean_decode_batch")
 
 
 class ComparisonData:
@@ -28,7 +31,7 @@ class ComparisonData:
         }
         """The runs of those that could serve the case."""
         self.summaries: list[dict[str, Any]] = [
-            each.summary | {"baseline": baseline, "speedup": _speedup(each, self.results.get(baseline))}
+            _entry(each, baseline, self.results.get(baseline))
             if isinstance(each, RunData)
             else {"alloc": alloc, "error": each}
             for alloc, each in outcomes.items()
@@ -51,11 +54,28 @@ class ComparisonData:
             write_json(aside / COMPARISON_FOLDER.mark, versions(FORMAT_VERSION) | {"summaries": summaries})
 
 
-def _speedup(run: RunData, baseline: RunData | None) -> float | None:
-    """None unless both completed the same requests: to turn the long ones away is no speed-up."""
+def matched_figures(run: RunData, baseline: RunData | None, unmatched: list[str]) -> dict[str, Any]:
+    """What is kept of the run that an allocator makes at equal policies. `baseline` had them too."""
+    summary = run.summary
+    figures = {name: summary[name] for name in _MATCHED_FIGURES}
+    return _beside(run, baseline) | figures | {"alloc": summary["config"]["alloc"], "unmatched": unmatched}
+
+
+def _entry(run: RunData, baseline: str, other: RunData | None) -> dict[str, Any]:
+    matched_speedup = (run.summary.get("matched") or {}).get("speedup")
+    return run.summary | {"baseline": baseline, **_beside(run, other), "matched_speedup": matched_speedup}
+
+
+def _beside(run: RunData, baseline: RunData | None) -> dict[str, Any]:
+    """There is no speed-up unless both completed the same requests: to turn the long ones away is none."""
     if not baseline or not np.array_equal(_rejected(run), _rejected(baseline)):
-        return None
-    return float(run.summary["requests_per_s"] / baseline.summary["requests_per_s"])
+        return dict.fromkeys(("speedup", "speedup_bound", "gain"))
+    ours, theirs = run.summary, baseline.summary
+    return {
+        "speedup": float(ours["requests_per_s"] / theirs["requests_per_s"]),
+        "speedup_bound": speedup_bound(ours, theirs),
+        "gain": gains(ours, theirs),
+    }
 
 
 def _rejected(run: RunData) -> NDArray[np.intp]:

@@ -8,6 +8,7 @@ Summary = Mapping[str, Any]
 
 _CONTEXT = ("point", "allocator", "scheduling_policy", "model", "source", "hardware", "config")
 _NOT_FIGURES = {"format_version", *_CONTEXT, "warnings", "unmatched", "replicas"}
+_TABLES_OR_NONE = ("time_spent", "gain", "matched")
 
 
 def served(summaries: Iterable[Summary]) -> list[Summary]:
@@ -18,9 +19,12 @@ def served(summaries: Iterable[Summary]) -> list[Summary]:
 def flattened(summary: Summary) -> dict[str, Any]:
     """With names such as `ttft_s_p50` and `memory_dead`. The allocator's own figures follow."""
     figures = {key: value for key, value in summary.items() if key not in _NOT_FIGURES}
+    for key in _TABLES_OR_NONE:
+        if not figures.get(key, True):
+            del figures[key]
     own = {key: value for key, value in summary.get("allocator", {}).items() if key != "options"}
     return {
-        **dict(pairs(figures)),
+        **{key: ", ".join(value) if isinstance(value, list) else value for key, value in pairs(figures)},
         **{key: value for key, value in pairs(own, "allocator_") if is_number(value)},
         "settings": summary.get("config", {}).get("alloc"),
         "kernel": summary.get("hardware", {}).get("kernel", {}).get("basis"),
@@ -39,6 +43,6 @@ def is_number(value: object) -> bool:
 
 
 def is_share(metric: str) -> bool:
-    parts = ("memory_", "lost_hits_", "limited_by_", "allocator_allocation_shares_")
+    parts = ("memory_", "lost_hits_", "limited_by_", "time_spent_", "allocator_allocation_shares_")
     own = ("allocator_large_page_fill", "allocator_cached_out_of_reach", "allocator_guarded")
     return metric in ("waste", "prefix_hit_rate", "slo_attainment", *own) or metric.startswith(parts)

@@ -80,9 +80,17 @@ def summarize(
         "prefix_hit_rate": _hit_rate(requests, completed),
         "lost_hits": dict(zip(LostHits._fields, (lost / int(done["input_len"].sum())).tolist(), strict=True)),
         "limited_by": {cause.value: share for cause, share in meter.bottlenecks.items()},
+        "time_spent": meter.time_spent,
+        "tokens_per_request": {
+            "prompt": float(done["input_len"].mean()),
+            "prefilled": meter.prefill_tokens / (meter.requests or 1),
+            "recomputed": meter.recomputed_tokens / (meter.requests or 1),
+        },
         "front_end_busy": record.front_end_busy,
         "preemptions": int(requests["preemptions"][measured].sum()),
         "kv_pool_bytes": pool_bytes,
+        "working_set_bytes": record.working_set_bytes,
+        "working_set_over_pool": record.working_set_bytes / pool_bytes,
         "waste": waste(mean_bytes),
         "memory": _memory(record.accounts, pool_bytes),
         "replicas": [

@@ -11,7 +11,7 @@ from jsim.sim.clients import Clients, Load, TraceClients
 from jsim.sim.clock import Clock
 from jsim.sim.engine import Engine
 from jsim.sim.front_end import FrontEnd
-from jsim.sim.ledger import combined
+from jsim.sim.ledger import Accounts, combined
 from jsim.sim.meter import Meters
 from jsim.sim.record import Record, Watcher
 from jsim.sim.requests import make_requests
@@ -19,6 +19,7 @@ from jsim.sim.routers import RoundRobin, Router
 from jsim.sim.scheduler import SchedulerConfig
 from jsim.sim.steady_clients import SteadyClients
 from jsim.sim.token_log import pooled
+from jsim.sim.working_set import bytes_alone, working_set_bytes
 from jsim.timing.executor import Executor
 from jsim.timing.front_end import FrontEndCost
 from jsim.traces.trace import Trace
@@ -51,7 +52,7 @@ class Cluster:
         ]
         clients = SteadyClients if load.stream and not all(self._refusal_of_row) else TraceClients
         self._clients: Clients = clients(self.clock, trace, requests, load, self._receive)
-        self._meters = Meters(self.clock, self._clients, warms_up=load.warms_up)
+        self._meters = Meters(self.clock, self._clients, executor, warms_up=load.warms_up)
         self.engines = [
             Engine(self.clock, replica, cache, config, executor, self._meters, watchers, self._answer)
             for replica, cache in enumerate(caches)
@@ -129,4 +130,24 @@ class Cluster:
             num_cache_resets=sum(engine.scheduler.num_cache_resets for engine in engines),
             accounts=combined(accounts),
             replica_accounts=accounts,
+            working_set_bytes=self._working_set_bytes(accounts),
         )
+
+    def _working_set_bytes(self, accounts: Sequence[Accounts]) -> int:
+        """The largest of any replica's, with what its allocator kept out of reach on average."""
+        completed: list[list[Request]] = [[] for _ in self.engines]
+        for request, replica in self._replicas.items():
+            if request.finish_ps:
+                completed[replica].append(request)
+        admissible = (each for each in self._replicas if self._refusals.get(each) is not Refusal.TOO_LONG)
+        longest = max(admissible, key=self._final_len, default=None)
+        alone = (
+            bytes_alone(self.engines[0].cache.allocator, longest, self._final_len(longest)) if longest else 0
+        )
+        return max(
+            max(alone, working_set_bytes(engine.cache.allocator, requests)) + account.out_of_reach_bytes
+            for engine, requests, account in zip(self.engines, completed, accounts, strict=True)
+        )
+
+    def _final_len(self, request: Request) -> int:
+        return request.prompt_len + self._output_len[self._clients.rows[request.id]]

@@ -49,6 +49,11 @@ class Accounts:
         return dict(zip(STATES, (self.state_integrals / self.busy_s).tolist(), strict=True))
 
     @property
+    def out_of_reach_bytes(self) -> int:
+        """On average: those that hold nothing, and that a request cannot have all the same."""
+        return round(self.mean_bytes["reserved"] + self.mean_bytes["stranded"]) if self.busy_s else 0
+
+    @property
     def mean_usage(self) -> list[float]:
         """Of the allocator's `usage`."""
         return list((self.usage_integrals / self.busy_s).tolist())

@@ -1,14 +1,15 @@
 """Totals over the part of a run that is measured."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from operator import attrgetter
 
-from jsim.request import Request
+from jsim.request import Chunk, Request
 from jsim.sim.batch import Bottleneck
 from jsim.sim.clients import Clients, Load
 from jsim.sim.clock import Clock
 from jsim.sim.span import Span
+from jsim.timing.executor import Executor, Itemizer
 from jsim.units import PS_PER_S
 
 
@@ -18,6 +19,7 @@ class Meter:
 
     start_ps: int
     is_measured: bool
+    itemizer: Itemizer | None
     end_ps: int = 0
     requests: float = 0
     output_tokens: float = 0
@@ -31,6 +33,15 @@ class Meter:
     pure_ps: int = 0
     limited_ps: dict[Bottleneck, int] = field(default_factory=lambda: dict.fromkeys(Bottleneck, 0))
     """Time with no request in the server counts as `ARRIVALS`."""
+    idle_ps: int = 0
+    prefill_ps: float = 0
+    encoder_ps: float = 0
+    kernel_ps: float = 0
+    prefill_tokens: int = 0
+    recomputed_tokens: int = 0
+    """Those of the `prefill_tokens` that a request had computed before it was preempted."""
+    _prefilled: dict[Request, int] = field(default_factory=dict)
+    """How far each request has come that is yet to have its first token."""
 
     def count(self, span: Span, load: tuple[int, int, int]) -> None:
         """`load` is how many requests ran, waited and decoded."""
@@ -44,6 +55,25 @@ class Meter:
         if num_decodes == span.step.decodes.size + len(span.step.chunks):
             self.pure_steps += span.steps
             self.pure_ps += duration_ps
+        else:
+            self._count_prefills(span.step.chunks)
+        if self.itemizer and (parts := self.itemizer.parts(span.step, duration_ps)):
+            self.prefill_ps += parts.prefill_ps
+            self.encoder_ps += parts.encoder_ps
+            self.kernel_ps += parts.kernel_ps
+
+    def _count_prefills(self, chunks: Iterable[Chunk]) -> None:
+        for chunk in chunks:
+            if chunk.is_decode:
+                continue
+            request, start, end = chunk
+            start = min(max(start, request.text_start), end)
+            reached = end if request.first_token_ps else self._prefilled.pop(request, 0)
+            self.prefill_tokens += end - start
+            if reached > start:
+                self.recomputed_tokens += min(reached, end) - start
+            if end < request.prompt_len:
+                self._prefilled[request] = max(reached, end)
 
     def count_requests(self, outputs: Mapping[Request, int], load: Load) -> None:
         """Given the output tokens of each request that the run completed.
@@ -85,14 +115,31 @@ class Meter:
         total_ps = max(1, sum(self.limited_ps.values()))
         return {cause: ps / total_ps for cause, ps in self.limited_ps.items()}
 
+    @property
+    def time_spent(self) -> dict[str, float] | None:
+        """Shares of the time, if the executor told of them."""
+        if not self.itemizer:
+            return None
+        total_ps = max(1, sum(self.limited_ps.values()))
+        parts = {
+            "prefill": self.prefill_ps,
+            "encoder": self.encoder_ps,
+            "kernel": self.kernel_ps,
+            "idle": self.idle_ps,
+        }
+        return {
+            name: ps / total_ps for name, ps in ({"decode": total_ps - sum(parts.values())} | parts).items()
+        }
+
 
 class Meters:
     """A meter each for the warm-up, the measured part and the cool-down. A step counts where it begins."""
 
-    def __init__(self, clock: Clock, clients: Clients, *, warms_up: bool) -> None:
+    def __init__(self, clock: Clock, clients: Clients, executor: Executor, *, warms_up: bool) -> None:
         self._clock, self._clients = clock, clients
         self._is_warming = warms_up
-        self._current = self._measured = Meter(0, is_measured=not warms_up)
+        self._itemizer = executor if isinstance(executor, Itemizer) else None
+        self._current = self._measured = Meter(0, not warms_up, self._itemizer)
         self._num_ended = self._last_finish_ps = 0
         self.is_due = False
         """Whether the next step begins a new part."""
@@ -116,7 +163,7 @@ class Meters:
         """The meter of a step that begins now."""
         if self.is_due:
             self._current.end_ps, self.is_due = self._clock.now, False
-            self._current = Meter(self._clock.now, is_measured=self._is_warming)
+            self._current = Meter(self._clock.now, self._is_warming, self._itemizer)
             if self._is_warming:
                 self._measured, self._is_warming = self._current, False
         return self._current
@@ -125,5 +172,6 @@ class Meters:
         """The measured part's."""
         self._current.end_ps, meter = end_ps, self._measured
         idle_ps = num_replicas * (meter.end_ps - meter.start_ps) - sum(meter.limited_ps.values())
-        meter.limited_ps[Bottleneck.ARRIVALS] += max(0, idle_ps)
+        meter.idle_ps = max(0, idle_ps)
+        meter.limited_ps[Bottleneck.ARRIVALS] += meter.idle_ps
         return meter

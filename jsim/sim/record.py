@@ -49,6 +49,7 @@ class Record:
     accounts: Accounts | None
     """Of the average replica. None if no step was measured."""
     replica_accounts: list[Accounts]
+    working_set_bytes: int
 
     @property
     def arrival_s(self) -> list[float]:

@@ -78,3 +78,20 @@ class Predictor(Executor, Protocol):
     """An executor that can predict a run of decode steps without seeing each."""
 
     def trend(self, step: Step) -> Trend: ...
+
+
+class Parts(NamedTuple):
+    """Of the time of a step. The rest goes to its decodes, and to what any step costs."""
+
+    prefill_ps: float = 0
+    encoder_ps: float = 0
+    kernel_ps: float = 0
+    """What the allocator adds to the paged kernel's time, by its layout and its calls; it may be negative."""
+
+
+@runtime_checkable
+class Itemizer(Protocol):
+    """An executor that knows what a step's time went to."""
+
+    def parts(self, step: Step, duration_ps: int) -> Parts | None:
+        """Asked once, when the step and any that repeated it have run. None if it has no such part."""

@@ -23,6 +23,9 @@ class Operators(NamedTuple):
     """Of all of them, each as if it ran alone."""
     arithmetic_ps: int
     """How long it keeps the tensor cores busy: by images, chunks' attention, and GEMMs beyond one token's."""
+    prefill_ps: int
+    """The part of their time that the chunks of prompts add."""
+    encoder_ps: int
 
 
 class ForwardPass:
@@ -78,7 +81,7 @@ class ForwardPass:
                     chunk if start >= request.text_start else chunk._replace(start=request.text_start)
                 )
                 tokens, logits = tokens + end - prefills[-1].start, logits + 1
-        total = arithmetic = saved = reading = 0
+        total = arithmetic = saved = reading = prefill_ps = encoder_ps = 0
         if decodes:
             fixed_ps, read_ps, context_ps = self._decode_ps(decodes)
             reading = sum(map(mul, read_ps, reads))
@@ -103,11 +106,15 @@ class ForwardPass:
                 total = round((total + self._ps(sum(mixing_us))) * self._terms[self._mixed].factor)
         if step.images:
             encoder_us, arithmetic_us = self._dense.images_us([image.tokens for image in step.images])
-            total, arithmetic = total + self._ps(encoder_us), arithmetic + self._ps(arithmetic_us)
+            encoder_ps = self._ps(encoder_us)
+            total, arithmetic = total + encoder_ps, arithmetic + self._ps(arithmetic_us)
         if not tokens:
-            return Operators(0, total, 0)
+            return Operators(0, total, 0, 0, encoder_ps)
         dense_ps, gemms_ps = self._dense_ps(tokens)
-        return Operators(tokens, total + dense_ps + self._head_ps(logits), arithmetic + gemms_ps)
+        if prefills:
+            prefill_ps += dense_ps - self._dense_ps(decodes or 1)[0]
+        total += dense_ps + self._head_ps(logits)
+        return Operators(tokens, total, arithmetic + gemms_ps, prefill_ps, encoder_ps)
 
     def slowdown_ps(self, decodes: Decodes) -> int:
         """How much longer each step of this batch takes than the one before."""

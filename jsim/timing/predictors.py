@@ -6,21 +6,23 @@ from itertools import accumulate
 from typing import Any
 
 from jsim.allocators.base import Allocator
-from jsim.allocators.device import DriverCalls
+from jsim.allocators.device import DriverCalls, Kernel
 from jsim.errors import InputError
 from jsim.models.deployment import Deployment
 from jsim.models.model import Kind, Model
 from jsim.models.weights import shape_of
 from jsim.policies.state import CopiedState
+from jsim.request import Chunk
 from jsim.timing.costs import group_cost
 from jsim.timing.curves.paging import HostTime, KernelFactors
 from jsim.timing.engine import EngineCost, Serving
-from jsim.timing.executor import Step, Trend
+from jsim.timing.executor import Parts, Step, Trend
 from jsim.timing.forward import ForwardPass
 from jsim.timing.front_end import FrontEndCost
 from jsim.timing.profile import Profile, Terms
 from jsim.units import NEVER, PS_PER_S, ps_of
 
+_PAGED = KernelFactors(1.0, 1.0)
 _OUT_OF_RANGE = "by the GPU's profile a step takes no time, or for ever. Check its terms' units."
 _NO_GRAPH = (
     "some steps decoded over {0:,} tokens, which is the most that a CUDA graph has, and the GPU waited "
@@ -55,17 +57,19 @@ class OperatorTime:
     """
 
     def __init__(
-        self, deployment: Deployment, profile: Profile, allocator: Allocator, serving: Serving
+        self, deployment: Deployment, profile: Profile, allocator: Allocator | None, serving: Serving
     ) -> None:
+        """With no allocator, the kernel is the paged one, and its pages cost nothing."""
         self._terms = terms = Terms(profile)
-        self._layout, self._kernel = allocator.kernel.layout, _kernel_factors(allocator, terms)
+        kernel, layout = (allocator.kernel, allocator.layout) if allocator else (Kernel(free_pages=True), ())
+        self._layout, self._kernel = kernel.layout, _kernel_factors(kernel, terms)
         is_server = not profile.device  # or else it is the harness's, whose `engine` has all that it adds
         power_limit = terms.factor("power_limit") if is_server else 0
         self._engine = engine = EngineCost(terms, serving, shape_of(deployment.whole).vocab_size, power_limit)
-        host = HostTime(0, 0) if allocator.kernel.free_pages else terms["host"]
+        host = HostTime(0, 0) if kernel.free_pages else terms["host"]
         kernels = [self._kernel] * len(deployment.groups)
-        if self._layout != "contiguous" and not allocator.kernel.free_pages:
-            for group in allocator.layout:
+        if self._layout != "contiguous" and not kernel.free_pages:
+            for group in layout:
                 size = terms["page_size"].factors(group.block_size)
                 if group.block_tables > 1:
                     size = size.times(terms["slab_tables"])
@@ -80,14 +84,18 @@ class OperatorTime:
         ]
         self._draft_states = _DraftStates(deployment, terms, self._kernel, engine.scale)
         self._has_draft_states = bool(deployment.num_speculative_tokens) and deployment.target.has(Kind.STATE)
-        self._tables_ps = ps_of(host.table_us * sum(group.block_tables for group in allocator.layout))
+        self._tables_ps = ps_of(host.table_us * sum(group.block_tables for group in layout))
         self._page_ps = ps_of(host.page_us)
         self._least_page = profile.term("mapping").curve.page_bytes[0]
         self.warnings: list[str] = []
         self.front_end = None
         if serving.api_servers and is_server:
             self.front_end = FrontEndCost(terms["front_end"], deployment.whole, serving.api_servers)
-        self._is_given = allocator.kernel.prefill_factor or allocator.kernel.decode_factor
+        self._is_given = kernel.prefill_factor or kernel.decode_factor
+        self._is_plain = all(each == _PAGED for each in kernels) and not (self._tables_ps or self._page_ps)
+        self._plain = cache(lambda: OperatorTime(deployment, profile, None, serving))
+        self._parts: dict[Chunk, Parts] = {}
+        """Of the steps in flight that prefill, by their last chunks."""
 
     def execute(self, step: Step) -> int:
         try:
@@ -119,11 +127,27 @@ class OperatorTime:
             return Trend(0, idle_ps // slowdown_ps + 1 if slowdown_ps else NEVER, blind)
         return Trend(slowdown_ps, NEVER, blind)
 
+    def parts(self, step: Step, duration_ps: int) -> Parts | None:
+        """Where the allocator costs anything, the step is timed again without it."""
+        own = self._parts.pop(step.chunks[-1], None) if step.chunks else None
+        if self._is_plain and not step.mapping:
+            return own
+        plain, unmapped = self._plain(), step._replace(mapping=None)
+        own_ps = duration_ps if step.chunks or step.mapping else self.execute(step)
+        kernel_share = 1 - plain.execute(unmapped) / own_ps
+        return (plain.parts(unmapped, duration_ps) or Parts())._replace(kernel_ps=kernel_share * duration_ps)
+
     def _pass_ps(self, model: ForwardPass, step: Step) -> int:
         operators, engine = model.operators(step), self._engine
         if engine.launches_bound(model, operators) and all(chunk.is_decode for chunk in step.chunks):
             self.warnings = [_NO_GRAPH.format(engine.graph_tokens)]
-        return max(engine.pass_ps(model, operators))
+        pass_ps = max(engine.pass_ps(model, operators))
+        if (operators.prefill_ps or operators.encoder_ps) and model is self._target:
+            stretch = pass_ps / operators.time_ps  # as by the power limit
+            self._parts[step.chunks[-1]] = Parts(
+                stretch * operators.prefill_ps, stretch * operators.encoder_ps
+            )
+        return pass_ps
 
     def _around_ps(self, step: Step) -> tuple[int, int]:
         """Besides the passes: on the GPU, and on the host."""
@@ -184,7 +208,6 @@ def _as_run(model: Model, target: Model) -> Model:
     )
 
 
-def _kernel_factors(allocator: Allocator, terms: Terms) -> KernelFactors:
-    kernel = allocator.kernel
-    own = KernelFactors(1.0, 1.0) if kernel.layout == "paged" else terms[kernel.layout]
+def _kernel_factors(kernel: Kernel, terms: Terms) -> KernelFactors:
+    own = _PAGED if kernel.layout == "paged" else terms[kernel.layout]
     return KernelFactors(kernel.prefill_factor or own.prefill, kernel.decode_factor or own.decode)

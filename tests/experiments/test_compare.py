@@ -13,6 +13,7 @@ from jsim.timing.predictors import FixedTime
 
 SMALL = {"num_requests": 12, "input_len": 3000, "window": 512, "output_len": 20, "max_model_len": 8192}
 TIGHT = SMALL | {"kv_cache_memory_bytes": "1200MiB", "max_num_batched_tokens": 512}
+BESIDE_OTHERS = ("baseline", "speedup", "speedup_bound", "gain", "matched", "matched_speedup", "unmatched")
 
 
 def by_name(comparison):
@@ -25,7 +26,7 @@ def test_all_ten_see_the_same_requests_and_each_row_is_its_own_run():
     paged = comparison.summaries[0]
     for summary in comparison.summaries:
         alone = jsim.run(**summary["config"]).summary
-        assert summary == alone | {key: summary[key] for key in ("baseline", "speedup", "unmatched")}
+        assert summary == alone | {key: summary[key] for key in BESIDE_OTHERS}
         assert summary["speedup"] == summary["requests_per_s"] / paged["requests_per_s"]
         assert sum(summary["limited_by"].values()) == pytest.approx(1)
 
