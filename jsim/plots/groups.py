@@ -47,6 +47,7 @@ def draw_groups(
         return (along, value) if is_upright else (value, along)
 
     keys: list[canvas.Key] = []
+    crosses: list[canvas.Key] = []
     marked: dict[float, float] = {}
     for number, alloc in enumerate(view.allocs):
         (mean, low, high), style = interval(data[data["alloc"] == alloc], quantity.column), grid.styles[alloc]
@@ -66,9 +67,11 @@ def draw_groups(
             at[np.isnan(mean)],
             ax.get_xaxis_transform() if is_upright else ax.get_yaxis_transform(),
         )
-        ax.plot(*xy(missing, 0 * missing + 0.03), "kx", ms=2.5, mew=0.5, transform=edge)
+        if len(missing):
+            (cross,) = ax.plot(*xy(missing, 0 * missing + 0.03), "kx", ms=2.5, mew=0.5, transform=edge)
+            crosses = [(cross, "no figure")]
         marked |= {at[n]: marks[alloc, each] for n, (each, _) in enumerate(groups) if (alloc, each) in marks}
-    keys += canvas.published(ax, *xy(list(marked), list(marked.values())))
+    keys += crosses + canvas.published(ax, *xy(list(marked), list(marked.values())))
 
     names_axis, values_axis = xy(ax.xaxis, ax.yaxis)
     means, *ends = interval(data[data["alloc"].isin(view.allocs)], quantity.column)

@@ -174,10 +174,13 @@ def axis_label(axis: str) -> str:
 
 
 def tick_texts(axis: str, values: Sequence[Any]) -> list[str]:
-    """Whole multiples of 1,024 tokens are short as K, which is how `--window` takes them too."""
+    """Whole multiples of 1,024 tokens are short as K, which is how `--window` takes them too.
+
+    Sizes that would round to the same text are given in bytes."""
     large = [each for each in values if type(each) is int and each >= 1024]
     in_k = _IN_TOKENS.fullmatch(axis.rpartition(":")[2]) and not any(each % 1024 for each in large)
-    return [f"{each // 1024:,}K" if in_k and each in large else _value_words(axis, each) for each in values]
+    texts = [f"{each // 1024:,}K" if in_k and each in large else _value_words(axis, each) for each in values]
+    return texts if len(set(texts)) == len(values) else [_value_words("", each) for each in values]
 
 
 def _value_words(axis: str, value: Any) -> str:
