@@ -61,6 +61,7 @@ class _Planner:
         self._setup = setup
         self._groups = [group for group in setup.groups if group.kind is not Kind.EMBEDDING]
         self._needed = {length: setup.prefix_bytes(length) for length in _LENGTHS}
+        self._missed_token_bytes = setup.prefix_caching * (setup.prefix_bytes(1) - setup.prefix_bytes(0))
         sizes = [size for group in self._groups for size in _tensors(group, setup.block_size)]
         self._alignment = max(math.gcd(size, _ALIGNMENT_BYTES) for size in sizes)
         embeddings = [group.entry_bytes for group in setup.groups if group.kind is Kind.EMBEDDING]
@@ -119,7 +120,9 @@ class _Planner:
                 return page_bytes - group.entry_bytes
             kept = min(length, group.window or group.budget or length)
             ends = 1 + (kept < length)  # half a page goes unused at each
-            return (kept + ends * (block_size - 1) / 2) / block_size * page_bytes - kept * group.entry_bytes
+            taken = (kept + ends * (block_size - 1) / 2) / block_size * page_bytes
+            # A hit stops half a page short of what is shared, and every layer stores those tokens again.
+            return taken - kept * group.entry_bytes + (block_size - 1) / 2 * self._missed_token_bytes
 
         shares = [lost_bytes(length) / needed for length, needed in self._needed.items()]
         return math.fsum(shares) / len(shares)
