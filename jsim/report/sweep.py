@@ -8,8 +8,8 @@ from rich.console import RenderableType
 from jsim.allocators.plugins import split_label
 from jsim.report.layout import Row, bold, lines, table, text, view
 from jsim.report.notes import overloaded, provenance, set_by_load, sweep_cautions
-from jsim.report.phrases import figure, or_dash, percent, speedup
-from jsim.results.flat import Summary, flattened
+from jsim.report.phrases import bounds_explained, figure, or_dash, over_baseline, percent
+from jsim.results.flat import flattened
 from jsim.results.intervals import over_seeds
 from jsim.results.sweep import Cell, SweepData, value_text
 from jsim.units import format_seconds
@@ -23,10 +23,6 @@ _COLUMNS: dict[str, tuple[str, Callable[[float], str]]] = {
     "waste": ("waste", percent),
 }
 _LATENCIES = ("ttft_s_p99", "tpot_s_p99")
-_SIDE_BY_SIDE = ("requests_per_s", "prefix_hit_rate", "waste")
-_UNDER_LIGHT_LOAD = (*_LATENCIES, "requests_per_s", "prefix_hit_rate")
-_ALONE = (*_LATENCIES, *_SIDE_BY_SIDE)
-_BOUNDS = {"upper": "\N{LESS-THAN OR EQUAL TO}", "lower": "\N{GREATER-THAN OR EQUAL TO}", None: ""}
 
 
 def sweep_view(sweep: SweepData) -> RenderableType:
@@ -37,7 +33,8 @@ def sweep_view(sweep: SweepData) -> RenderableType:
     if count := sum(bool(each.get("overloaded")) for each in summaries):
         title += f"; the server is overloaded in {count:,}"
     baseline = manifest["baseline"] if len(manifest["alloc"]) > 1 else None
-    metrics = _ALONE if not baseline else _UNDER_LIGHT_LOAD if set_by_load(summaries) else _SIDE_BY_SIDE
+    has_latencies = not baseline or set_by_load(summaries)
+    metrics = [name for name in _COLUMNS if has_latencies or name not in _LATENCIES]
     speedups = ["speed-up" + ", 95%" * (seeds > 1)] if baseline else []
     headings = [*sweep.axes, "", *speedups, *(_COLUMNS[name][0] for name in metrics)]
     rows = _rows(cells[:_MOST_ROWS], baseline, metrics)
@@ -45,7 +42,13 @@ def sweep_view(sweep: SweepData) -> RenderableType:
     return view(
         bold(title),
         lines([table(headings, rows, range(len(sweep.axes) + 1)), more]),
-        lines([*sweep_cautions(manifest, summaries), *(text(each, "dim") for each in provenance(summaries))]),
+        lines(
+            [
+                *bounds_explained(summaries),
+                *sweep_cautions(manifest, summaries),
+                *(text(each, "dim") for each in provenance(summaries)),
+            ]
+        ),
     )
 
 
@@ -62,13 +65,10 @@ def _figures(cell: Cell, baseline: str | None, metrics: Sequence[str]) -> list[s
     means = cell.means()
     if math.isnan(means["requests_per_s"]):
         return ["cannot run" if math.isnan(means["rejected"]) else f"rejects {means['rejected']:,.0f}"]
-    first = ["baseline" if cell.alloc == baseline else _speedup(cell, means)] if baseline else []
+    row = {"alloc": cell.alloc, "baseline": baseline, "speedup_bound": cell.bound, **means}
+    first = [over_baseline(row)] if baseline else []
     runs = list(map(flattened, cell.runs))
     shown = {name: or_dash(_COLUMNS[name][1], over_seeds(runs, name).mean) for name in metrics}
     if overloaded(cell.runs):
         shown |= zip(_LATENCIES, ("overloaded", "-"), strict=True)
     return [*first, *(shown[name] for name in metrics)]
-
-
-def _speedup(cell: Cell, means: Summary) -> str:
-    return "-" if math.isnan(means["speedup"]) else _BOUNDS[cell.bound] + speedup(means)

@@ -41,7 +41,9 @@ class Cell(NamedTuple):
 
     @property
     def bound(self) -> Bound | None:
-        """Whether its speed-up is only an upper or a lower bound."""
+        """Whether its speed-up, if it has one, is only an upper or a lower bound."""
+        if not all(run.get("comparable") and run.get("speedup", 1) for run in self.runs):
+            return None
         return next(filter(None, (run.get("speedup_bound") for run in self.runs)), None)
 
 
