@@ -60,6 +60,6 @@ def _failure(invariant: Callable[[Case], None], case: Case) -> str | None:
         cause = error.__cause__ or error  # SimPy raises a copy
         if isinstance(cause, AssertionError) and cause.args:
             return str(cause)
-        frame = traceback.extract_tb(cause.__traceback__)[-1]
+        frame = traceback.extract_tb(cause.__traceback__ or error.__traceback__)[-1]
         return f"{cause!r} at {frame.filename}, line {frame.lineno}"
     return None
