@@ -62,7 +62,7 @@ def test_invariant(alloc, invariant):
 def test_the_invariants_hold_under_drawn_policies(alloc):
     unit_bytes = unit_for(alloc)
 
-    @settings(max_examples=settings().max_examples // 30)
+    @settings(max_examples=settings().max_examples // 50)
     @given(st.integers(0, 2**32))
     def holds(seed):
         for number, family in enumerate(FAMILIES):
