@@ -10,7 +10,7 @@ from jsim.plugin import Request, SchedulingPolicy
 class LongestPrefixFirst(SchedulingPolicy):
     """A second of waiting counts as so many cached tokens, so that no request without a hit waits for ever.
 
-    With `tokens_per_second=0` it is SGLang's longest prefix match, which has no such aging.
+    With `tokens_per_second=0` it has no such aging, and neither has SGLang's longest prefix match.
     """
 
     reorders = True

@@ -92,3 +92,21 @@ def test_it_foresees_an_endless_stream_and_is_named_an_oracle():
 def test_several_replicas_are_refused():
     with pytest.raises(jsim.InputError, match="--replicas 1"):
         Case(in_turn("a"), (full(),), 9, "gcd:evict=belady", replicas=2).build(FixedTime(1))
+
+
+@pytest.mark.parametrize(
+    ("alloc", "groups", "hit", "cause"),
+    [
+        ("ideal", (full(), sliding(3)), 0, "lag=0"),
+        ("ideal:lag=4", (full(), sliding(3)), 8, None),
+        ("ideal:evict=belady", (full(), sliding(3)), 8, "lag=0"),
+        ("ideal", (full(), state(1)), 0, "checkpoint=marconi"),
+        ("ideal", (full(),), 8, None),
+    ],
+)
+def test_ideal_names_the_policy_that_can_cost_it_hits(alloc, groups, hit, cause):
+    rows = in_turn("a" * 8 + "xy", "bbb", "a" * 8 + "z")
+    cluster, cache = Case(rows, groups, 22, alloc, limits={"max_num_batched_tokens": 1}).build(FixedTime(1))
+    record = cluster.run()
+    assert record.cached_tokens[-1] == hit
+    assert [each.split()[-1] for each in cache.allocator.caveats(())] == [cause] * bool(cause)
