@@ -10,23 +10,23 @@ from typing import Any
 
 from pydantic import Field
 
+from jsim.allocators.plugins import split_label
 from jsim.config.experiments import SweepOptions
 from jsim.config.files import load_toml
-from jsim.config.validation import (
-    require_known,
-    validated,
-    with_known_keys,
-)
+from jsim.config.settings import write_value
+from jsim.config.validation import require_known, validated, with_known_keys
 from jsim.errors import InputError, errors_in, unknown
 from jsim.experiments.sweep.axes import CASE, Axis, cases_without, named_values
 from jsim.experiments.sweep.file import named_in, sweep_keywords
 from jsim.experiments.sweep.plan import Plan
 from jsim.results.measures import Measure, Where
 from jsim.results.paths import with_paths
+from jsim.results.sensitivity import AS_STATED, SENSITIVITY
 from jsim.results.study import FORMAT_VERSION, PANEL_KINDS, Design, Panel
 
 _LIBRARY = Path(__file__).with_name("library")
 _FEW_REQUESTS = 8
+_LENGTHS = ("num_requests", "num_warmups")
 
 _Grid = Mapping[str, Mapping[Any, Any]]
 """The values of each axis, and of `alloc`, each by how the file wrote it."""
@@ -37,6 +37,7 @@ class _StudyTable(Design):
 
     cases_of: str | None = None
     data: dict[str, str] = Field(default_factory=dict)
+    sensitivity: dict[str, Any] = Field(default_factory=dict)
 
 
 def questions() -> dict[str, str]:
@@ -68,7 +69,7 @@ class StudyFile:
     def shortened(self, keywords: Mapping[str, Any]) -> dict[str, Any]:
         """One seed and a few requests, at the ends of each axis and wherever the table or figure looks."""
         wheres = [each.where for each in self.design.measures] + [each.where for each in self.design.panels]
-        vary = cases_without(named_values(keywords.get("vary")), ["num_requests"])
+        vary = cases_without(named_values(keywords.get("vary")), _LENGTHS)
         for axis in Plan(SweepOptions(**keywords)).axes:
             wanted = {
                 axis.values[0],
@@ -78,7 +79,8 @@ class StudyFile:
             given = zip(vary[axis.name], axis.values, strict=True)
             vary[axis.name] = [each for each, value in given if value in wanted or axis.name == CASE]
         size = {} if "num_requests" in vary else {"num_requests": _FEW_REQUESTS}
-        return {**keywords, "vary": vary, "seeds": 1, **size}
+        kept = {key: value for key, value in keywords.items() if key not in _LENGTHS}
+        return {**kept, "vary": vary, "seeds": 1, **size}
 
 
 def read_study(name: str) -> StudyFile:
@@ -93,20 +95,25 @@ def read_study(name: str) -> StudyFile:
         inherited = {key: value for key, value in theirs.items() if key not in own}
         keywords = inherited | keywords | {"vary": cases_without(cases, {*keywords, *own}) | own}
     with errors_in(path):
-        plan = Plan(SweepOptions(**keywords))
+        plan, vary = Plan(SweepOptions(**keywords)), named_values(keywords.get("vary"))
+        if SENSITIVITY in vary:
+            raise InputError(f"{SENSITIVITY} is a table of its own, and no part of vary.")
         if paths := [key for key in file.data if not re.fullmatch(r"\w[\w .+-]*", key)]:
             raise InputError(f"{paths[0]!r} in data is not the plain name of a file.")
-    vary = named_values(keywords.get("vary"))
-    grid = {"alloc": {name: name for name in plan.specs}} | {
-        axis.name: _spellings(axis, vary[axis.name]) for axis in plan.axes
-    }
+    changed: _Grid = {}
+    if settings := sweep_keywords({"vary": file.sensitivity}, path)["vary"]:
+        with errors_in(f"{path}, {SENSITIVITY}"):
+            keywords |= {"vary": vary | {SENSITIVITY: [{"name": AS_STATED}, *_changes(settings)]}}
+            changed = {SENSITIVITY: {name: name for name in Plan(SweepOptions(**keywords)).axes[-1].values}}
+    allocs = {written: text for text in plan.specs for written in (text, split_label(text)[1])}
+    grid = {"alloc": allocs} | {axis.name: _spellings(axis, vary[axis.name]) for axis in plan.axes}
     measures, panels = [], []
     for number, measure in enumerate(file.measures, 1):
         with errors_in(f"{path}, entry {number} of measures"):
             measures.append(_measure(measure, grid, plan.baseline))
     for number, panel in enumerate(file.panels, 1):
         with errors_in(f"{path}, entry {number} of panels"):
-            panels.append(_panel(panel, grid))
+            panels.append(_panel(panel, {**grid, **changed}, measures))
     design = file.model_copy(update={"measures": measures, "panels": panels})
     return StudyFile(path.stem, design, keywords, file.data)
 
@@ -116,6 +123,17 @@ def _read(path: Path) -> tuple[dict[str, Any], dict[str, Any]]:
     values = load_toml(path, FORMAT_VERSION)
     rest = {key: values.pop(key) for key in _StudyTable.model_fields if key in values}
     return sweep_keywords(values, path), rest
+
+
+def _changes(settings: Mapping[str, list[Any]]) -> list[Any]:
+    """As cases. Each value is a change by itself, and so is a `case`, which has several settings."""
+    if empty := [name for name, values in settings.items() if not values]:
+        raise InputError(f"{empty[0]} has no values.")
+    return [
+        value if name == CASE else {"name": f"{name}={write_value(value)}", name: value}
+        for name, values in named_values(settings).items()
+        for value in values
+    ]
 
 
 def _path_of(name: str, locate: Callable[[str], Path]) -> Path:
@@ -141,7 +159,7 @@ def _measure(table: Measure, grid: _Grid, baseline: str) -> Measure:
     if metric == "speedup":
         metric, over = "requests_per_s", over or [baseline]
     alloc = _among(grid["alloc"], "alloc", table.alloc) or [
-        each for each in grid["alloc"] if each not in over
+        each for each in dict.fromkeys(grid["alloc"].values()) if each not in over
     ]
     free = [axis for axis in axes if len(where.get(axis, grid[axis])) > 1]
     by = _among(axes, "by", table.by) if table.across else free
@@ -158,7 +176,11 @@ def _measure(table: Measure, grid: _Grid, baseline: str) -> Measure:
     return measure
 
 
-def _panel(table: Panel, grid: _Grid) -> Panel:
+def _panel(table: Panel, grid: _Grid, measures: Sequence[Measure]) -> Panel:
+    if (table.kind == "ranges") != (table.measure is not None):
+        raise InputError("the kind ranges needs a measure, and no other kind takes one.")
+    if table.measure is not None:
+        require_known("measure", [each.what for each in measures], table.measure)
     for key in sorted(table.model_fields_set & {"x", "y", "each"}):
         require_known(key, grid if key == "each" else grid.keys() - {"alloc"}, getattr(table, key))
     if table.kind == "bars" and table.metric != "speedup":

@@ -10,9 +10,11 @@ from jsim.plots import canvas
 from jsim.plots.bars import grouped_bars, ledger_bars
 from jsim.plots.curves import heat_map, lines
 from jsim.plots.grid import ANYWHERE, Grid, Marks
+from jsim.plots.ranges import draw_ranges
 from jsim.plots.runs import ledger_over_time
 from jsim.results.flat import Summary, served
 from jsim.results.run import RunData
+from jsim.results.sensitivity import AS_STATED, SENSITIVITY
 from jsim.results.study import Panel, StudyData
 
 Again = Callable[[Summary], RunData]
@@ -40,16 +42,19 @@ def _expanded(study: StudyData, panel: Panel) -> list[Panel]:
 
 
 def _draw(study: StudyData, panel: Panel, ax: Axes, again: Again) -> None:
-    grid = Grid(study.sweep, panel.where)
+    where = ({SENSITIVITY: [AS_STATED]} if study.changes else {}) | panel.where
+    grid = Grid(study.sweep, where)
     match panel.kind:
+        case "ranges":
+            draw_ranges(study, str(panel.measure), ax, log=panel.log)
         case "lines":
             lines(grid, panel.metric, panel.x, ax, _marks(study, panel, grid), log=panel.log)
         case "bars":
             grouped_bars(grid, grid.axis(panel.x), ax, _marks(study, panel, grid))
         case "map":
-            heat_map(study.sweep, panel.metric, panel.x, panel.y, where=panel.where, ax=ax)
+            heat_map(study.sweep, panel.metric, panel.x, panel.y, where=where, ax=ax)
         case "ledger":
-            ledger_bars(study.sweep, panel.x, where=panel.where, ax=ax)
+            ledger_bars(study.sweep, panel.x, where=where, ax=ax)
         case "timeline":
             summary = served(grid.summaries)[0]
             ledger_over_time(again(summary), ax=ax)

@@ -2,35 +2,49 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 
 from rich.console import RenderableType
 
+from jsim.allocators.plugins import split_label
+from jsim.report.captions import seed_notes
 from jsim.report.layout import bold, facts, lines, table, view
-from jsim.report.notes import means_of, provenance, sweep_cautions
+from jsim.report.notes import provenance, sweep_cautions
 from jsim.report.phrases import TIMES, figure
 from jsim.report.tables import TextTable
-from jsim.results.flat import is_share
-from jsim.results.measures import CLOSE, Row
+from jsim.results.flat import is_share, served
+from jsim.results.measures import CLOSE, Measure, Row
+from jsim.results.sensitivity import Range
 from jsim.results.study import StudyData
 from jsim.units import format_bytes
 
 _NAMES = ("measure", "", "allocator")
 """The columns that are not figures."""
+_SIGNS = {"upper": "≤", "lower": "≥", None: ""}
 
 
 def study_view(study: StudyData) -> RenderableType:
     """A table for each measure, as one table would not fit a terminal."""
     parts = []
     for what in dict.fromkeys(row.measure.what for row in study.rows):
-        own = [_cells(row, "x", judged=not study.quick) for row in study.rows if row.measure.what == what]
-        headings, rows, names = _without_empty_columns(own)
-        parts.append(lines([bold(what), table(headings, rows, range(names))]))
+        own = [each for each in study.ranges if each.stated.measure.what == what]
+        cells = [_cells(each.stated, "x", judged=not study.quick) for each in own]
+        moved = [_range_cells(each, "x", judged=not study.quick) for each in own if each.changed]
+        tables = map(_without_empty_columns, filter(None, (cells, moved)))
+        parts.append(
+            lines([bold(what), *(table(heads, rows, range(names)) for heads, rows, names in tables)])
+        )
     return view(bold(study.question), *parts, lines(study_notes(study), "dim"))
 
 
 def study_table(study: StudyData) -> TextTable:
     return _without_empty_columns(
-        [{"measure": row.measure.what} | _cells(row, TIMES, judged=not study.quick) for row in study.rows]
+        [
+            {"measure": each.stated.measure.what}
+            | _cells(each.stated, TIMES, judged=not study.quick)
+            | (_range_cells(each, TIMES, judged=not study.quick) if each.changed else {})
+            for each in study.ranges
+        ]
     )
 
 
@@ -39,25 +53,41 @@ def _without_empty_columns(rows: Sequence[Mapping[str, str]]) -> TextTable:
     return TextTable(shown, [[row[name] for name in shown] for row in rows], len({*shown} & {*_NAMES}))
 
 
+def _number(measure: Measure, value: float) -> str:
+    if measure.is_ratio:
+        return f"{value:.2f}"
+    if is_share(measure.metric):
+        return f"{value:.2%}" if abs(value) < 0.1 else f"{value:.1%}"
+    return format_bytes(value) if measure.metric.endswith("_bytes") else figure(value)
+
+
+def _names(row: Row) -> dict[str, str]:
+    return {"": row.place, "allocator": split_label(row.alloc)[1] if len(row.measure.alloc) > 1 else ""}
+
+
+def _range_cells(moved: Range, times: str, *, judged: bool) -> dict[str, str]:
+    measure = moved.stated.measure
+    unit = times if measure.is_ratio else ""
+    lowest, highest = (
+        f"{_number(measure, value)}{unit}, {change}" if change else "-" for value, change in moved.ends
+    )
+    return _names(moved.stated) | {
+        "lowest": lowest,
+        "highest": highest,
+        "no figure": "; ".join(moved.without_figure),
+        "changes": moved.verdict if judged else "",
+    }
+
+
 def _cells(row: Row, times: str, *, judged: bool) -> dict[str, str]:
     measure, (_, mean, low, high) = row.measure, row.value
-
-    def number(value: float) -> str:
-        if measure.over:
-            return f"{value:.2f}"
-        if is_share(measure.metric):
-            return f"{value:.2%}" if abs(value) < 0.1 else f"{value:.1%}"
-        return format_bytes(value) if measure.metric.endswith("_bytes") else figure(value)
-
-    unit = times if measure.over else ""
+    number, unit = partial(_number, measure), times if measure.is_ratio else ""
     has_spread = not math.isnan(low) and number(low) != number(high)
     spread = f" [{number(max(0, low))}, {number(high)}]" if has_spread else ""
     is_pool_varied = row.hits and "kv_cache_scale" in {*row.at, *row.point}
     bounds = {">=": measure.least, "<=": measure.most}
-    return {
-        "": row.place,
-        "allocator": row.alloc if len(measure.alloc) > 1 else "",
-        "simulated": "-" if math.isnan(mean) else f"{number(mean)}{unit}{spread}",
+    return _names(row) | {
+        "simulated": "-" if math.isnan(mean) else f"{_SIGNS[row.bound]}{number(mean)}{unit}{spread}",
         "hits": " / ".join(f"{each:.0%}" for each in row.hits) if _shows_hits(row) else "",
         "pool": format_bytes(row.pool_bytes) if is_pool_varied else "",
         "published": f"{number(row.published)}{unit}" if row.published else "",
@@ -75,8 +105,9 @@ def study_notes(study: StudyData) -> Iterator[str]:
     manifest, summaries = study.sweep.manifest, study.sweep.summaries
     if study.quick:
         yield "A fast run, of a few requests: it shows that the study works, and its figures mean nothing."
-    if manifest["seeds"] > 1:
-        yield means_of(manifest["seeds"])
+    yield from seed_notes(manifest["seeds"], served(summaries))
+    if study.changes:
+        yield f"A range is over these changes, one at a time: {'; '.join(study.changes)}."
     if any(row.published for row in study.rows):
         yield f"A published figure is met within {CLOSE:.0%}."
     if any(map(_shows_hits, study.rows)):

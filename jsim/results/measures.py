@@ -1,21 +1,26 @@
 """The figures that a study takes from its sweep, each beside what was published or aimed at."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import product
 from typing import Annotated, Any, NamedTuple
 
 from pydantic import BeforeValidator, Field
 
+from jsim.allocators.plugins import split_label
 from jsim.config.schema import AS_LIST
 from jsim.config.validation import AS_WRITTEN, Between, Table, one_of
-from jsim.errors import unknown
-from jsim.results.intervals import Interval, mean_interval, ratio_interval
-from jsim.results.sweep import Point, SweepData, by_cell, metrics_of, value_text
+from jsim.results.bounds import Bound, speedup_bound
+from jsim.results.flat import Summary, flattened
+from jsim.results.intervals import Interval, mean_interval, paired_ratios, ratio_interval
+from jsim.results.sweep import Point, value_text
 
 CLOSE = 0.15
 """A published figure is met by one that is within this share of it."""
+MET = "met"
 _MEANS = ("geomean", "mean")
+_RATES = ("requests_per_s", "output_tokens_per_s", "goodput_per_s")
 
 _Some = Annotated[list[Any], Field(min_length=1), AS_LIST]
 _Bound = Annotated[float, Between(-math.inf, math.inf), AS_WRITTEN]
@@ -42,15 +47,20 @@ class Measure(Table):
     least: _Bound = -math.inf
     most: _Bound = math.inf
 
+    @property
+    def is_ratio(self) -> bool:
+        return bool(self.over) or self.metric.startswith("gain_")
+
     def interval(self, values: Sequence[float]) -> Interval:
-        return ratio_interval(values) if self.over else mean_interval(values)
+        return ratio_interval(values) if self.is_ratio else mean_interval(values)
 
     def allows(self, figure: float) -> bool:
         return self.least <= figure <= self.most
 
     def key(self, point: Point, alloc: str) -> str:
         """What tells one of its rows from the others."""
-        return "/".join([*(str(point[axis]) for axis in self.by), *[alloc] * (len(self.alloc) > 1)])
+        _, label = split_label(alloc)
+        return "/".join([*(str(point[axis]) for axis in self.by), *[label] * (len(self.alloc) > 1)])
 
 
 class Count(NamedTuple):
@@ -77,6 +87,16 @@ class Row(NamedTuple):
     hits: Sequence[float]
     """At one point: the hit rate of `alloc`, and of what it is over."""
     pool_bytes: float
+    bound: Bound | None
+    """Of a ratio of rates, if a kernel's cost is unknown."""
+
+    def is_like(self, other: "Row") -> bool:
+        """Whether it has a figure, of at least as many points as the other."""
+        return self.points.with_figure >= max(1, other.points.with_figure)
+
+    @property
+    def is_judged(self) -> bool:
+        return bool(self.published) or math.isfinite(self.measure.least) or math.isfinite(self.measure.most)
 
     @property
     def off(self) -> float:
@@ -96,14 +116,14 @@ class Row(NamedTuple):
             return "no figure"
         if measure.across in _MEANS and with_figure < total:
             return f"only {with_figure:,} of {total:,} points"
-        if self.published:
-            return "met" if abs(self.off) <= CLOSE else "missed"
-        if math.isinf(measure.least) and math.isinf(measure.most):
+        if not self.is_judged:
             return ""
+        if self.published:
+            return MET if abs(self.off) <= CLOSE else "missed"
         if total == 1 or measure.across in _MEANS:
-            return "met" if measure.allows(self.value.mean) else "missed"
+            return MET if measure.allows(self.value.mean) else "missed"
         misses, judged = outside + unserved, with_figure + unserved
-        return f"missed at {misses:,} of {judged:,}" if misses else f"met at all {judged:,}"
+        return f"missed at {misses:,} of {judged:,}" if misses else f"{MET} at all {judged:,}"
 
 
 def _named(axis: str, value: Any) -> str:
@@ -117,18 +137,21 @@ class _Cell(NamedTuple):
     point: Point
     values: list[float]
     runs: list[list[dict[str, Any]]]
+    bound: Bound | None = None
 
 
 class Measuring:
-    def __init__(self, sweep: SweepData) -> None:
-        self._axes, self._seeds = sweep.axes, sweep.manifest["seeds"]
-        self._allocs: list[str] = sweep.manifest["alloc"]
-        self._runs = by_cell(sweep.summaries)
-        self._metrics = metrics_of(self._runs)
+    """Of a sweep's `summaries`, which differ in no other axes than these."""
+
+    def __init__(self, summaries: Iterable[Summary], axes: Mapping[str, Sequence[Any]], seeds: int) -> None:
+        self._axes, self._seeds = axes, seeds
+        self._runs: defaultdict[tuple[Any, ...], list[dict[str, Any]]] = defaultdict(list)
+        for each in summaries:
+            run = flattened(each) | {"hardware": each.get("hardware")}
+            self._runs[each["alloc"], *(each["point"][axis] for axis in axes)].append(run)
+        self._allocs = {alloc for alloc, *_ in self._runs}
 
     def rows(self, measure: Measure) -> Iterator[Row]:
-        if measure.metric not in self._metrics:
-            raise unknown("metric", measure.metric, self._metrics)
         for own, alloc in product(self._points(measure.where, measure.by), measure.alloc):
             points = self._points({**measure.where, **{axis: [own[axis]] for axis in own}}, list(self._axes))
             cells = [cell for point in points if (cell := self._cell(measure, alloc, point))]
@@ -161,9 +184,9 @@ class Measuring:
             return _Cell(point, [run[metric] for run in own], [own])
         rivals = (self._whole(each, point, metric) for each in measure.over)
         best = max(rivals, key=lambda runs: sum(run[metric] for run in runs))
-        if not best or not all(run[metric] for run in (*own, *best)):
+        if not (ratios := paired_ratios(own, best, metric)):
             return None
-        return _Cell(point, [a[metric] / b[metric] for a, b in zip(own, best, strict=True)], [own, best])
+        return _Cell(point, ratios, [own, best], speedup_bound(own[0], best[0]) if metric in _RATES else None)
 
 
 def _row(measure: Measure, alloc: str, point: Point, cells: Sequence[_Cell], count: Count) -> Row:
@@ -172,7 +195,9 @@ def _row(measure: Measure, alloc: str, point: Point, cells: Sequence[_Cell], cou
         # Each seed gives one mean over the points, so that the interval is again over seeds.
         average = ratio_interval if measure.across == "geomean" else mean_interval
         by_seed = [average(values).mean for values in zip(*(cell.values for cell in cells), strict=True)]
-        return Row(measure, alloc, point, {}, average(by_seed), published, count, (), math.nan)
+        bounds = {cell.bound for cell in cells if cell.bound}
+        bound = bounds.pop() if len(bounds) == 1 else None
+        return Row(measure, alloc, point, {}, average(by_seed), published, count, (), math.nan, bound)
 
     def distance(cell: _Cell) -> float:
         mean = measure.interval(cell.values).mean
@@ -183,5 +208,5 @@ def _row(measure: Measure, alloc: str, point: Point, cells: Sequence[_Cell], cou
     cell = min(cells, key=distance)
     at = {axis: value for axis, value in cell.point.items() if axis not in point and count.total > 1}
     hits = [mean_interval(run["prefix_hit_rate"] for run in runs).mean for runs in cell.runs]
-    pool_bytes = cell.runs[0][0]["kv_pool_bytes"]
-    return Row(measure, alloc, point, at, measure.interval(cell.values), published, count, hits, pool_bytes)
+    value, pool_bytes = measure.interval(cell.values), cell.runs[0][0]["kv_pool_bytes"]
+    return Row(measure, alloc, point, at, value, published, count, hits, pool_bytes, cell.bound)

@@ -1,18 +1,21 @@
 """A sweep, and the figures that answer its question. docs/studies.md defines every field and column."""
 
 import math
+from collections.abc import Sequence
 from typing import Annotated, Any
 
 from pydantic import Field, StrictBool
 
 from jsim.config.validation import Table, one_of
+from jsim.errors import unknown
 from jsim.results.json_files import versions
 from jsim.results.measures import Measure, Measuring, Row, Where
-from jsim.results.sweep import SweepData
+from jsim.results.sensitivity import AS_STATED, SENSITIVITY, Range
+from jsim.results.sweep import SweepData, by_cell, metrics_of
 from jsim.results.tables import Columns, columns_of
 
 FORMAT_VERSION = 1
-PANEL_KINDS = {"lines": 1, "bars": 1, "map": 2, "ledger": 0, "timeline": 0}
+PANEL_KINDS = {"lines": 1, "bars": 1, "map": 2, "ledger": 0, "timeline": 0, "ranges": 0}
 """With the axes that each needs."""
 
 
@@ -23,6 +26,7 @@ class Panel(Table):
     metric: str = "speedup"
     x: str | None = None
     y: str | None = None
+    measure: str | None = None
     where: Where = Field(default_factory=dict)
     each: str | None = None
     log: StrictBool = False
@@ -46,20 +50,25 @@ class StudyData:
         """Its runs."""
         self.quick = quick
         """Whether it was run at a size that shows only that it works."""
-        measuring = Measuring(sweep)
-        self.rows = [row for measure in design.measures for row in measuring.rows(measure)]
+        self.changes = [each for each in sweep.axes.get(SENSITIVITY, ()) if each != AS_STATED]
+        """Those of the settings that its figures should not depend on."""
+        self.ranges = _ranges(sweep, design.measures)
+        self.rows = [each.stated for each in self.ranges]
 
     @property
     def summary(self) -> dict[str, Any]:
         """What `jsim study --json` prints, and study.json holds."""
         about = {"name": self.name, "question": self.question, "source": self.source, "quick": self.quick}
-        table = [{key: x if x == x else None for key, x in self._fields(row).items()} for row in self.rows]
+        table = [
+            {key: x if x == x else None for key, x in row.items()} for row in map(self._fields, self.ranges)
+        ]
         return versions(FORMAT_VERSION) | about | {"table": table}
 
     def columns(self) -> Columns:
-        return columns_of(list(map(self._fields, self.rows)))
+        return columns_of(list(map(self._fields, self.ranges)))
 
-    def _fields(self, row: Row) -> dict[str, Any]:
+    def _fields(self, moved: Range) -> dict[str, Any]:
+        row, (lowest, highest) = moved.stated, moved.ends
         return {
             "what": row.measure.what,
             "metric": row.measure.metric,
@@ -73,4 +82,28 @@ class StudyData:
             "points": row.points.with_figure,
             **dict(zip(("prefix_hit_rate", "over_hit_rate"), (*row.hits, None, None), strict=False)),
             "kv_pool_bytes": row.pool_bytes,
+            "bound": row.bound,
+            "range_low": lowest.figure,
+            "range_low_under": lowest.change,
+            "range_high": highest.figure,
+            "range_high_under": highest.change,
+            "no_figure_under": "; ".join(moved.without_figure),
+            "range_verdict": "" if self.quick else moved.verdict,
         }
+
+
+def _ranges(sweep: SweepData, measures: Sequence[Measure]) -> list[Range]:
+    summaries = sweep.summaries
+    metrics = metrics_of(by_cell(summaries))
+    if missing := [each.metric for each in measures if each.metric not in metrics]:
+        raise unknown("metric", missing[0], metrics)
+    axes = {axis: values for axis, values in sweep.axes.items() if axis != SENSITIVITY}
+
+    def rows(change: str) -> list[Row]:
+        own = (each for each in summaries if each["point"].get(SENSITIVITY, AS_STATED) == change)
+        measuring = Measuring(own, axes, sweep.manifest["seeds"])
+        return [row for measure in measures for row in measuring.rows(measure)]
+
+    changed = {change: rows(change) for change in sweep.axes.get(SENSITIVITY, [AS_STATED])}
+    stated = changed.pop(AS_STATED)
+    return [Range(row, {name: each[n] for name, each in changed.items()}) for n, row in enumerate(stated)]

@@ -36,14 +36,18 @@ def parse_workload(text: str) -> list[Part]:
 
 
 def with_setting(text: str, name: str, key: str, value: str) -> tuple[str, Any]:
-    """The text with one more setting of the workload of that name; and the setting's value."""
+    """The text with this setting of the workload of that name, in place of any that it had; and its value."""
     given, pieces = _read_settings(name, f"{key}={value}"), _pieces(text)
-    named = [number for number, piece in enumerate(pieces) if piece.partition(":")[0].strip() == name]
-    if not named:
-        raise InputError(f"{name}:{key} is a setting of {name}, and the workload is {text}.")
-    for number in named:
-        pieces[number] += f"{',' if ':' in pieces[number] else ':'}{key}={value}"
+    for number, (whose, _, settings) in enumerate(piece.partition(":") for piece in pieces):
+        if whose.strip() == name:
+            others = [each for each in settings.split(",") if each.partition("=")[0].strip() not in ("", key)]
+            pieces[number] = f"{name}:{','.join([*others, f'{key}={value}'])}"
     return "+".join(pieces), given[key]
+
+
+def names_in(text: str) -> set[str]:
+    """The workloads of a mix, or the one."""
+    return {piece.partition(":")[0].strip() for piece in _pieces(text)}
 
 
 def settings_in(text: str) -> set[str]:

@@ -14,11 +14,14 @@ from jsim.config.settings import write_value
 from jsim.config.validation import FROM_TEXT
 from jsim.errors import InputError, errors_in, unknown
 from jsim.results.paths import DEFAULT
+from jsim.results.sensitivity import SENSITIVITY
 from jsim.results.tables import require_utf8
 from jsim.workloads.catalog import WORKLOADS, with_setting
 
 CASE = "case"
 """The axis whose values are tables, each with a `name` and settings that change together."""
+CASE_AXES = (CASE, SENSITIVITY, *SOURCES)
+"""A study's changes are such tables too, and so become launch lines and logs."""
 
 _OPTIONS = options_of(Options)
 _ALIASES = {option.alias.lstrip("-"): name for name, option in _OPTIONS.items() if option.alias}
@@ -91,9 +94,7 @@ def column_of(name: str) -> str:
 
 def read_axes(vary: Mapping[str, Sequence[Any]], specs: Sequence[AllocatorSpec]) -> list[Axis]:
     """With each value checked and in its plain form, so that `32K` is 32768."""
-    return [
-        (_cases if name in (CASE, *SOURCES) else _axis)(name, given, specs) for name, given in vary.items()
-    ]
+    return [(_cases if name in CASE_AXES else _axis)(name, given, specs) for name, given in vary.items()]
 
 
 def cases_without(vary: Mapping[str, list[Any]], names: Collection[str]) -> dict[str, list[Any]]:

@@ -16,7 +16,7 @@ from jsim.config.schema import flag_of, options_of
 from jsim.config.server import ServerOptions
 from jsim.errors import InputError, errors_in
 from jsim.experiments.logged_pool import with_logged_pool_checked
-from jsim.experiments.sweep.axes import CASE, column_of, named_values
+from jsim.experiments.sweep.axes import CASE_AXES, column_of, named_values
 
 _OPTIONS = options_of(Options)
 _SERVER = options_of(ServerOptions).keys()
@@ -25,7 +25,7 @@ _SERVER = options_of(ServerOptions).keys()
 def with_launches_read(given: dict[str, Any]) -> dict[str, Any]:
     """Of a sweep's keywords. An axis of lines or logs becomes one of cases, each with what its own gives."""
     vary = named_values(given.get("vary"))
-    tables = {name: _as_cases(name, values) for name, values in vary.items() if name in (CASE, *SOURCES)}
+    tables = {name: _as_cases(name, values) for name, values in vary.items() if name in CASE_AXES}
     bringing = [name for name, cases in tables.items() if any(case.keys() & SOURCES for case in cases)]
     if len(bringing) > 1:
         raise InputError("only one axis may have launch lines or logs. Pair them in a sweep file's cases.")
@@ -66,7 +66,7 @@ def _with_pool_checked(launch: Launch, values: Mapping[str, Any]) -> Launch:
 
 def _as_cases(axis: str, values: list[Any]) -> list[dict[str, Any]]:
     """A line is named by its number, as its text may hold a key."""
-    if axis == CASE or all(isinstance(each, Mapping) for each in values):
+    if axis not in SOURCES or all(isinstance(each, Mapping) for each in values):
         return [{column_of(key): case[key] for key in case} for case in values if isinstance(case, Mapping)]
     files = [each for each in values if isinstance(each, str | os.PathLike) and is_file(each)]
     short = len({Path(each).name for each in files}) == len(files)

@@ -1,6 +1,7 @@
 """A sweep's grid, and the runs that fill it."""
 
 import math
+from collections import ChainMap, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import product
 from typing import Any, NamedTuple
@@ -15,7 +16,10 @@ from jsim.errors import InputError
 from jsim.experiments.compare import contenders, matched
 from jsim.experiments.sources import DEFAULT_WORKLOAD
 from jsim.experiments.sweep.axes import Axis, named_values, read_axes
-from jsim.workloads.catalog import with_setting
+from jsim.workloads.catalog import names_in, settings_in, with_setting
+
+_Chosen = Sequence[tuple[Axis, Any]]
+"""All that is set at one point."""
 
 
 class Run(NamedTuple):
@@ -69,6 +73,8 @@ class Plan:
         for option in options_of(Options).values():
             if option.name in varied and self._fixed[option.name] != option.default:
                 raise InputError(f"{option.flag} is both given and varied. Leave out one of them.")
+        if both := varied & settings_in(self._fixed["workload"] or ""):
+            raise InputError(f"{min(both)} is both given and varied. Leave out one of them.")
         for cases in (axis.cases for axis in self.axes):
             for case, settings in cases.items():
                 if both := varied & {each.name for each in settings}:
@@ -88,28 +94,53 @@ class Plan:
                 raise InputError(f"{twice[0]} of {alloc} is set in two places. Set it or vary it, once.")
 
     def _variants(self) -> Iterator[Variant]:
-        grouped: dict[tuple[Any, ...], tuple[Options, dict[tuple[str, str], Run]]] = {}
-        for point, values in enumerate(product(*(axis.values for axis in self.axes))):
-            chosen = [each for axis, value in zip(self.axes, values, strict=True) for each in axis.at(value)]
-            key = tuple((axis.name, value) for axis, value in chosen if axis.is_option or axis.of_workload)
-            if key not in grouped:
-                grouped[key] = self._options_at(chosen), {}
+        """Points whose options come to the same share their runs."""
+        grouped: dict[str, tuple[Options, dict[tuple[str, str], Run]]] = {}
+        points = [
+            [each for axis, value in zip(self.axes, values, strict=True) for each in axis.at(value)]
+            for values in product(*(axis.values for axis in self.axes))
+        ]
+        self._refuse_idle_settings(points)
+        for number, chosen in enumerate(points):
+            changes = self._changes_at(chosen)
+            if (key := repr(sorted(changes.items()))) not in grouped:
+                last_seed = self.seeds[-1]  # the one that may pass its limit
+                options = self._fixed | changes | {"seed": last_seed, "serve": self._options.launch}
+                grouped[key] = Options(**options), {}
             for alloc, spec in self._specs_at(chosen).items():
-                grouped[key][1].setdefault((alloc, spec.text), Run(alloc, spec, [])).points.append(point)
+                grouped[key][1].setdefault((alloc, spec.text), Run(alloc, spec, [])).points.append(number)
         return (Variant(options, list(runs.values())) for options, runs in grouped.values())
 
-    def _options_at(self, chosen: Sequence[tuple[Axis, Any]]) -> Options:
-        options = self._fixed | {axis.name: value for axis, value in chosen if axis.is_option}
+    def _refuse_idle_settings(self, points: Sequence[_Chosen]) -> None:
+        """A workload's setting is for the points that have that workload, and there must be one."""
+        met = defaultdict(list)
+        for chosen in points:
+            for axis, value in chosen:
+                if axis.of_workload and value is not None:
+                    met[axis.name, id(axis)].append(self._workload_at(chosen, axis))
+        for (name, _), workloads in met.items():
+            if (whose := name.partition(":")[0]) not in set().union(*map(names_in, set(workloads))):
+                raise InputError(f"{name} is a setting of {whose}, and the workload is {workloads[0]}.")
+
+    def _workload_at(self, chosen: _Chosen, setting: Axis) -> str:
+        """A data set is of the setting's own kind, unless another is named."""
+        options = ChainMap({axis.name: value for axis, value in chosen}, self._fixed)
+        unnamed = setting.name.partition(":")[0] if options["dataset"] else DEFAULT_WORKLOAD
+        if options["trace"]:
+            return "a trace"
+        return str(options["workload"] or unnamed)
+
+    def _changes_at(self, chosen: _Chosen) -> dict[str, Any]:
+        """The options that differ from those that are fixed. Of two cases that set one, the later wins."""
+        options = {axis.name: value for axis, value in chosen if axis.is_option}
         for axis, value in chosen:
             if axis.of_workload and value is not None:
                 whose, _, key = axis.name.partition(":")
-                workload = options["workload"] or (whose if options["dataset"] else DEFAULT_WORKLOAD)
-                options["workload"], _ = with_setting(workload, whose, key, write_value(value))
-        options["seed"] = self.seeds[-1]  # the one that may pass its limit
-        options["serve"] = self._options.launch
-        return Options(**options)
+                if whose in names_in(workload := options.get("workload") or self._workload_at(chosen, axis)):
+                    options["workload"], _ = with_setting(workload, whose, key, write_value(value))
+        return {name: value for name, value in options.items() if value != self._fixed[name]}
 
-    def _specs_at(self, chosen: Sequence[tuple[Axis, Any]]) -> Mapping[str, AllocatorSpec]:
+    def _specs_at(self, chosen: _Chosen) -> Mapping[str, AllocatorSpec]:
         specs = self.specs
         for axis, value in chosen:
             specs = {alloc: axis.set_in(spec, value) for alloc, spec in specs.items()}
