@@ -92,6 +92,7 @@ def _setup(deployment: Deployment, args: EngineArgs, pool_bytes: int) -> Setup:
         pool_bytes=pool_bytes,
         block_size=args.block_size,
         prefix_caching=args.enable_prefix_caching,
+        chunked_prefill=args.enable_chunked_prefill,
         max_num_seqs=args.max_num_seqs,
         max_model_len=args.max_model_len,
         max_num_batched_tokens=args.max_num_batched_tokens,

@@ -266,6 +266,16 @@ def test_a_replay_that_runs_out_of_memory_keeps_its_steps(tmp_path, monkeypatch)
         ({"model": "gemma-3-12b", "image_tokens": 256}, "only through cross-attention"),
         ({"kv_cache_dtype": "fp8"}, "no fp8 cache"),
         ({"step_time": 1}, "no prediction to validate"),
+        (
+            {
+                "model": "tiny-gemma-2",
+                "gpu": "h100",
+                "alloc": "jenga:rules=artifact",
+                "enable_prefix_caching": False,
+                "enable_chunked_prefill": False,
+            },
+            "trim_prefill=false",
+        ),
         ({"load_format": "real"}, "unknown load format"),
         ({"load_format": "auto", "model": "llama-3.2-1b"}, "a shape, with no weights"),
         ({"load_format": "auto", "model": "gemma-2-2b", "window": 64}, "--window"),
