@@ -60,7 +60,8 @@ class AllocatorSpec:
     def parse(cls, text: str) -> Self:
         name, settings = split_settings(split_label(text)[0])
         spec = cls(name, ALLOCATORS.find(name), {}, Lru, digests(name))
-        return spec._asking(settings)
+        takes_label = "label" in keywords(spec.allocator)  # a plug-in's own option
+        return spec._asking(split_settings(text)[1] if takes_label else settings)
 
     def with_setting(self, key: str, text: str) -> Self:
         return self._asking(f"{key}={text}")

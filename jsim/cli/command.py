@@ -1,5 +1,6 @@
 """From a function and a set of options to a Typer command."""
 
+import re
 from collections.abc import Callable, Sequence
 from functools import partial
 from inspect import Parameter, Signature
@@ -99,6 +100,15 @@ def _types_in(hint: Any) -> list[Any]:
 
 
 class _UnderHeadings(WithExamples, TyperCommand):
+    def parse_args(self, ctx: "Context", args: list[str]) -> list[str]:
+        """vLLM's `--goodput` takes several words, and one of Click's options takes a fixed number."""
+        words: list[str] = []
+        for word in args:
+            if words[-2:-1] == ["--goodput"] and re.fullmatch(r"\w\w+:[^/\\]*", word):
+                words.append("--goodput")
+            words.append(word)
+        return super().parse_args(ctx, words)
+
     def format_options(self, ctx: "Context", formatter: "HelpFormatter") -> None:
         flags = [each for each in self.get_params(ctx) if isinstance(each, TyperOption)]
         for heading in Heading:

@@ -19,6 +19,8 @@ from jsim.results.tables import Columns, columns_of, stacked, write_csv
 
 FORMAT_VERSION = 2
 """Of a comparison's folder."""
+OVER_BASELINE = ("baseline", "speedup", "speedup_bound", "gain", "matched_speedup")
+"""The fields of an entry that are not its run's, and are worked out again when a folder is opened."""
 _MATCHED_FIGURES = ("requests_per_s", "goodput_per_s", "prefix_hit_rate", "waste", "mean_decode_batch")
 
 

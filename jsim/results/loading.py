@@ -56,7 +56,7 @@ def _read_comparison(folder: Path) -> ComparisonData:
     def outcome(entry: dict[str, Any]) -> RunData | str:
         alloc = as_cell(entry["alloc"])
         own = {name: rows[rows["alloc"] == alloc].drop(columns="alloc") for name, rows in tables.items()}
-        run = {key: value for key, value in entry.items() if key not in ("baseline", "speedup")}
+        run = {key: value for key, value in entry.items() if key not in comparison.OVER_BASELINE}
         return entry.get("error") or _run(folder, run, stored["format_version"], own)
 
     with blamed(path):

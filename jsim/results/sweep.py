@@ -14,6 +14,7 @@ from jsim.config.settings import write_value
 from jsim.errors import InputError, unknown
 from jsim.results.bounds import Bound, speedup_bound
 from jsim.results.flat import Summary, flattened, is_number
+from jsim.results.gains import gains
 from jsim.results.intervals import paired_ratios, ratio_interval, seed_means
 from jsim.results.json_files import blamed, read_json
 from jsim.results.paths import DEFAULT
@@ -177,6 +178,7 @@ class SweepData:
                 summary["requests_per_s"] / other["summary"]["requests_per_s"] if is_paired else None
             )
             run["speedup_bound"] = speedup_bound(summary, other["summary"]) if is_paired else None
+            run["gain"] = gains(summary, other["summary"]) if is_paired else None
         return run
 
 

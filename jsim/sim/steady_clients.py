@@ -169,15 +169,22 @@ class SteadyClients(Clients):
         if not self.measured and self._is_warm(now_ps):
             # By their ends, as under overload all of them may be sent before the first is served.
             self.measured = range(number, number + (self._load.num_measured or len(self._samples)))
-            self.reported = range(number if self._load.warmup_s is None else 0, self.measured.stop)
+            self.reported = range(number if self._warms_by_itself else 0, self.measured.stop)
         if number + 1 == self.measured.stop:  # one more turn of each keeps the load on while the last end
             self._most_sent = self.measured.stop + self._num_under_way
         self._send(request)
 
+    def is_warmup(self, request: Request) -> bool:
+        return super().is_warmup(request) or request.id < self.measured.start
+
+    @property
+    def _warms_by_itself(self) -> bool:
+        return self._load.warmup_s is None and self._load.num_warmups is None
+
     def _is_warm(self, now_ps: int) -> bool:
-        if self._load.warmup_s is None:
+        if self._warms_by_itself:
             return len(self.requests) > _WARMUP_TURNS * self._num_under_way
-        return now_ps >= self._load.warmup_ps
+        return now_ps >= self._load.warmup_ps and len(self.requests) > (self._load.num_warmups or 0)
 
     def _own(self, segment: Segment, own: dict[int, int]) -> Segment:
         """Two conversations from one sample share only what the trace's do, such as a system prompt."""
@@ -192,7 +199,8 @@ class SteadyClients(Clients):
 def trial_of(trace: Trace, load: Load) -> Load:
     """A few turns of each conversation. How many are under way at a rate depends on how long the server's
     replies take, and a run that began with too few would take its longest conversation's time to catch up."""
-    return replace(load, warmup_s=None, num_measured=min(_TRIAL_TURNS * _under_way(trace, load), len(trace)))
+    count = min(_TRIAL_TURNS * _under_way(trace, load), len(trace))
+    return replace(load, warmup_s=None, num_warmups=None, num_measured=count)
 
 
 def _under_way(trace: Trace, load: Load) -> int:

@@ -102,3 +102,9 @@ def test_labels_and_bounds():
 def test_marconis_tuning_is_told_under_any_placement():
     told = " ".join(str(jsim.compare(**SMALL, alloc=["marconi", "gcd:evict=marconi"])).split())
     assert told.count("its tuning never ran") == 2
+
+
+def test_a_sweep_has_the_factors_of_a_comparison():
+    options, columns = TIGHT | {"alloc": ["paged", "jenga"]}, [f"gain_{cause}" for cause in CAUSES]
+    swept = jsim.sweep(**options, vary="replicas=1", jobs=1).results
+    assert swept[columns].equals(jsim.compare(**options).table[columns])

@@ -1,8 +1,12 @@
 """A warm-up of so many requests, and the requests that meet latency targets."""
 
+import json
+
 import pytest
+from typer.testing import CliRunner
 
 import jsim
+from jsim.cli import app
 
 FIXED = {"workload": "fixed", "model": "llama-3.2-1b", "alloc": "paged", "kv_cache_memory_bytes": "1GiB"}
 SECOND_EACH = FIXED | {"input_len": 16, "output_len": 10, "step_time": 0.1, "async_scheduling": False}
@@ -86,3 +90,15 @@ def test_goodput_is_an_axis_and_null_without_targets():
         **SECOND_EACH, num_requests=2, vary="goodput=default,e2el:999,e2el:1000 ttft:100", jobs=1
     )
     assert [each["slo_attainment"] for each in sweep.summaries] == [None, 0, 1]
+
+
+def test_goodput_is_typed_as_for_vllm():
+    line = "run --workload fixed --goodput ttft:500 tpot:50 e2el:9000 --num-requests 1 --json"
+    summary = json.loads(CliRunner().invoke(app, line.split()).stdout)
+    assert summary["config"]["goodput"] == "ttft:500 tpot:50 e2el:9000"
+
+
+@pytest.mark.parametrize("load", [{"request_rate": 3}, {"max_concurrency": 4}], ids=str)
+def test_conversations_take_it_in_place_of_their_own_warm_up(load):
+    chat = SECOND_EACH | {"workload": "sharegpt", "num_requests": 30, "num_warmups": 7}
+    assert jsim.run(**chat, **load).requests["measured"].tolist() == [False] * 7 + [True] * 30
