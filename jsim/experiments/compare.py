@@ -43,7 +43,7 @@ def _at_equal_policies(specs: Mapping[str, AllocatorSpec]) -> dict[str, Allocato
     """A policy that is set for one allocator is set for all."""
     given: dict[str, Any] = {}
     for spec in specs.values():
-        for key in spec.given.keys() & DEFAULT_RULES.keys():
+        for key in spec.given_policies:
             if given.setdefault(key, spec.given[key]) != spec.given[key]:
                 raise InputError(
                     f"--matched gives all the same policies, and {key} is set to both {given[key]} and "

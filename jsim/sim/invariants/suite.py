@@ -54,6 +54,8 @@ def no_peeking(case: Case) -> None:
         last_steps = {who: n for n, batch in enumerate(plain.batches) for who, _, _ in batch}
         shared = min(last_steps.values(), default=-1) + 1
         require(longer.batches[:shared] == plain.batches[:shared], "a step depends on an output's length")
+    if any(order.oracle for order in plain.allocator.orders):  # it is told of later arrivals
+        return
     later, _ = run([*case.rows, case.rows[0]._replace(arrival_s=_LATE_S)])
     require(later.batches[: len(plain.batches)] == plain.batches, "a step depends on a later arrival")
 
