@@ -1,4 +1,4 @@
-"""Finding a class by name: built in, registered, in a user's file, or from an installed package."""
+"""Finding a class by name: built in, given to a call, registered, in a file, or from an installed package."""
 
 import hashlib
 import inspect
@@ -11,6 +11,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any, Generic, TypeVar, cast
 
+from jsim.config.in_memory import in_memory
 from jsim.errors import InputError, expanded, unknown
 
 _Base = TypeVar("_Base")
@@ -36,6 +37,8 @@ class Catalog(Generic[_Base]):
     def find(self, name: str) -> type[_Base]:
         if name in self.built_in:
             return cast(type[_Base], pkgutil.resolve_name(self.built_in[name]))
+        if given := in_memory(name):
+            return self._checked(given.value, name)
         if name in self._classes:
             return self._classes[name]
         if name.endswith(SUFFIX):
@@ -75,7 +78,9 @@ class Catalog(Generic[_Base]):
 
 
 def digests(name: str) -> dict[str, str]:
-    """By its name, that of a plug-in's file, so that a result says which version of it ran."""
+    """By its name, that of a plug-in's file or class, so that a result says which version of it ran."""
+    if given := in_memory(name):
+        return {name: given.sha256}
     return {name: hashlib.sha256(_read(expanded(name))).hexdigest()} if name.endswith(SUFFIX) else {}
 
 

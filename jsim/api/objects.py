@@ -92,7 +92,6 @@ class Namer:
         own = re.sub(r"\W", "_", plugin.__name__)
         name = next(each for n in count(1) if (each := f"{own}-{n}" if n > 1 else own) not in taken)
         self.objects[name] = InMemory(plugin, class_digest(plugin))
-        catalog.register(name, plugin)
         return name
 
 

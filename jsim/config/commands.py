@@ -6,7 +6,7 @@ from jsim.config.goodput import Targets
 from jsim.config.limits import MAX_REQUESTS, MAX_SPAN_S
 from jsim.config.releases import release_of
 from jsim.config.requests import SourceOptions
-from jsim.config.schema import File, Heading, Name
+from jsim.config.schema import File, Heading, Name, OrObject, Plugin
 from jsim.config.server import ServerOptions
 from jsim.config.validation import Between, Count, Share, Switch
 
@@ -57,7 +57,7 @@ class Options(ServerOptions, SourceOptions):
     scheduler_count_hits: Switch = Heading.SCHEDULER.option(
         "In that check, ask no room for what the prompt hits. vLLM's V0 asked for all of it.", default=True
     )
-    scheduling_policy: File = Heading.SCHEDULER.option(
+    scheduling_policy: OrObject[File, Plugin] = Heading.SCHEDULER.option(
         "Who goes first, and who is preempted: fcfs, priority, prefill-first, or a plug-in's file.",
         default="fcfs",
         metavar="NAME",
@@ -81,7 +81,9 @@ class Options(ServerOptions, SourceOptions):
 
 
 class OneRun(Options):
-    alloc: Name | None = Heading.ALLOCATOR.option(f"{ALLOCATOR} By default jenga, or with --engine vllm.")
+    alloc: OrObject[Name | None, Plugin] = Heading.ALLOCATOR.option(
+        f"{ALLOCATOR} By default jenga, or with --engine vllm."
+    )
 
     @property
     def allocator(self) -> str:

@@ -1,28 +1,29 @@
 """The options of the commands that make many runs, and of `jsim plot`."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Annotated
 
 from jsim.config.commands import ALLOCATOR, ALLOCATOR_NAMES, PROGRESS, Options
 from jsim.config.requests import Burstiness, RequestOptions, Seed
-from jsim.config.schema import Axes, File, Heading, Name, Names, OptionSet
+from jsim.config.schema import Axes, File, Heading, Name, Names, OptionSet, OrObject, Plugin
 from jsim.config.server import ServerOptions
 from jsim.config.validation import Between, Switch
 from jsim.errors import InputError
 
+_Several = OrObject[Names | None, Plugin | Sequence[Plugin]]
 _Target = Annotated[float, Between(1e-6, 1e9)]
 _Labels = Mapping[str, str] | Names
 _Seeds = Annotated[int, Between(most=10**5)]
 
 
 class Allocators(OptionSet):
-    alloc: Names | None = Heading.ALLOCATOR.option(
+    alloc: _Several = Heading.ALLOCATOR.option(
         f"{ALLOCATOR_NAMES}. Repeat it for several; all eleven by default."
     )
 
 
 class Contenders(Options, Allocators):
-    baseline: Name | None = Heading.ALLOCATOR.option(
+    baseline: OrObject[Name | None, Plugin] = Heading.ALLOCATOR.option(
         "The allocator that speed-ups are over. By default the first, which is vllm with --engine."
     )
     matched: Switch = Heading.ALLOCATOR.option(
@@ -46,7 +47,7 @@ class CompareOptions(Contenders):
 
 
 class CapacityOptions(ServerOptions, RequestOptions):
-    alloc: Names | None = Heading.ALLOCATOR.option(
+    alloc: _Several = Heading.ALLOCATOR.option(
         f"{ALLOCATOR_NAMES}. Repeat it for several. By default all eleven, or with --engine just vllm."
     )
 
@@ -99,8 +100,8 @@ class StudyOptions(_Workers):
 
 
 class CheckOptions(OptionSet):
-    alloc: Name = Heading.ALLOCATOR.option(ALLOCATOR, default="jenga")
-    scheduling_policy: File | None = Heading.OWN.option(
+    alloc: OrObject[Name, Plugin] = Heading.ALLOCATOR.option(ALLOCATOR, default="jenga")
+    scheduling_policy: OrObject[File | None, Plugin] = Heading.OWN.option(
         "A scheduling policy for every case. By default the cases draw the built-in ones.", metavar="NAME"
     )
     cases: Annotated[int, Between(most=10**6)] = Heading.OWN.option(

@@ -1,5 +1,6 @@
 """A figure at a paper's size, with text that stays text, and the data that it was drawn from."""
 
+import io
 import logging
 import textwrap
 import warnings
@@ -71,12 +72,20 @@ _alone: WeakSet[Axes] = WeakSet()
 """Those that have a figure of ours to themselves."""
 
 
+class _Figure(Figure):
+    def _repr_png_(self) -> bytes:
+        """Jupyter asks for this until pyplot has been used, and then draws the figure by itself."""
+        with mpl.rc_context(_SETTINGS):
+            self.savefig(image := io.BytesIO(), format="png", dpi=150)
+        return image.getvalue()
+
+
 def new_axes(columns: int = 1) -> Axes:
     """In a figure one or two columns wide, with type of 7 and 8 points. Its height suits the plot."""
     if columns not in WIDTHS_IN:
         raise InputError(f"columns must be 1 or 2, not {columns!r}.")
     with mpl.rc_context(_PAPER):
-        ax = Figure(figsize=(WIDTHS_IN[columns], 1.6 + 0.4 * columns), layout="constrained").add_subplot()
+        ax = _Figure(figsize=(WIDTHS_IN[columns], 1.6 + 0.4 * columns), layout="constrained").add_subplot()
     ax.tick_params(labelsize=7)
     _heights_in[ax] = _root(ax).get_figheight()
     _alone.add(ax)
@@ -91,7 +100,7 @@ def new_panels(wide: Sequence[bool]) -> list[Axes]:
         across = 1 if is_wide else 2 if count in (2, 4) else 3
         rows += [min(across, count - done) for done in range(0, count, across)]
     with mpl.rc_context(_PAPER):
-        figure = Figure(figsize=(WIDTHS_IN[2], _PANEL_IN * len(rows)), layout="constrained")
+        figure = _Figure(figsize=(WIDTHS_IN[2], _PANEL_IN * len(rows)), layout="constrained")
         strips = figure.subfigures(len(rows), squeeze=False).ravel()
         panels = [
             ax for strip, n in zip(strips, rows, strict=True) for ax in strip.subplots(1, n, squeeze=False)[0]
@@ -162,7 +171,7 @@ def captioned(
     """A figure that stands without a paper around it. With a `stem` it is then saved, as PNG and PDF."""
     lines = textwrap.wrap(printable(" ".join(notes)), _CAPTION_LETTERS)
     with mpl.rc_context(_PAPER):
-        figure = Figure(figsize=(size_in[0], size_in[1] + LINE_IN * len(lines)), layout="constrained")
+        figure = _Figure(figsize=(size_in[0], size_in[1] + LINE_IN * len(lines)), layout="constrained")
         figure.suptitle(printable(title), fontweight="bold")
         figure.supxlabel("\n".join(lines), size=_CAPTION_PT)
         yield figure

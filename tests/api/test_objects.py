@@ -110,6 +110,14 @@ def test_a_saved_result_names_its_data_and_is_not_repeated_without_them(tmp_path
     assert jsim.run(**summary["config"] | SMALL).summary["makespan_s"] == summary["makespan_s"]
 
 
+def test_a_result_has_the_digest_of_its_class_whose_name_ends_with_the_call():
+    plugin = cell("partitions.py", "Partitions")
+    summary = jsim.run(**SMALL, alloc=plugin).summary
+    assert summary["allocator"]["sha256"] == {"Partitions": class_digest(plugin)}
+    with pytest.raises(jsim.InputError, match="unknown allocator 'Partitions'"):
+        jsim.run(**summary["config"] | SMALL)
+
+
 def test_a_sweep_goes_on_only_with_the_same_objects(tmp_path):
     def sweep(change=("", ""), **others):
         alloc = ["jenga", cell("partitions.py", "Partitions", change)]
