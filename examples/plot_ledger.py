@@ -17,6 +17,7 @@ def main(path: str = "ledger.png") -> None:
         figure = Figure(figsize=(7, 2.5), layout="constrained")
         for ax, alloc in zip(figure.subplots(1, 2, sharex=True), ("paged", "jenga"), strict=True):
             plots.ledger_over_time(jsim.run(workload="arxivqa", alloc=alloc), ax=ax)
+        plots.place_legend(figure)
         plots.save(figure, path)
     print(f"Wrote {path}.")
 
