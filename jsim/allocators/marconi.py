@@ -1,12 +1,11 @@
 """Marconi (Pan et al., MLSys 2025; arXiv 2411.19379)."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any, ClassVar
 
 from jsim.allocators.base import Setup
 from jsim.allocators.layouts import page_groups
 from jsim.allocators.scattered import ScatteredPages
-from jsim.policies.marconi_tuning import tuning_in_words
 
 
 class Marconi(ScatteredPages):
@@ -16,7 +15,3 @@ class Marconi(ScatteredPages):
 
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup, page_groups(setup), unit_bytes=1)
-
-    def caveats(self, mean_usage: Sequence[float]) -> list[str]:
-        tuning = tuning_in_words(self.orders[0].report())
-        return super().caveats(mean_usage) + ([tuning] if tuning else [])

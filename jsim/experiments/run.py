@@ -167,7 +167,7 @@ def _report(cache: KVCacheManager, accounts: Accounts, alloc: str) -> dict[str, 
         "prefix_caching": allocator.setup.prefix_caching,
         "keeps_windows": cache.keeps_windows,
         "checkpoint_interval": next(intervals, None) if periodic else None,
-        "caveats": list(dict.fromkeys(caveats)),
+        "caveats": caveats,
         **({"eviction": eviction} if eviction else {}),
         **allocator.report(accounts.mean_usage),
     }

@@ -33,7 +33,8 @@ def draw_ranges(study: StudyData, what: str, ax: Axes, *, log: bool) -> None:
         for change, figure in each.figures.items()
     ]
     with canvas.drawing(ax, canvas.Drawn(table(rows, ["alloc"]), list)):
-        keys, published = {}, {}
+        keys = {}
+        published: dict[float, float] = {}
         for each in ranges:
             row, style = each.stated, styles[each.stated.alloc]
             within = (measure.alloc.index(row.alloc) + 0.5) / count - 0.5
@@ -43,7 +44,7 @@ def draw_ranges(study: StudyData, what: str, ax: Axes, *, log: bool) -> None:
             ax.errorbar(mean, at, xerr=np.abs([[mean - low], [high - mean]]), **WHISKERS)
             (keys[name_of(row.alloc)],) = ax.plot(mean, at, **{**style.curve, "ls": "none"}, zorder=4)
             published |= {at: row.published} if row.published else {}
-        figures = [*(row[quantity.column] for row in rows), *published.values()]
+        figures = [*(figure for each in ranges for figure in each.figures.values()), *published.values()]
         fit_axis(ax.xaxis, quantity, figures, [each.stated.value[2:] for each in ranges], log=log)
         _name_rows(ax, [wrapped(name, 30) for name in names], count)
         canvas.label(ax, wrapped(what, int(canvas.width_in(ax) * 11)), "")

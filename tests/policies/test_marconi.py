@@ -7,6 +7,7 @@ import pytest
 
 from jsim.policies.eviction import EvictionSetup
 from jsim.policies.marconi import FlopAware
+from jsim.policies.marconi_tuning import tuning_in_words
 from jsim.policies.pages import make_key
 from jsim.request import Request
 from jsim.sim.invariants.case import Case, Row, full, sliding, state
@@ -121,16 +122,17 @@ def test_with_eviction_the_hit_rate_is_within_two_points_on_average(records):
 @pytest.mark.parametrize(
     ("alloc", "requests", "tuning", "words"),
     [
-        ("marconi:alpha=1", 30, "given", []),
-        ("marconi", 1, "never ran", ["nothing was evicted"]),
-        ("marconi", 5, "never ran", ["waits for 15 requests"]),
-        ("marconi", 30, "chose", ["alpha of 0 after 15 requests, as every alpha saved the same"]),
+        ("marconi:alpha=1", 30, "given", ""),
+        ("marconi", 1, "never ran", "nothing was evicted"),
+        ("marconi", 5, "never ran", "waits for 15 requests"),
+        ("marconi", 30, "chose", "alpha of 0 after 15 requests, as every alpha saved the same"),
     ],
 )
 def test_a_result_says_what_became_of_the_tuning(alloc, requests, tuning, words):
     """The third request is the first to evict."""
     rows = [Row(9 * n, 10, 1) for n in range(requests)]
     cluster, cache = Case(rows, (full(),), 25, alloc).build(FixedTime(1))
-    caveats = cache.allocator.caveats(cluster.run().accounts.mean_usage)
-    assert cache.allocator.orders[0].report()["tuning"] == tuning
-    assert all(each in caveat for each, caveat in zip(words, caveats, strict=True))
+    cluster.run()
+    report = cache.allocator.orders[0].report()
+    assert report["tuning"] == tuning
+    assert words in tuning_in_words(report) if words else not tuning_in_words(report)

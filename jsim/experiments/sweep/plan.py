@@ -104,8 +104,9 @@ class Plan:
         for number, chosen in enumerate(points):
             changes = self._changes_at(chosen)
             if (key := repr(sorted(changes.items()))) not in grouped:
-                last_seed = self.seeds[-1]  # the one that may pass its limit
-                options = self._fixed | changes | {"seed": last_seed, "serve": self._options.launch}
+                options = self._fixed | changes
+                options["seed"] = self.seeds[-1]  # the one that may pass its limit
+                options["serve"] = self._options.launch
                 grouped[key] = Options(**options), {}
             for alloc, spec in self._specs_at(chosen).items():
                 grouped[key][1].setdefault((alloc, spec.text), Run(alloc, spec, [])).points.append(number)

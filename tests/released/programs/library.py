@@ -232,7 +232,7 @@ def figures_on_axes():
         "batch_over_time": plots.batch_over_time(comparison),
         "latency_cdf": plots.latency_cdf(comparison, metric="ttft_s"),
         "ledger_bars": plots.ledger_bars(study, x="lag"),
-        "speedup_bars": plots.speedup_bars(study, x="lag"),
+        "speedup_bars": plots.speedup_bars(study, x="lag", where={"kv_cache_memory_bytes": "100MiB"}),
         "metric_lines": plots.metric_lines(study, "waste", "lag", where={"alloc": "jenga"}),
         "heat_map": plots.heat_map(study, "waste", x="lag", y="kv_cache_memory_bytes", alloc="jenga"),
     }
