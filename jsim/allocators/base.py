@@ -184,6 +184,7 @@ class Allocator(ABC):
         self.orders: list[EvictionOrder] = []
         self.last_use = LastUse()
         self._priorities: EvictionPriorities | None = None
+        self._guarded: EvictionPriorities | None = None
 
     def new_order(self, num_pages: int) -> EvictionOrder:
         """An eviction order of the kind that `evict=` asks for. It is told of each request."""
@@ -198,6 +199,19 @@ class Allocator(ABC):
         """An allocator's one order of all its pages, made to follow the advice of `demote` and `protect`."""
         self._priorities = EvictionPriorities(order, len(self.keys), self._eviction_setup())
         return self._priorities
+
+    def set_guard(self, guard: bool) -> None:
+        """Whether protected pages are kept from waiting requests. To be called after `with_priorities`."""
+        if self.setup.rules.retention != "likely" or not self.setup.prefix_caching:
+            self.without_effect["guard"] = "only retention=likely, with a prefix cache, has pages to guard"
+        elif guard:
+            self._guarded = self._priorities
+
+    def guarded_bytes(self, pins: Sequence[Pages] = ()) -> int:
+        """Of the cached pages that `fits` must leave, other than `pins`. `usage` has them as reserved."""
+        if not (self._guarded and self._guarded.protected_bytes):
+            return 0
+        return self._guarded.protected_bytes - sum(map(self._guarded.protected_bytes_among, pins))
 
     def _eviction_setup(self) -> EvictionSetup:
         setup, alpha = self.setup, self.setup.rules.alpha

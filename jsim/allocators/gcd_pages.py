@@ -15,15 +15,22 @@ class GcdPages(ScatteredPages):
     """A page is the greatest common divisor of the groups' entries, so an entry spans several.
 
     Args:
+        guard: As for `slab`.
         prefill_factor, decode_factor: The time of a kernel that gathers such entries, over a paged one's.
     """
 
     def __init__(
-        self, setup: Setup, *, prefill_factor: Factor | None = None, decode_factor: Factor | None = None
+        self,
+        setup: Setup,
+        *,
+        guard: bool = False,
+        prefill_factor: Factor | None = None,
+        decode_factor: Factor | None = None,
     ) -> None:
         layout = page_groups(setup)
         self._unit_bytes = math.gcd(*(group.page_bytes for group in layout))
         super().__init__(setup, layout, self._unit_bytes)
+        self.set_guard(guard)
         if max(self._sizes) > self._unit_bytes:
             self.kernel = Kernel("split", prefill_factor, decode_factor)
         else:

@@ -35,6 +35,7 @@ EVICTION_ORDERS = Catalog[EvictionOrder](
     "jsim.eviction_orders",
     {
         "lru": "jsim.policies.eviction:Lru",
+        "queue": "jsim.policies.queue_aware:QueueAware",
         "marconi": "jsim.policies.marconi:FlopAware",
         "belady": "jsim.policies.belady:Belady",
     },
@@ -128,7 +129,7 @@ class AllocatorSpec:
     def build(self, setup: Setup) -> Allocator:
         options = self.options
         rules = self.default_rules | {key: options.pop(key) for key in DEFAULT_RULES if key in options}
-        if rules["alpha"] != DEFAULT_RULES["alpha"] and rules["evict"] in ("lru", "belady"):
+        if rules["alpha"] != DEFAULT_RULES["alpha"] and rules["evict"] in ("lru", "queue", "belady"):
             raise InputError(f"{self.name}:alpha goes with evict=marconi.")
         rules["evict"] = Orders(self.evict, {key: options.pop(key) for key in keywords(self.evict)})
         make: Any = self.allocator  # each subclass has a signature of its own

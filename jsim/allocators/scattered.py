@@ -66,7 +66,7 @@ class ScatteredPages(Allocator):
         return sum(map(mul, counts, self._sizes))
 
     def fits(self, request: Request, counts: Sequence[int], pins: Sequence[Pages], watermark: float) -> bool:
-        return self._left_after(counts, pins) >= int(watermark * self._capacity)
+        return self._left_after(counts, pins) >= int(watermark * self._capacity) + self.guarded_bytes(pins)
 
     def _left_after(self, counts: Sequence[int], pins: Sequence[Pages]) -> int:
         """The bytes that would still be free or cached."""
@@ -128,8 +128,9 @@ class ScatteredPages(Allocator):
 
     def usage(self) -> tuple[int, ...]:
         cached, free, padding = self._cached_bytes, self._free_bytes, self._padding_bytes
-        held = self._capacity - cached - free
-        return held - padding, padding, 0, self.setup.pool_bytes - self._capacity, cached, free
+        held, guarded = self._capacity - cached - free, self.guarded_bytes()
+        left_over = self.setup.pool_bytes - self._capacity
+        return held - padding, padding, guarded, left_over, cached - guarded, free
 
     def address(self, group: int, page: int) -> int:
         return self.extents(group, page)[0][0]

@@ -3,14 +3,12 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
-from jsim.allocators.base import WORTH_TELLING, Setup
+from jsim.allocators.base import USAGE, Setup
 from jsim.allocators.device import Kernel
 from jsim.allocators.layouts import block_sizes
 from jsim.allocators.scattered import ScatteredPages
 from jsim.allocators.slab_layout import slab_layout
 from jsim.config.settings import Factor
-from jsim.policies.pages import Pages
-from jsim.request import Request
 
 
 class Slab(ScatteredPages):
@@ -23,7 +21,7 @@ class Slab(ScatteredPages):
 
     Args:
         guard: Admit no request at the cost of the cached pages that `retention=likely` protects. A running
-            request may still have them.
+            request may still have them. The ledger has them as reserved.
         prefill_factor, decode_factor: The time of a kernel that strides over layers, over a paged one's.
     """
 
@@ -40,29 +38,12 @@ class Slab(ScatteredPages):
         layout, self._slab_bytes = slab_layout(setup)
         super().__init__(setup, layout, self._slab_bytes)
         self.kernel = Kernel("page_first", prefill_factor, decode_factor)
-        self._guarded = self._priorities if guard else None
-        if not (self._priorities and setup.prefix_caching):
-            self.without_effect["guard"] = "only retention=likely, with a prefix cache, has pages to guard"
-
-    def fits(self, request: Request, counts: Sequence[int], pins: Sequence[Pages], watermark: float) -> bool:
-        kept = int(watermark * self._capacity)
-        if self._guarded and self._guarded.protected_bytes:
-            kept += self._guarded.protected_bytes - sum(map(self._guarded.protected_bytes_among, pins))
-        return self._left_after(counts, pins) >= kept
-
-    def usage(self) -> tuple[int, ...]:
-        """With a gauge of the guarded bytes."""
-        return *super().usage(), self._guarded.protected_bytes if self._guarded else 0
-
-    def caveats(self, mean_usage: Sequence[float]) -> list[str]:
-        share = mean_usage[-1] / self.setup.pool_bytes
-        told = f"its waste leaves out {share:.0%} of the pool, which is cached and kept from waiting requests"
-        return [told] if share >= WORTH_TELLING else []
+        self.set_guard(guard)
 
     def report(self, mean_usage: Sequence[float]) -> dict[str, Any]:
         return {
             "slab_bytes": self._slab_bytes,
             "slabs_per_page": [group.block_tables for group in self.layout],
             "block_sizes": block_sizes(self.layout),
-            "guarded": mean_usage[-1] / self.setup.pool_bytes,
+            "guarded": mean_usage[USAGE.index("reserved")] / self.setup.pool_bytes,
         }

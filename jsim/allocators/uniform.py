@@ -25,7 +25,8 @@ class UniformPages(Allocator):
         self._pool = Pool(range(min(null_pages, num_pages), num_pages), self.keys, self.new_order(num_pages))
 
     def fits(self, request: Request, counts: Sequence[int], pins: Sequence[Pages], watermark: float) -> bool:
-        return sum(counts) + sum(map(len, pins)) + int(watermark * len(self.keys)) <= self._pool.available
+        kept = int(watermark * len(self.keys)) + self.guarded_bytes(pins) // self._page_bytes
+        return sum(counts) + sum(map(len, pins)) + kept <= self._pool.available
 
     def take(self, request: Request, counts: Sequence[int]) -> Sequence[Pages] | None:
         if sum(counts) > self._pool.available:
@@ -64,12 +65,13 @@ class UniformPages(Allocator):
     def usage(self) -> tuple[int, ...]:
         size, pool, padding = self._page_bytes, self._pool, self._padding_bytes
         held, null = (pool.size - pool.available) * size, (len(self.keys) - pool.size) * size
+        guarded = self.guarded_bytes()
         return (
             held - padding,
             padding,
-            null,
+            null + guarded,
             self._leftover_bytes,
-            pool.cached.size * size,
+            pool.cached.size * size - guarded,
             pool.num_empty * size,
         )
 

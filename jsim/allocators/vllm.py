@@ -17,11 +17,14 @@ class Vllm(UniformPages):
 
     One page is the null block. A request's pages are evicted group by group. Vision embeddings are kept
     outside the pool.
+
+    Args:
+        guard: As for `slab`. vLLM has no such thing.
     """
 
     default_rules: ClassVar[Mapping[str, Any]] = VLLM_RULES
 
-    def __init__(self, setup: Setup) -> None:
+    def __init__(self, setup: Setup, *, guard: bool = False) -> None:
         has_cross = any(group.kind is Kind.CROSS for group in setup.groups)
         layout, alignment = hybrid_layout(setup)
         caching = setup.prefix_caching
@@ -29,6 +32,7 @@ class Vllm(UniformPages):
         self.hit_alignment = alignment
         self.keeps_embeddings = self.has_encoder_cache = setup.rules.keep_embeddings
         self._pool.cached = self.with_priorities(self._pool.cached)
+        self.set_guard(guard)
         if caching and has_cross:
             self.notes.append("vllm has no prefix caching with cross-attention layers.")
         elif caching and alignment > setup.block_size:

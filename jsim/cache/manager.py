@@ -56,7 +56,7 @@ class Holding:
 
 
 class KVCacheManager:
-    """`admit`, `grow`, `confirm`, `end_step`, `release` and `reset` mutate. A scheduler's others look."""
+    """`enqueue`, `dequeue`, `admit`, `grow`, `confirm`, `end_step`, `release` and `reset` mutate."""
 
     def __init__(self, allocator: Allocator) -> None:
         self.allocator = allocator
@@ -90,6 +90,7 @@ class KVCacheManager:
             for number, group in enumerate(self._groups)
             if group.prefix_caching and isinstance(group.policy.retention, Likely)
         }
+        self._branches = next((each.branches for each in self._protected.values()), None)
         self._max_chunk = allocator.setup.max_in_flight_tokens
         self._block_tables = [group.block_tables for group in layout]
         # The groups whose pages a decode fills most often, and all at once.
@@ -141,6 +142,17 @@ class KVCacheManager:
                 max(prefill, policy.max_pages(num_tokens, self.allocator.setup.max_concurrent_batches, size))
             )
         return self.allocator.fits(request, counts, self._lookup.miss.idle, 0.0)
+
+    def enqueue(self, request: Request) -> None:
+        """A request has arrived or been preempted. It waits until `admit` or `dequeue`."""
+        if self._branches and not request.num_preemptions:
+            self._branches.note(request)
+        for order in self.allocator.orders:
+            order.enqueue(request)
+
+    def dequeue(self, request: Request) -> None:
+        for order in self.allocator.orders:
+            order.dequeue(request)
 
     def lookup(self, request: Request) -> Hit:
         return self._lookup.find(request)
@@ -202,6 +214,9 @@ class KVCacheManager:
             self.allocator.pin(hit.idle)
         request.num_computed = request.num_cacheable = request.hit_tokens = hit.tokens
         request.junction = hit.junction
+        self.dequeue(request)
+        if self._branches:
+            self._branches.begin(request)
         self.allocator.begin(request, hit.pages)
         tables, free_at = [], NEVER
         for number, group in enumerate(self._groups):
@@ -327,6 +342,8 @@ class KVCacheManager:
         self._free(request, released, self.step)
         for number, protected in self._protected.items():
             protected.end(request, released[number])
+        if self._branches:
+            self._branches.end(request)
         allocator.end(request, finished=finished)
         if request.segments:
             self.history.note(request, request.num_computed)

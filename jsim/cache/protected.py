@@ -32,6 +32,7 @@ class ProtectedPages:
         self._number = number
         self._group = group
         self._retention = retention
+        self.branches = retention.branches
         self._claims_of: dict[Request, list[_Claim]] = {}
         self._claimants: Counter[_Claim] = Counter()
         self._claimed: dict[_Claim, set[_Keyed]] = defaultdict(set)

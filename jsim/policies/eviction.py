@@ -93,6 +93,12 @@ class EvictionOrder(Clocked, ABC):
             amount -= page_bytes.item(page)
         return np.array(victims, np.int64)
 
+    def enqueue(self, request: Request) -> None:
+        """A request has arrived or been preempted, and waits."""
+
+    def dequeue(self, request: Request) -> None:
+        """It waits no longer."""
+
     def begin(self, request: Request) -> None:
         """A request has been admitted, with a hit of its `num_computed` tokens."""
 

@@ -5,21 +5,19 @@
                       branch point      within reach of the prompt's end
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from jsim.policies.branches import LEAST_SAVING, Branches
 from jsim.policies.chunked import ChunkedAttention
 from jsim.policies.layer import LayerPolicy
 from jsim.policies.retention import Retention
 from jsim.policies.sliding import SlidingWindow
 from jsim.request import Request
 from jsim.units import NEVER
-
-_LEAST_SAVING = 2
-"""In reaches: the tokens that a guess must stand to save, to be worth a state."""
 
 
 class Span(NamedTuple):
@@ -37,11 +35,12 @@ class Span(NamedTuple):
 class Likely(Retention):
     every: int = NEVER
     reach: int = 0
-    """How far before the end of a prompt a later one may part from it."""
+    """How far before the end of a prompt a later one may part from it, unless `branches` has seen more."""
     least_awaited: int = 0
     """The shortest prompt beside which it costs little to be wrong about that."""
     small_states: bool = False
     """Whether a state has fewer bytes than the tokens within reach, and so is worth saving after them too."""
+    branches: Branches = field(default_factory=Branches, compare=False)
 
     def continues(self, request: Request) -> bool:
         """Whether it took up where another stopped, as a next turn does. No other hit ends inside a page."""
@@ -49,29 +48,46 @@ class Likely(Retention):
 
     def marks(self, request: Request) -> list[int]:
         if not self._is_long(request):
-            return self._marks_at(request.junction)
+            return self._marks_at(*self._ahead(request))
         last = request.prompt_len - 1 if self.small_states else 0
-        return self._marks_at(request.junction, self._near_end(request).first, last)
+        return self._marks_at(*self._ahead(request), self._near_end(request).first, last)
 
     def awaited(self, request: Request) -> list[Span]:
-        """Where its prefix has proved to be shared, and the end of a very long prompt."""
-        points = (0 if self.continues(request) else request.hit_tokens, self._aligned(request.junction))
+        """Where its prefix has proved to be shared, and the end of a long prompt if that is a good bet."""
+        points = (0 if self.continues(request) else request.hit_tokens, *self._ahead(request))
         spans = [Span(point, point) for point in points if point]
-        if self._is_long(request) and request.prompt_len >= self.least_awaited:
+        if self._is_long(request) and self._is_good_bet(request):
             spans.append(self._near_end(request))
         return spans
 
     def spans(self, request: Request) -> list[Span]:
-        """Where a window stays cached. That takes no copy, so it is worth it after a short prompt too."""
-        awaited, guesses = self.awaited(request), self._is_long(request) or not self.continues(request)
-        return [*awaited, self._near_end(request)] if guesses else awaited
+        """Where a window stays cached. That takes no copy, so it is worth a guess on a short prompt too."""
+        awaited, near_end = self.awaited(request), self._near_end(request)
+        last = max(self.branches.outlook(request).points, default=0)
+        is_known = self.continues(request) or last > near_end.first
+        return [*awaited, near_end] if self._is_long(request) or not is_known else awaited
+
+    def _ahead(self, request: Request) -> list[int]:
+        """Of the branch points past its hit: the last, and the last that the full layers have cached."""
+        points = [self._aligned(point) for point in self.branches.outlook(request).points]
+        cached = [point for point in points if point <= request.junction]
+        chosen = {max(cached, default=0), max(points, default=0)}
+        return sorted(point for point in chosen if point > request.hit_tokens)
+
+    def _is_good_bet(self, request: Request) -> bool:
+        """It costs little beside the prompt; or others have branched there, and nobody waits for the room."""
+        outlook = self.branches.outlook(request)
+        return request.prompt_len >= self.least_awaited or (outlook.tail > 0 and outlook.is_latest)
+
+    def _reach(self, request: Request) -> int:
+        return max(self.reach, self.branches.outlook(request).tail)
 
     def _near_end(self, request: Request) -> Span:
-        return Span(self._aligned(max(0, request.prompt_len - 1 - self.reach)), request.prompt_len)
+        return Span(self._aligned(max(0, request.prompt_len - 1 - self._reach(request))), request.prompt_len)
 
     def _is_long(self, request: Request) -> bool:
-        saving = self._near_end(request).first - max(request.hit_tokens, request.junction)
-        return saving >= _LEAST_SAVING * self.reach
+        known = max([request.hit_tokens, *self._ahead(request)])
+        return self._near_end(request).first - known >= LEAST_SAVING * self._reach(request)
 
 
 class _KeepsSpans(LayerPolicy):

@@ -179,6 +179,7 @@ class Scheduler:
 
     def _enqueue(self, request: Request) -> None:
         heappush(self.waiting, (self._policy.order(request), request.arrival_order, request))
+        self._cache.enqueue(request)
 
     def _stop(self, request: Request, *, finished: bool) -> None:
         del self.running[request]
@@ -191,5 +192,6 @@ class Scheduler:
             self._stop(request, finished=True)
         else:
             self.waiting = sorted(entry for entry in self.waiting if entry[-1] is not request)
+            self._cache.dequeue(request)
         self._drafts.forget(request)
         del self._final_len[request]

@@ -70,3 +70,55 @@ def test_a_window_stays_protected_while_any_request_awaits_it():
 def test_a_search_that_would_not_end_is_refused(groups):
     with pytest.raises(jsim.InputError, match="too many layouts"):
         slab_layout(Setup(groups=groups, pool_bytes=1 << 30))
+
+
+def questions(document, arrivals, length=20):
+    """Each is of tokens of its own."""
+    return [
+        Row(at, len(document) + length, 2, [*document, *((n, at, i) for i in range(length))])
+        for n, at in enumerate(arrivals)
+    ]
+
+
+def other_document(name):
+    return [(name, token) for token in DOCUMENT]
+
+
+@pytest.mark.parametrize("other", [sliding(8), state(8, inner_checkpoint=True)])
+def test_a_waiting_request_shows_where_to_keep_a_window_or_state(other):
+    """The questions are five times the lag."""
+    rows = questions(DOCUMENT, [0, 0])
+    assert cached_tokens(rows, (full(), other), 1000, limits={"max_num_seqs": 1})[1] == 60
+
+
+@pytest.mark.parametrize("other", [sliding(8), state(8, inner_checkpoint=True)])
+def test_one_document_teaches_how_long_the_questions_on_the_next_are(other):
+    rows = questions(DOCUMENT, [0, 10]) + questions(other_document("b"), [20, 30])
+    _, untaught, _, taught = cached_tokens(rows, (full(), other), 1000)
+    assert untaught == 0
+    assert taught >= 59
+
+
+@pytest.mark.parametrize("alloc", ["slab", "gcd", "jenga", "vllm"])
+def test_documents_asked_in_turn_are_all_lost_to_lru_and_not_to_the_queue(alloc):
+    """The pool holds two of the three."""
+    rows = [row for name in "abcabc" for row in questions(other_document(name), [0], 1)]
+    lru, queue = (
+        sum(cached_tokens(rows, (full(),), 126, f"{alloc}:evict={order}", limits={"max_num_seqs": 1}))
+        for order in ("lru", "queue")
+    )
+    assert lru < 20
+    assert queue >= 120
+
+
+@pytest.mark.parametrize("alloc", ["slab", "gcd", "vllm"])
+def test_guarded_pages_count_as_waste(alloc):
+    options = {"model": "gemma-3-12b", "workload": "arxivqa:lengths=30000,questions=1", "output_len": 20}
+    guarded, unguarded = (
+        jsim.run(**options, alloc=f"{alloc}:retention=likely,lag=512,guard={guard}").summary
+        for guard in ("true", "false")
+    )
+    moved = guarded["memory"]["reserved"] - unguarded["memory"]["reserved"]
+    assert moved == pytest.approx(unguarded["memory"]["cached"] - guarded["memory"]["cached"])
+    assert moved > 0
+    assert guarded["waste"] > unguarded["waste"]

@@ -33,11 +33,11 @@ VARIANTS = [
     "static:lag=0,checkpoint=4,split=sglang",
     "reserve:length=known",
     "reserve:length=pow2,buddy=true",
-    "slab:lag=3",
+    "slab:lag=3,evict=queue",
     "slab:lag=0,evict=marconi",
     "slab:lag=2,retention=all,checkpoint=4",
-    "jenga:lag=3,retention=likely,checkpoint=4",
-    "vllm:lag=3,retention=likely",
+    "jenga:lag=3,retention=likely,checkpoint=4,evict=queue",
+    "vllm:lag=3,retention=likely,guard=true,evict=queue",
     "ideal:checkpoint=3",
 ]
 

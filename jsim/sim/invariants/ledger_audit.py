@@ -29,7 +29,7 @@ class LedgerAudit(Stepper):
         idle = set(zip((content_of(keys[keyed]) % len(layout)).tolist(), keyed.tolist(), strict=True)) - pages
         counted = {
             "held": sum(layout[group].page_bytes - layout[group].padding_bytes for group, _ in pages),
-            "cached": sum(layout[group].page_bytes for group, _ in idle),
+            "cached": sum(layout[group].page_bytes for group, _ in idle) - self.allocator.guarded_bytes(),
         }
         usage = dict(zip(USAGE, self.allocator.usage(), strict=False))
         for state, size in counted.items():
