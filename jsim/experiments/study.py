@@ -19,6 +19,7 @@ from jsim.errors import InputError, errors_in, unknown
 from jsim.experiments.sweep.axes import CASE, Axis, cases_without, named_values
 from jsim.experiments.sweep.file import named_in, sweep_keywords
 from jsim.experiments.sweep.plan import Plan
+from jsim.results.flat import is_relative
 from jsim.results.measures import Measure, Where
 from jsim.results.paths import with_paths
 from jsim.results.sensitivity import AS_STATED, SENSITIVITY
@@ -158,9 +159,11 @@ def _measure(table: Measure, grid: _Grid, baseline: str) -> Measure:
     metric, over = table.metric, _among(grid["alloc"], "over", table.over)
     if metric == "speedup":
         metric, over = "requests_per_s", over or [baseline]
-    alloc = _among(grid["alloc"], "alloc", table.alloc) or [
-        each for each in dict.fromkeys(grid["alloc"].values()) if each not in over
-    ]
+    elif over and is_relative(metric):
+        raise InputError(f"{metric} is a factor of the speed-up over the baseline, and takes no over.")
+    rivals = [baseline] if is_relative(metric) else over
+    others = [each for each in dict.fromkeys(grid["alloc"].values()) if each not in rivals]
+    alloc = _among(grid["alloc"], "alloc", table.alloc) or others
     free = [axis for axis in axes if len(where.get(axis, grid[axis])) > 1]
     by = _among(axes, "by", table.by) if table.across else free
     measure = table.model_copy(

@@ -24,8 +24,9 @@ from jsim.plots.sources import rebased
 from jsim.plots.tables import Table, against_axis, every_point, table
 from jsim.report.captions import notes_on_runs, notes_on_sweep
 from jsim.report.notes import set_by_load
-from jsim.report.words import is_relative, names_of
+from jsim.report.words import names_of
 from jsim.results.comparison import ComparisonData
+from jsim.results.flat import is_relative
 from jsim.results.run import RunData
 from jsim.results.sweep import SweepData
 

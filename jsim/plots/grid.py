@@ -18,8 +18,8 @@ from jsim.plots.canvas import Drawn
 from jsim.plots.style import allocator_styles
 from jsim.report.captions import bound_notes, notes_on_sweep
 from jsim.report.notes import set_by_load
-from jsim.report.words import Quantity, find_alloc, is_relative, names_of, point_words
-from jsim.results.flat import Summary, is_number, served
+from jsim.report.words import Quantity, bound_words, find_alloc, names_of, point_words
+from jsim.results.flat import Summary, is_number, is_relative, served
 from jsim.results.intervals import Interval, over_seeds, paired_ratios, ratio_interval
 from jsim.results.sweep import Point, SweepData, by_cell, metrics_of, value_text
 from jsim.results.tables import columns_of, frame
@@ -204,7 +204,9 @@ class View:
     def title(self) -> str:
         held = point_words(self.held) + (f" ({self.reason})" if self.reason else "")
         is_load = self.quantity.is_throughput and len(set_by_load(self._summaries)) == len(self.points)
-        return "; ".join(filter(None, (held, "the load sets the throughput" * is_load)))
+        runs = self._summaries if self.quantity.over and self.quantity.is_throughput else []
+        bounds = bound_words((self.grid.names[run["alloc"]], run.get("speedup_bound")) for run in runs)
+        return "; ".join(filter(None, (held, bounds, "the load sets the throughput" * is_load)))
 
     def means(self, quantity: Quantity | None = None, beside: Sequence[str] = ()) -> pd.DataFrame:
         """Over the seeds, with the ends of the 95% interval; and the means of other metrics `beside` it.
@@ -232,8 +234,8 @@ class View:
         return self.grid.summaries_at(self.points, [*self.grid.allocs, self.quantity.over])
 
     def _own_notes(self, data: pd.DataFrame) -> Iterator[str]:
-        if self.held:
-            yield f"Held at {point_words(self.held)}{f', {_REASONS[self.reason]}' if self.reason else ''}."
+        if held := point_words(self.held):
+            yield f"Held at {held}{f', {_REASONS[self.reason]}' if self.reason else ''}."
         if self.quantity.is_throughput:
             allocs = {*data["alloc"], self.quantity.over}
             runs = [run for run in served(self._summaries) if run["alloc"] in allocs]

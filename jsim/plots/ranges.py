@@ -11,7 +11,7 @@ from jsim.plots.groups import WHISKERS
 from jsim.plots.lettering import LINE_IN, wrapped
 from jsim.plots.style import allocator_styles
 from jsim.plots.units import fit_axis
-from jsim.report.words import Quantity, name_of, point_words
+from jsim.report.words import Quantity, bound_words, name_of, point_words
 from jsim.results.sensitivity import Range
 from jsim.results.study import StudyData
 
@@ -51,7 +51,8 @@ def draw_ranges(study: StudyData, what: str, ax: Axes, *, log: bool) -> None:
         legend = [(artist, name) for name, artist in keys.items()]
         if study.changes:
             legend.append((ax.plot([], [], "|", color="0.3", mew=0.7)[0], "one setting changed"))
-        canvas.legend(ax, legend + canvas.published(ax, list(published.values()), list(published)))
+        bounds = bound_words((name_of(each.stated.alloc), each.stated.bound) for each in ranges)
+        canvas.legend(ax, legend + canvas.published(ax, list(published.values()), list(published)), bounds)
 
 
 def _band(ax: Axes, moved: Range, at: float, colour: str) -> None:

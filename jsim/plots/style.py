@@ -17,7 +17,7 @@ from jsim.report.phrases import LOSSES
 Look = Mapping[str, Any]
 """Keywords of matplotlib's."""
 
-_NEAR, _LEAST_HIDDEN, _DEEPEST = 0.02, 0.1, 3
+_NEAR, _LEAST_HIDDEN, _DEEPEST = 0.02, 0.1, 2.5
 """Curves coincide if they are within that share of the plot's height, for that share of their length."""
 
 
@@ -131,7 +131,7 @@ def layered(curves: Sequence[tuple[Any, Any]], ax: Axes) -> list[Look]:
         if _coincide(curves[under], curves[over], near):
             depths[under] = max(depths[under], depths[over] + 1)
     step = min(1.0, _DEEPEST / max([1, *depths]))
-    return [{"lw": 1 + 1.1 * step * depth, "ms": 3.6 + 1.7 * step * depth} for depth in depths]
+    return [{"lw": 1 + 0.8 * step * depth, "ms": 3.6 + 1.3 * step * depth} for depth in depths]
 
 
 def _coincide(one: tuple[Any, Any], other: tuple[Any, Any], near: float) -> bool:

@@ -17,10 +17,10 @@ from jsim.plots.grid import table as data_frame
 from jsim.plots.runs import drawn, summaries_in
 from jsim.plots.sources import rebased
 from jsim.report.tables import Layout, TextTable, cell, footnotes, to_html, to_latex, to_markdown
-from jsim.report.words import Quantity, axis_label, is_relative, names_of, tick_texts
+from jsim.report.words import Quantity, axis_label, names_of, tick_texts
 from jsim.results.bounds import speedup_bound
 from jsim.results.comparison import ComparisonData
-from jsim.results.flat import Summary, flattened, is_number, served
+from jsim.results.flat import Summary, flattened, is_number, is_relative, served
 from jsim.results.run import RunData
 from jsim.results.sweep import SweepData
 from jsim.results.tables import write_csv

@@ -55,6 +55,8 @@ class FlopAware(EvictionOrder):
         self._keys[pages] = keys
         lengths = prefix_lengths(keys)
         nodes = self._insert(request.path, int(lengths.max()), set(lengths[is_state(keys)].tolist()))
+        if not nodes:  # large pages that became evictable when a small page without a key left them
+            self._doomed.push(pages)
         order = np.argsort(lengths, kind="stable")
         pages, stops = pages[order], np.searchsorted(lengths[order], [node.end for node in nodes], "right")
         for node, start, stop in zip(nodes, (0, *stops), stops, strict=False):

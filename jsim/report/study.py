@@ -29,7 +29,11 @@ def study_view(study: StudyData) -> RenderableType:
     for what in dict.fromkeys(row.measure.what for row in study.rows):
         own = [each for each in study.ranges if each.stated.measure.what == what]
         cells = [_cells(each.stated, "x", judged=not study.quick) for each in own]
-        moved = [_range_cells(each, "x", judged=not study.quick) for each in own if each.changed]
+        moved = [
+            _names(each.stated._replace(at={})) | _range_cells(each, "x", judged=not study.quick)
+            for each in own
+            if each.changed
+        ]
         tables = map(_without_empty_columns, filter(None, (cells, moved)))
         parts.append(
             lines([bold(what), *(table(heads, rows, range(names)) for heads, rows, names in tables)])
@@ -71,7 +75,7 @@ def _range_cells(moved: Range, times: str, *, judged: bool) -> dict[str, str]:
     lowest, highest = (
         f"{_number(measure, value)}{unit}, {change}" if change else "-" for value, change in moved.ends
     )
-    return _names(moved.stated) | {
+    return {
         "lowest": lowest,
         "highest": highest,
         "no figure": "; ".join(moved.without_figure),

@@ -1,14 +1,15 @@
 """Allocators, metrics and axes as a paper names them: in words, with their units."""
 
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from jsim.allocators.plugins import split_label, split_settings
 from jsim.errors import InputError, unknown
 from jsim.report.phrases import figure, percent
-from jsim.results.flat import is_share
+from jsim.results.flat import is_relative, is_share
+from jsim.results.sensitivity import AS_STATED, SENSITIVITY
 from jsim.results.sweep import value_text
 from jsim.units import format_bytes
 
@@ -51,6 +52,7 @@ _PARTS = {
 }
 _AXES = {
     "case": "",
+    SENSITIVITY: "change",
     "request_rate": "request rate (requests/s)",
     "image_share": "share of requests with images",
     "kv_cache_memory_bytes": "KV pool",
@@ -87,6 +89,14 @@ def names_of(allocs: Iterable[str]) -> dict[str, str]:
         alloc: name if uses[name] == 1 or name == text else f"{name} ({text})"
         for alloc, (text, name) in parts.items()
     }
+
+
+def bound_words(bounds: Iterable[tuple[str, str | None]]) -> str:
+    """For a figure: of some allocators' names and bounds, those whose speed-up is only a bound."""
+    names = defaultdict(list)
+    for name, bound in dict.fromkeys(bounds):
+        names[bound].append(name)
+    return "; ".join(f"{bound} bound: {', '.join(each)}" for bound, each in names.items() if bound)
 
 
 def name_of(alloc: str) -> str:
@@ -150,11 +160,6 @@ class Quantity(NamedTuple):
         return f"{value:,.0f}" if is_count or not value else figure(value)
 
 
-def is_relative(metric: str) -> bool:
-    """Whether a result has it as a ratio to its baseline already."""
-    return metric == "speedup" or metric.startswith("gain_")
-
-
 def _words_and_unit(metric: str) -> tuple[str, str]:
     for name, words in _LATENCIES.items():
         if metric.startswith(name):
@@ -188,5 +193,7 @@ def _value_words(axis: str, value: Any) -> str:
 
 
 def point_words(point: Mapping[str, Any]) -> str:
-    pairs = ((axis_label(axis), *tick_texts(axis, [value])) for axis, value in point.items())
+    """A study's settings as stated go without saying."""
+    told = (each for each in point.items() if each != (SENSITIVITY, AS_STATED))
+    pairs = ((axis_label(axis), *tick_texts(axis, [value])) for axis, value in told)
     return ", ".join(": ".join(filter(None, pair)) for pair in pairs)

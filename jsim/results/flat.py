@@ -42,6 +42,11 @@ def is_number(value: object) -> bool:
     return type(value) in (int, float)
 
 
+def is_relative(metric: str) -> bool:
+    """Whether a result has it as a ratio to its baseline already."""
+    return metric == "speedup" or metric.startswith("gain_")
+
+
 def is_share(metric: str) -> bool:
     parts = ("memory_", "lost_hits_", "limited_by_", "time_spent_", "allocator_allocation_shares_")
     own = ("allocator_large_page_fill", "allocator_cached_out_of_reach", "allocator_guarded")

@@ -12,7 +12,7 @@ from jsim.allocators.plugins import split_label
 from jsim.config.schema import AS_LIST
 from jsim.config.validation import AS_WRITTEN, Between, Table, one_of
 from jsim.results.bounds import Bound, speedup_bound
-from jsim.results.flat import Summary, flattened
+from jsim.results.flat import Summary, flattened, is_relative
 from jsim.results.intervals import Interval, mean_interval, paired_ratios, ratio_interval
 from jsim.results.sweep import Point, value_text
 
@@ -49,7 +49,7 @@ class Measure(Table):
 
     @property
     def is_ratio(self) -> bool:
-        return bool(self.over) or self.metric.startswith("gain_")
+        return bool(self.over) or is_relative(self.metric)
 
     def interval(self, values: Sequence[float]) -> Interval:
         return ratio_interval(values) if self.is_ratio else mean_interval(values)

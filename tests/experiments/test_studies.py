@@ -118,6 +118,8 @@ def test_a_study_says_where_its_public_files_are_published(tmp_path):
         ('alloc = "jenga"\npublished = { 512 = 1.0 }', PANEL, "published row"),
         ('by = "window"', PANEL, "by goes with across"),
         ('metric = "wast"', PANEL, "waste"),
+        ('metric = "gain_hits"\nover = "vllm"', PANEL, "takes no over"),
+        ("", '[[panels]]\nkind = "ranges"', "needs a measure"),
         ('alloc = "jenga"\nacross = "nearest"', PANEL, "nearest needs"),
         ("", '[[panels]]\nkind = "pie"', "kind"),
         ("", '[[panels]]\nkind = "map"', "too few axes"),

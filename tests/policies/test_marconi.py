@@ -40,6 +40,13 @@ def test_a_conversation_resumes_at_its_last_decoded_token_whatever_the_page(allo
     assert served(rows, groups, alloc, block_size=block_size) == [0, 10, 22]
 
 
+def test_a_page_that_comes_without_a_key_is_evicted_first():
+    """As a large page does under `reclaim`, when the last small page to leave it holds no prefix."""
+    order = order_of(0.0, 5)
+    order.add(np.array([7]), np.array([0]), Request(7, 3))
+    assert order.pop(2).tolist() == [7, 0]
+
+
 def test_a_request_leaves_at_most_two_states():
     rows = [Row(0, 40, 30, "s" * 20 + "a" * 20), Row(99, 40, 30, "s" * 20 + "b" * 20)]
     engine, cache = Case(rows, (state(1),), 100, "marconi").build(FixedTime(1))
