@@ -200,6 +200,11 @@ class Allocator(ABC):
         self._priorities = EvictionPriorities(order, len(self.keys), self._eviction_setup())
         return self._priorities
 
+    @property
+    def heeds_advice(self) -> bool:
+        """That of `demote` and `protect`."""
+        return self._priorities is not None
+
     def set_guard(self, guard: bool) -> None:
         """Whether protected pages are kept from waiting requests. To be called after `with_priorities`."""
         if self.setup.rules.retention != "likely" or not self.setup.prefix_caching:

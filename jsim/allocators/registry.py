@@ -43,6 +43,8 @@ EVICTION_ORDERS = Catalog[EvictionOrder](
 
 DEFAULT_RULES: Mapping[str, Any] = {field.name: field.default for field in fields(Rules)} | {"evict": "lru"}
 """As options: an eviction order goes by its name."""
+POLICIES = {*DEFAULT_RULES, "guard"}
+"""What `--matched` makes the same. `guard` is an option of only those placements that can follow it."""
 
 
 @dataclass(frozen=True)
@@ -94,8 +96,8 @@ class AllocatorSpec:
 
     @property
     def given_policies(self) -> dict[str, Any]:
-        """Those of `given` that another allocator can match: the rules, and the eviction order's options."""
-        names = {*DEFAULT_RULES, *keywords(self.evict)}
+        """Those of `given` that another allocator can match: policies, and the eviction order's options."""
+        names = {*POLICIES, *keywords(self.evict)}
         return {key: value for key, value in self.given.items() if key in names}
 
     @property
@@ -122,7 +124,7 @@ class AllocatorSpec:
 
     def matched(self, rules: Mapping[str, Any]) -> Self:
         """With those of these policies that apply to it, and whatever it needs to follow them."""
-        shared = {key: value for key, value in rules.items() if key in DEFAULT_RULES and key in self.options}
+        shared = {key: value for key, value in rules.items() if key in POLICIES and key in self.options}
         spec = replace(self, given={**self.allocator.matched_options, **self.given})._with(shared)
         return spec._with({key: value for key, value in rules.items() if key in keywords(spec.evict)})
 

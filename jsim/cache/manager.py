@@ -90,6 +90,7 @@ class KVCacheManager:
             for number, group in enumerate(self._groups)
             if group.prefix_caching and isinstance(group.policy.retention, Likely)
         }
+        self.protects_pages = bool(self._protected)
         self._branches = next((each.branches for each in self._protected.values()), None)
         self._max_chunk = allocator.setup.max_in_flight_tokens
         self._block_tables = [group.block_tables for group in layout]

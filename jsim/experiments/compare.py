@@ -49,6 +49,8 @@ def _at_equal_policies(specs: Mapping[str, AllocatorSpec]) -> dict[str, Allocato
                     f"--matched gives all the same policies, and {key} is set to both {given[key]} and "
                     f"{spec.given[key]}. Set it once, or leave out --matched."
                 )
+    if given.get("retention") == "likely":  # under any other there is nothing to guard
+        given.setdefault("guard", False)
     named = RULE_SETS[given.get("rules", DEFAULT_RULES["rules"])]
     return {text: spec.matched({**DEFAULT_RULES, **named, **given}) for text, spec in specs.items()}
 
@@ -109,6 +111,8 @@ def _unmatched(scenario: Scenario, summary: Mapping[str, Any]) -> list[str]:
         and allocator["options"]["checkpoint"] not in (interval, "vllm"),
         "has no prefix cache": setup.prefix_caching and not allocator["prefix_caching"],
         "frees no window": allocator["keeps_windows"],
+        "protects no pages": allocator.get("protects_pages") is False,
+        "has no guard": allocator.get("protects_pages") and "guard" not in allocator["options"],
         "keeps no embeddings": embeddings and "keep_embeddings" not in allocator["options"],
     }
     return [what for what, lacking in lacks.items() if lacking]

@@ -168,6 +168,7 @@ def _report(cache: KVCacheManager, accounts: Accounts, alloc: str) -> dict[str, 
         "keeps_windows": cache.keeps_windows,
         "checkpoint_interval": next(intervals, None) if periodic else None,
         "caveats": caveats,
+        **({"protects_pages": allocator.heeds_advice} if cache.protects_pages else {}),
         **({"eviction": eviction} if eviction else {}),
         **allocator.report(accounts.mean_usage),
     }

@@ -2,14 +2,13 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
 from jsim.allocators.plugins import split_settings
+from jsim.allocators.registry import DEFAULT_RULES
 from jsim.config.releases import release_of
 from jsim.config.settings import write_value
-from jsim.policies.rules import Rules
 from jsim.report.phrases import replicas
 from jsim.report.words import name_of
 from jsim.results.flat import Summary, served
@@ -136,8 +135,11 @@ def matching(runs: Sequence[Summary]) -> str:
     if runs[0].get("unmatched") is None:
         return ""
     options = {key: value for each in runs for key, value in each["allocator"]["options"].items()}
-    shared = [each.name for each in fields(Rules) if each.name in options]
-    return f"Matched: {', '.join(f'{name}={write_value(options[name])}' for name in shared)}."
+    usual = {**DEFAULT_RULES, **({"guard": False} if options.get("retention") == "likely" else {})}
+    own = [
+        f"{key}={write_value(options[key])}" for key in usual if options.get(key, usual[key]) != usual[key]
+    ]
+    return f"Matched: Jenga's policies{', but for ' * bool(own)}{', '.join(own)}."
 
 
 def _unmatched(runs: Sequence[Summary]) -> list[str]:

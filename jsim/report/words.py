@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from jsim.allocators.plugins import split_label, split_settings
 from jsim.errors import InputError, unknown
 from jsim.report.phrases import figure, percent
-from jsim.results.flat import is_relative, is_share
+from jsim.results.flat import is_rate, is_relative, is_share
 from jsim.results.sensitivity import AS_STATED, SENSITIVITY
 from jsim.results.sweep import value_text
 from jsim.units import format_bytes
@@ -131,7 +131,7 @@ class Quantity(NamedTuple):
 
     @property
     def is_throughput(self) -> bool:
-        return self.metric in ("speedup", "requests_per_s", "output_tokens_per_s")
+        return is_rate(self.metric)
 
     @property
     def is_latency(self) -> bool:

@@ -42,6 +42,11 @@ def is_number(value: object) -> bool:
     return type(value) in (int, float)
 
 
+def is_rate(metric: str) -> bool:
+    """Whether it rises with a kernel's speed, so that a ratio of it may be only a bound."""
+    return metric in ("speedup", "requests_per_s", "output_tokens_per_s", "goodput_per_s")
+
+
 def is_relative(metric: str) -> bool:
     """Whether a result has it as a ratio to its baseline already."""
     return metric == "speedup" or metric.startswith("gain_")

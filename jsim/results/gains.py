@@ -13,7 +13,7 @@ from jsim.results.flat import Summary
 CAUSES = ("batch", "hits", "encoder", "kernel", "recompute", "load")
 
 _LEVEL = 0.05
-_SELDOM_WAITING = 0.9
+_SOME_IDLE = 0.01
 
 
 def gains(run: Summary, baseline: Summary) -> dict[str, float] | None:
@@ -45,8 +45,11 @@ def _spent_s(run: Summary, part: str) -> float:
 
 
 def _keeps_up(run: Summary) -> bool:
-    """Whether the clients set the pace. Time that is saved then only makes the batches smaller."""
+    """Whether the clients set the pace. Time that is saved then only makes the batches smaller.
+
+    A closed loop that never lets the server idle goes at the server's pace.
+    """
     source = run["source"]
     if run["overloaded"] or not (source["span_s"] or source["has_turns"]):
         return False
-    return not source["clients"] or run["limited_by"]["arrivals"] > _SELDOM_WAITING
+    return not source["clients"] or run["time_spent"]["idle"] > _SOME_IDLE

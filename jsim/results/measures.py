@@ -12,7 +12,7 @@ from jsim.allocators.plugins import split_label
 from jsim.config.schema import AS_LIST
 from jsim.config.validation import AS_WRITTEN, Between, Table, one_of
 from jsim.results.bounds import Bound, speedup_bound
-from jsim.results.flat import Summary, flattened, is_relative
+from jsim.results.flat import Summary, flattened, is_rate, is_relative
 from jsim.results.intervals import Interval, mean_interval, paired_ratios, ratio_interval
 from jsim.results.sweep import Point, value_text
 
@@ -20,7 +20,6 @@ CLOSE = 0.15
 """A published figure is met by one that is within this share of it."""
 MET = "met"
 _MEANS = ("geomean", "mean")
-_RATES = ("requests_per_s", "output_tokens_per_s", "goodput_per_s")
 
 _Some = Annotated[list[Any], Field(min_length=1), AS_LIST]
 _Bound = Annotated[float, Between(-math.inf, math.inf), AS_WRITTEN]
@@ -120,10 +119,15 @@ class Row(NamedTuple):
             return ""
         if self.published:
             return MET if abs(self.off) <= CLOSE else "missed"
+        met = (
+            f"{MET} as a bound"
+            if self.bound == ("upper" if math.isfinite(measure.least) else "lower")
+            else MET
+        )
         if total == 1 or measure.across in _MEANS:
-            return MET if measure.allows(self.value.mean) else "missed"
+            return met if measure.allows(self.value.mean) else "missed"
         misses, judged = outside + unserved, with_figure + unserved
-        return f"missed at {misses:,} of {judged:,}" if misses else f"{MET} at all {judged:,}"
+        return f"missed at {misses:,} of {judged:,}" if misses else f"{met} at all {judged:,}"
 
 
 def _named(axis: str, value: Any) -> str:
@@ -186,7 +190,7 @@ class Measuring:
         best = max(rivals, key=lambda runs: sum(run[metric] for run in runs))
         if not (ratios := paired_ratios(own, best, metric)):
             return None
-        return _Cell(point, ratios, [own, best], speedup_bound(own[0], best[0]) if metric in _RATES else None)
+        return _Cell(point, ratios, [own, best], speedup_bound(own[0], best[0]) if is_rate(metric) else None)
 
 
 def _row(measure: Measure, alloc: str, point: Point, cells: Sequence[_Cell], count: Count) -> Row:

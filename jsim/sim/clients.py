@@ -14,7 +14,7 @@ from jsim.sim.clock import ARRIVAL, Alarm, Clock, Process
 from jsim.traces.trace import NO_PARENT, Stream, Trace
 from jsim.units import NEVER, PS_PER_NS, PS_PER_S
 
-_TO_THE_END = range(NEVER)
+_SETTLED = 0.8
 
 
 @dataclass(frozen=True)
@@ -40,6 +40,11 @@ class Load:
     def is_warm_loop(self) -> bool:
         """Whether it is a closed loop over a trace, of which neither the start nor the drain is measured."""
         return bool(self.num_warmups and self.max_concurrency and not self.stream)
+
+    @property
+    def is_steady_loop(self) -> bool:
+        """That, or a closed loop of a stream's conversations."""
+        return self.is_warm_loop or bool(self.stream and not self.request_rate)
 
     @property
     def request_rate(self) -> float | None:
@@ -95,8 +100,8 @@ class TraceClients(Clients):
     With `max_concurrency` there are only so many clients, and a first turn waits for one to end its
     conversation. After `num_warmups` requests, what is measured of the server depends on the load:
 
-        at their times   from when the next is sent, to the end
-        all at once      the same, but the rest are held back until those have ended, as in vLLM's benchmark
+        at their times   from when the next is sent, until the last is
+        all at once      the rest are held back until those have ended, as in vLLM's benchmark; to the end
         closed loop      from when so many have ended, and one of each client, until the last is begun
     """
 
@@ -108,6 +113,7 @@ class TraceClients(Clients):
         self._load, self._num_warmups = load, load.num_warmups or 0
         self._warmups: set[Request] = set()
         self._num_ended, self._num_to_begin = 0, len(trace.arrival_order())
+        self._num_sent = self._num_measured = self._num_ended_in_warmup = 0
         self._holds_back = not (trace.span_s or load.max_concurrency)
         self._held_back: list[int] = []
         if load.is_warm_loop:
@@ -175,5 +181,20 @@ class TraceClients(Clients):
             self._held_back.append(row)
             return
         elif not self._load.is_warm_loop and self._clock.now >= self._load.warmup_ps:
-            self.measured = _TO_THE_END
+            if not self._num_measured:
+                self._num_ended_in_warmup = self._num_ended
+            self._num_measured += 1
+            self.measured = range(self._num_ended if self._ends_measuring else NEVER)
+        self._num_sent += 1
         self._send(self.requests[row])
+
+    @property
+    def _ends_measuring(self) -> bool:
+        """Whether the request being sent is the last at a rate or at a trace's times, after a warm-up.
+
+        The drain that follows is left out if about as many have ended since the warm-up as were sent. If not,
+        the server never settled, and what it did before the drain says nothing of its rate.
+        """
+        is_open = self._load.warms_up and not (self._load.max_concurrency or self._holds_back)
+        has_settled = self._num_ended - self._num_ended_in_warmup > _SETTLED * self._num_measured
+        return is_open and has_settled and self._num_sent + 1 == len(self.requests)

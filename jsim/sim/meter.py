@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from operator import attrgetter
+from operator import attrgetter, mul
 
 from jsim.request import Chunk, Request
 from jsim.sim.batch import Bottleneck
@@ -78,24 +78,21 @@ class Meter:
     def count_requests(self, outputs: Mapping[Request, int], load: Load) -> None:
         """Given the output tokens of each request that the run completed.
 
-        A steady load is the same at both ends, so its requests count as they end. Any other ends with an
-        empty server, which would count those under way after a warm-up as if they had cost nothing.
+        In a steady closed loop, like requests end in waves, and the measured time may cut one anywhere. So
+        each counts by the share of its stay that lies in that time. A stream at a rate is the same at both
+        ends, so its requests count as they end. Any other load may end with an empty server, which would
+        count those under way after a warm-up as if they had cost nothing.
         """
-        time_of = attrgetter("finish_ps" if load.stream or load.is_warm_loop else "first_token_ps")
-        counted = [each for each in outputs if self.start_ps < time_of(each) <= self.end_ps]
-        weight = 1.0
-        if load.is_warm_loop and counted:
-            # Like requests end in waves, and the measured time may cut one anywhere. Little's law is blind
-            # to that: the rate is the mean number in the server over the mean time that they stay.
-            inside_ps = sum(
-                max(0, min(time_of(each), self.end_ps) - max(each.arrival_ps, self.start_ps))
-                for each in outputs
-            )
-            weight = inside_ps / sum(time_of(each) - each.arrival_ps for each in counted)
-        self.requests, self.output_tokens = (
-            weight * len(counted),
-            weight * sum(map(outputs.__getitem__, counted)),
-        )
+        if load.is_steady_loop:
+            shares = list(map(self._share_of_stay, outputs))
+        else:
+            time_of = attrgetter("finish_ps" if load.stream else "first_token_ps")
+            shares = [self.start_ps < time_of(each) <= self.end_ps for each in outputs]
+        self.requests, self.output_tokens = sum(shares), sum(map(mul, shares, outputs.values()))
+
+    def _share_of_stay(self, request: Request) -> float:
+        arrival_ps, finish_ps = request.arrival_ps, request.finish_ps or 0
+        return max(0, min(finish_ps, self.end_ps) - max(arrival_ps, self.start_ps)) / (finish_ps - arrival_ps)
 
     @property
     def duration_s(self) -> float:

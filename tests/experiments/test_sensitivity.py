@@ -61,7 +61,7 @@ def test_each_change_is_made_by_itself_and_overrides_what_the_study_states(study
     (row,) = result.summary["table"]
     assert (row["simulated"], row["verdict"], row["bound"]) == (
         pytest.approx(expected["as stated"]),
-        "met",
+        "met as a bound",
         "upper",
     )
     for end, pick in (("range_low", min), ("range_high", max)):

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import product
 from typing import Any, NamedTuple
 
-from jsim.allocators.registry import DEFAULT_RULES, AllocatorSpec
+from jsim.allocators.registry import POLICIES, AllocatorSpec
 from jsim.config.commands import Options
 from jsim.config.experiments import SweepOptions
 from jsim.config.limits import MAX_RUNS
@@ -84,7 +84,7 @@ class Plan:
 
     def _refuse_set_twice(self, axes: Sequence[Axis]) -> None:
         for whose, _, key in (axis.name.rpartition(":") for axis in axes):
-            if self._options.matched and whose and key in DEFAULT_RULES:
+            if self._options.matched and whose and key in POLICIES:
                 raise InputError(
                     f"--matched gives all allocators the same {key}. Vary {key}, not {whose}:{key}."
                 )
