@@ -114,6 +114,8 @@ def study_notes(study: StudyData) -> Iterator[str]:
         yield f"A range is over these changes, one at a time: {'; '.join(study.changes)}."
     if any(row.published for row in study.rows):
         yield f"A published figure is met within {CLOSE:.0%}."
+    if any(row.bound for row in study.rows):
+        yield "A ratio marked ≤ or ≥ is a bound, and so is its verdict: a kernel's cost is not modelled."
     if any(map(_shows_hits, study.rows)):
         yield "Hits are the allocator's, and then those of what it is compared with."
     if study.source:

@@ -77,6 +77,15 @@ class Folder:
                 f"{folder / unknown[0]} exists and is no part of a jsim {self.what}. Choose another --out."
             )
 
+    def unedited(self, folder: Path) -> list[Path]:
+        """Those of its files that are as jsim wrote them, the mark first."""
+        written, paths = Written(folder), []
+        for name in (name for name in reversed(self.names) if name in written):
+            with suppress(InputError):
+                written.require_unchanged(name)
+                paths.append(folder / name)
+        return paths
+
     def _is_whole_in(self, folder: Path) -> bool:
         """Without a record of what jsim wrote. The JSON alone is no proof, as a user may have saved it."""
         try:

@@ -119,15 +119,10 @@ class Row(NamedTuple):
             return ""
         if self.published:
             return MET if abs(self.off) <= CLOSE else "missed"
-        met = (
-            f"{MET} as a bound"
-            if self.bound == ("upper" if math.isfinite(measure.least) else "lower")
-            else MET
-        )
         if total == 1 or measure.across in _MEANS:
-            return met if measure.allows(self.value.mean) else "missed"
+            return MET if measure.allows(self.value.mean) else "missed"
         misses, judged = outside + unserved, with_figure + unserved
-        return f"missed at {misses:,} of {judged:,}" if misses else f"{met} at all {judged:,}"
+        return f"missed at {misses:,} of {judged:,}" if misses else f"{MET} at all {judged:,}"
 
 
 def _named(axis: str, value: Any) -> str:

@@ -13,7 +13,7 @@ from jsim.errors import InputError
 from jsim.traces.rows import RecordReader
 from jsim.traces.times import Seconds
 
-_TIME_INDEXES = (pd.DatetimeIndex, pd.TimedeltaIndex)
+_TIME_INDEXES = (pd.DatetimeIndex, pd.TimedeltaIndex, pd.PeriodIndex)
 
 
 def frame_digest(frame: pd.DataFrame) -> str:
@@ -59,6 +59,8 @@ def _plain(value: Any) -> Any:
         return items if set(map(type, items)) <= {int} else list(map(_plain, items))
     if pd.isna(value) is True:
         return None
+    if isinstance(value, pd.Period):
+        return value.start_time.isoformat()
     if isinstance(value, datetime | np.datetime64):
         return pd.Timestamp(value).isoformat()
     if isinstance(value, timedelta | np.timedelta64):

@@ -161,3 +161,12 @@ def test_why_hits_were_lost(settings, lost):
 def test_what_is_not_modelled_is_told_whichever_allocator_comes_first():
     told = str(jsim.compare(workload="fixed", num_requests=2, alloc=["ideal", "paged"]))
     assert "Taken to cost nothing: the page size, the allocator's host time." in told
+
+
+def test_matching_gives_all_the_same_guard_and_names_those_without():
+    options = {"workload": "fixed", "model": "gemma-3-12b", "num_requests": 2, "matched": True}
+    for given, guard in (("", False), (",guard=true", True)):
+        allocs = ["gcd", f"slab:retention=likely{given}", "marconi", "jenga"]
+        gcd, slab, marconi, jenga = jsim.compare(alloc=allocs, **options).summaries
+        assert gcd["allocator"]["options"]["guard"] is slab["allocator"]["options"]["guard"] is guard
+        assert (marconi["unmatched"], jenga["unmatched"]) == (["has no guard"], ["protects no pages"])

@@ -61,7 +61,7 @@ def test_each_change_is_made_by_itself_and_overrides_what_the_study_states(study
     (row,) = result.summary["table"]
     assert (row["simulated"], row["verdict"], row["bound"]) == (
         pytest.approx(expected["as stated"]),
-        "met as a bound",
+        "met",
         "upper",
     )
     for end, pick in (("range_low", min), ("range_high", max)):
@@ -84,6 +84,14 @@ def test_a_change_repeats_no_run_that_it_does_not_touch(study):
     result = study("arxivqa.questions = [4]\nlag = [0]\nwindow = [256]", cases)
     stated, questions, lag = 2 * 2, 2, 2
     assert result.sweep.manifest["runs"] == 2 * (stated + questions + lag)
+
+
+def test_more_seeds_from_a_sweep_leave_no_table_of_fewer(study, tmp_path):
+    study("", out=(out := tmp_path / "out"))
+    (out / "notes.md").write_text("Mine.")
+    jsim.sweep(file=out / "sweep.toml", seeds=3, jobs=1)
+    assert not any((out / name).exists() for name in ("study.json", "table.csv", "figure.pdf"))
+    assert (out / "notes.md").read_text() == "Mine."
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,7 @@
 
 import json
 
+import pandas as pd
 import pytest
 from typer.testing import CliRunner
 
@@ -34,6 +35,22 @@ def test_a_closed_loop_has_its_lasting_rate_wherever_the_waves_are_cut(count, wa
     summary = jsim.run(**SECOND_EACH, **load, max_num_seqs=batch).summary
     assert (summary["completed"], summary["left_out"]) == (count - warmups, warmups)
     assert (summary["requests_per_s"], summary["mean_decode_batch"]) == pytest.approx((batch, batch))
+
+
+def test_a_few_long_replies_do_not_make_a_closed_loop_look_fast():
+    """With fixed steps, the lasting rate is the clients over the mean latency: 8 over 2 s."""
+    trace = pd.DataFrame({"input_len": 16, "output_len": [5, 5, 5, 65] * 12})
+    options = {"step_time": 0.1, "async_scheduling": False, "max_concurrency": 8, "num_warmups": 16}
+    assert jsim.run(trace=trace, alloc="paged", **options).summary["requests_per_s"] == pytest.approx(
+        4, rel=0.1
+    )
+
+
+def test_at_a_rate_the_drain_is_left_out_once_the_server_has_settled():
+    long = SECOND_EACH | {"output_len": 100, "num_requests": 200, "num_warmups": 60}
+    assert jsim.run(**long, request_rate=5).summary["requests_per_s"] == pytest.approx(5, rel=0.1)
+    rushed = jsim.run(**long, request_rate=1000).summary
+    assert rushed["measured_s"] == pytest.approx(rushed["makespan_s"] - rushed["warmup_s"], abs=0.1)
 
 
 def test_a_warm_up_fills_the_cache_and_is_an_axis():

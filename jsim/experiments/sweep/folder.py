@@ -1,6 +1,7 @@
 """A sweep's folder, which is whole after every run. docs/sweeps.md defines it."""
 
 import json
+import logging
 import os
 import time
 import tomllib
@@ -14,7 +15,7 @@ from jsim.errors import InputError
 from jsim.experiments.sweep.file import keywords_in, to_toml
 from jsim.experiments.workers import code_digest
 from jsim.replacing import explained, folder_aside, replace_text
-from jsim.results.folders import COMPARISON_FOLDER, RUN_FOLDER, SWEEP_FOLDER, outdated_figures
+from jsim.results.folders import COMPARISON_FOLDER, RUN_FOLDER, STUDY_FOLDER, SWEEP_FOLDER, outdated_figures
 from jsim.results.json_files import blamed, read_json, to_json, versions
 from jsim.results.ownership import Written, locked
 from jsim.results.paths import StoredPaths
@@ -24,6 +25,8 @@ from jsim.results.tables import write_csv
 _OTHERS = (RUN_FOLDER.mark, COMPARISON_FOLDER.mark, *SWEEP_FOLDER.names, JOURNAL, RECIPE)
 _TABLES = SWEEP_FOLDER.names[:-1]
 _WRITING_SHARE = 0.05
+
+_log = logging.getLogger("jsim")
 _FREE = ("seeds", "baseline")
 """No run depends on these, so a folder can go on with others."""
 
@@ -46,7 +49,8 @@ class SweepFolder:
         self._write_manifest()  # before any run of a new seed, which the old one would have no row for
         if not (folder / RECIPE).exists() or self._recipe_is_ours():
             replace_text(folder / RECIPE, to_toml(self.sweep.manifest, self._paths))
-        self._outdated = outdated_figures(folder)
+        self._outdated = [*STUDY_FOLDER.unedited(folder), *outdated_figures(folder)]
+        """What was made from the runs so far, and goes with the first new one."""
 
     def _begin(self, recipe: File | None) -> None:
         for path in (self._folder / name for name in _OTHERS):
@@ -125,7 +129,10 @@ def home_of(recipe: Path, manifest: Mapping[str, Any]) -> Path | None:
         return None
     with blamed(folder := recipe.parent):
         stored = read_sweep(folder, to_go_on=True).manifest
-        return None if _difference(stored, manifest, StoredPaths(folder, [keywords_in(manifest)])) else folder
+        difference = _difference(stored, manifest, StoredPaths(folder, [keywords_in(manifest)]))
+    if difference:
+        _log.warning(f"nothing will be saved without --out, as {folder} holds another sweep: {difference}.")
+    return None if difference else folder
 
 
 def _as_stored(manifest: Mapping[str, Any], paths: StoredPaths) -> dict[str, Any]:
