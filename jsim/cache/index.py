@@ -122,7 +122,8 @@ class PrefixIndex:
                 (entry.pages, pages if is_sequel else np.zeros(stop - known, np.int64))
             )
             if entry.lines is not None:
-                entry.lines = np.pad(entry.lines, ((0, 0), (0, stop - known)))
+                more = np.zeros((len(entry.lines), stop - known), entry.lines.dtype)
+                entry.lines = np.concatenate((entry.lines, more), axis=1)
             if is_sequel:
                 return
         slots, lines = entry.pages[start:stop], None if entry.lines is None else entry.lines[:, start:stop]

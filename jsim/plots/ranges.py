@@ -25,7 +25,7 @@ def draw_ranges(study: StudyData, what: str, ax: Axes, *, log: bool) -> None:
     ranges = [each for each in study.ranges if each.stated.measure.what == what]
     measure = ranges[0].stated.measure
     quantity = Quantity(measure.metric, measure.over[0] if measure.over else None)
-    names = list(dict.fromkeys(point_words(each.stated.point) for each in ranges))
+    names = list(dict.fromkeys(map(_place, ranges)))
     styles, count = allocator_styles(study.sweep.manifest["alloc"]), len(measure.alloc)
     rows = [
         {"alloc": each.stated.alloc, "point": each.stated.place, "change": change, quantity.column: figure}
@@ -38,7 +38,7 @@ def draw_ranges(study: StudyData, what: str, ax: Axes, *, log: bool) -> None:
         for each in ranges:
             row, style = each.stated, styles[each.stated.alloc]
             within = (measure.alloc.index(row.alloc) + 0.5) / count - 0.5
-            at = names.index(point_words(row.point)) + _GROUP * within
+            at = names.index(_place(each)) + _GROUP * within
             _band(ax, each, at, style.colour)
             _, mean, low, high = row.value
             ax.errorbar(mean, at, xerr=np.abs([[mean - low], [high - mean]]), **WHISKERS)
@@ -46,13 +46,19 @@ def draw_ranges(study: StudyData, what: str, ax: Axes, *, log: bool) -> None:
             published |= {at: row.published} if row.published else {}
         figures = [*(figure for each in ranges for figure in each.figures.values()), *published.values()]
         fit_axis(ax.xaxis, quantity, figures, [each.stated.value[2:] for each in ranges], log=log)
-        _name_rows(ax, [wrapped(name, 30) for name in names], count)
+        _name_rows(ax, [wrapped(name, int(5 * canvas.width_in(ax)) + 6) for name in names], count)
         canvas.label(ax, wrapped(what, int(canvas.width_in(ax) * 11)), "")
         legend = [(artist, name) for name, artist in keys.items()]
         if study.changes:
             legend.append((ax.plot([], [], "|", color="0.3", mew=0.7)[0], "one setting changed"))
         bounds = bound_words((name_of(each.stated.alloc), each.stated.bound) for each in ranges)
         canvas.legend(ax, legend + canvas.published(ax, list(published.values()), list(published)), bounds)
+
+
+def _place(moved: Range) -> str:
+    """A name needs no axis before it."""
+    point = moved.stated.point
+    return ", ".join(x if isinstance(x, str) else point_words({axis: x}) for axis, x in point.items())
 
 
 def _band(ax: Axes, moved: Range, at: float, colour: str) -> None:

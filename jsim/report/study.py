@@ -86,8 +86,9 @@ def _range_cells(moved: Range, times: str, *, judged: bool) -> dict[str, str]:
 def _cells(row: Row, times: str, *, judged: bool) -> dict[str, str]:
     measure, (_, mean, low, high) = row.measure, row.value
     number, unit = partial(_number, measure), times if measure.is_ratio else ""
+    most = 1 if is_share(measure.metric) and not measure.is_ratio else math.inf
     has_spread = not math.isnan(low) and number(low) != number(high)
-    spread = f" [{number(max(0, low))}, {number(high)}]" if has_spread else ""
+    spread = f" [{number(max(0, low))}, {number(min(most, high))}]" if has_spread else ""
     is_pool_varied = row.hits and "kv_cache_scale" in {*row.at, *row.point}
     bounds = {">=": measure.least, "<=": measure.most}
     return _names(row) | {
