@@ -13,7 +13,7 @@ from PIL import Image
 
 import jsim
 
-TARGET_S = 20 * 60
+TARGET_S = 30 * 60
 FIGURES = Path(__file__).parents[1] / "docs" / "findings"
 
 
@@ -32,7 +32,7 @@ def main() -> None:
         if given.docs:
             FIGURES.mkdir(exist_ok=True)
             with Image.open(given.out / name / "figure.png") as figure:  # small, as git keeps each version
-                figure.convert("RGB").reduce(2).quantize(64).save(FIGURES / f"{name}.png", optimize=True)
+                figure.convert("RGB").reduce(2).quantize(128).save(FIGURES / f"{name}.png", optimize=True)
     print(f"{'all':24}{total_s:6.0f} s (target {TARGET_S:,} s)")
 
 

@@ -14,7 +14,6 @@ from jsim.plots.grid import ANYWHERE, Grid, Marks, View, Where, interval
 from jsim.plots.groups import draw_groups, have_room
 from jsim.plots.style import Look, layered
 from jsim.plots.units import fit_axis
-from jsim.report.phrases import figure
 from jsim.report.words import Quantity, axis_label, find_alloc, tick_texts
 from jsim.results.flat import is_number
 from jsim.results.sweep import SweepData
@@ -96,7 +95,7 @@ def _published_level(ax: Axes, places: np.ndarray, means: np.ndarray, level: flo
     shares = above[before] / (above[before] - above[before + 1])
     meets = list(scale.inverted().transform(drawn[before] + shares * np.diff(drawn)[before]))
     canvas.published(ax, meets, [level] * len(meets))
-    return ax.axhline(level, color="k", lw=0.6, ls="--"), f"published: {figure(level)}"
+    return ax.axhline(level, color="k", lw=0.6, ls="--"), "published level"
 
 
 def _numeric_axis(ax: Axes, x: str, values: Sequence[float]) -> None:

@@ -26,7 +26,7 @@ def draw_ranges(study: StudyData, what: str, ax: Axes, *, log: bool) -> None:
     measure = ranges[0].stated.measure
     quantity = Quantity(measure.metric, measure.over[0] if measure.over else None)
     names = list(dict.fromkeys(map(_place, ranges)))
-    styles, count = allocator_styles(study.sweep.manifest["alloc"]), len(measure.alloc)
+    styles, count = allocator_styles(study.sweep.manifest["alloc"]), len(ranges) // len(names)
     rows = [
         {"alloc": each.stated.alloc, "point": each.stated.place, "change": change, quantity.column: figure}
         for each in ranges
@@ -37,7 +37,7 @@ def draw_ranges(study: StudyData, what: str, ax: Axes, *, log: bool) -> None:
         published: dict[float, float] = {}
         for each in ranges:
             row, style = each.stated, styles[each.stated.alloc]
-            within = (measure.alloc.index(row.alloc) + 0.5) / count - 0.5
+            within = (measure.alloc.index(row.alloc) % count + 0.5) / count - 0.5
             at = names.index(_place(each)) + _GROUP * within
             _band(ax, each, at, style.colour)
             _, mean, low, high = row.value
@@ -56,8 +56,8 @@ def draw_ranges(study: StudyData, what: str, ax: Axes, *, log: bool) -> None:
 
 
 def _place(moved: Range) -> str:
-    """A name needs no axis before it."""
-    point = moved.stated.point
+    """A name needs no axis before it. Rows that are of no one point go by their allocators."""
+    point = moved.stated.point or {"alloc": name_of(moved.stated.alloc)}
     return ", ".join(x if isinstance(x, str) else point_words({axis: x}) for axis, x in point.items())
 
 

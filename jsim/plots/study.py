@@ -59,7 +59,9 @@ def _draw(study: StudyData, panel: Panel, ax: Axes, again: Again) -> None:
             summary = served(grid.summaries)[0]
             ledger_over_time(again(summary), ax=ax)
             if legend := ax.get_legend():
-                legend.get_title().set_text(canvas.wrapped(f"{summary['alloc']}, {grid.held()}", 44))
+                legend.get_title().set_text(
+                    canvas.wrapped(f"{grid.names[summary['alloc']]}, {grid.held()}", 44)
+                )
 
 
 def _marks(study: StudyData, panel: Panel, grid: Grid) -> Marks:
@@ -74,6 +76,8 @@ def _marks(study: StudyData, panel: Panel, grid: Grid) -> Marks:
         if row.published and is_here and (measure.metric, measure.over) == shown:
             if x in place:
                 marks[row.alloc, place[x]] = row.published
-            elif measure.across == whole_axis:
+            elif measure.across == whole_axis and set(measure.where.get(x, grid.axes[x])) == set(
+                grid.axes[x]
+            ):
                 marks[row.alloc, ANYWHERE] = row.published
     return marks

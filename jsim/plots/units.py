@@ -61,7 +61,9 @@ def format_metric(axis: Axis, quantity: Quantity) -> None:
             axis.set_major_locator(LogLocator(subs=ticks_a_decade))
         axis.set_minor_locator(NullLocator())
     elif quantity.is_ratio:
-        axis.set_major_locator(MultipleLocator(1) if high - low > 3 else MaxNLocator(5, steps=[1, 2, 5, 10]))
+        axis.set_major_locator(
+            MultipleLocator(1) if high - low > 3 else MaxNLocator(6, steps=[1, 2, 2.5, 5, 10])
+        )
     times = TIMES * quantity.is_ratio
     if quantity.is_share:
         axis.set_major_formatter(PercentFormatter(1))

@@ -29,16 +29,17 @@ def study_view(study: StudyData) -> RenderableType:
     for what in dict.fromkeys(row.measure.what for row in study.rows):
         own = [each for each in study.ranges if each.stated.measure.what == what]
         cells = [_cells(each.stated, "x", judged=not study.quick) for each in own]
-        moved = [
-            _names(each.stated._replace(at={})) | _range_cells(each, "x", judged=not study.quick)
-            for each in own
-            if each.changed
-        ]
-        tables = map(_without_empty_columns, filter(None, (cells, moved)))
-        parts.append(
-            lines([bold(what), *(table(heads, rows, range(names)) for heads, rows, names in tables)])
-        )
+        headings, rows, names = _without_empty_columns(cells)
+        ranges = [_ranges_view(own, judged=not study.quick)] if study.changes else []
+        parts.append(lines([bold(what), table(headings, rows, range(names)), *ranges]))
     return view(bold(study.question), *parts, lines(study_notes(study), "dim"))
+
+
+def _ranges_view(ranges: Sequence[Range], *, judged: bool) -> RenderableType:
+    """A point that was picked is not named, as under a change another may be."""
+    cells = [_names(each.stated._replace(at={})) | _range_cells(each, "x", judged=judged) for each in ranges]
+    headings, rows, _ = _without_empty_columns(cells)
+    return table(headings, rows, range(len(headings)))
 
 
 def study_table(study: StudyData) -> TextTable:

@@ -48,7 +48,7 @@ _PARTS = {
     "memory_": ("{} memory", "of the pool"),
     "lost_hits_": ("hits lost: {}", "of prompt tokens"),
     "limited_by_": ("limited by {}", "of the time"),
-    "allocator_allocation_shares_": ("{}", "of small pages"),
+    "allocator_allocation_shares_": ("{}", "of allocations"),
 }
 _AXES = {
     "case": "",
