@@ -41,7 +41,7 @@ CANNOT_RUN = {
     r"dask_jobqueue": "needs a cluster",
 }
 SMALL = {
-    RunOptions: {"num_requests": 8},
+    RunOptions: {"num_requests": 8, "num_warmups": None},
     CompareOptions: {"num_requests": 4},
     TraceOptions: {"num_requests": 8},
     SweepOptions: {"num_requests": 4, "seeds": 1, "jobs": 1},

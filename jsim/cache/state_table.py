@@ -31,9 +31,9 @@ class StateTable(BlockTable):
         self._request = request
         self._hit_tokens = hit_tokens
         if len(hit_pages):
-            self.checkpoints = {
-                prefix_length(group.keys.item(page)): page for page in hit_pages[::-1].tolist()
-            }
+            *earlier, latest = hit_pages[::-1].tolist()
+            self.checkpoints = {prefix_length(group.keys.item(page)): page for page in earlier}
+            self.checkpoints[hit_tokens] = latest
             group.holders.add(hit_pages)
 
     @abstractmethod

@@ -93,7 +93,7 @@ def plot(**options: Any) -> Output:
 
     jsim plot grid
     jsim plot grid --metric waste --where alloc=jenga --format pdf
-    jsim plot grid --metric ttft_s_p99 --over paged --label jenga=Ours --legend below
+    jsim plot grid --metric ttft_s_p99 --over paged --label jenga=Ours
     """
     from jsim.report.phrases import printable
 

@@ -157,7 +157,7 @@ def test_ctrl_c_exits_with_130(jsim, monkeypatch):
         ("--alloc jegna", "Did you mean 'jenga'?"),
         ("--alloc jenga:lagg=1", "Did you mean 'lag'?"),
         ("--alloc jenga:lag=-1", "jenga:lag must be a whole number"),
-        ("--alloc paged:lag=1", "Choices: alpha, decode_factor, evict"),
+        ("--alloc paged:lag=1", "Choices: allocate_first, alpha"),
         ("--workload arxiv", "Did you mean 'arxivqa'?"),
         ("--model ministral", "Did you mean 'ministral-8b'?"),
         ("--gpu H100x", "Did you mean 'h100'?"),

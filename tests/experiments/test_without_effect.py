@@ -122,7 +122,7 @@ def test_the_policies_that_matched_sets_are_not_named():
         (jsim.sweep, SMALL | {"vary": {"split_state": [True]}, "alloc": "paged", "jobs": 1}, "--split-state"),
         (
             jsim.search,
-            {"split_state": True, "num_requests": 16, "ttft_p99": 20, "alloc": "paged"},
+            {"split_state": True, "num_requests": 16, "num_warmups": 0, "ttft_p99": 20, "alloc": "paged"},
             "--split-state",
         ),
         (jsim.study, {"name": "time-per-token", "quick": True, "jobs": 1, "data": "."}, "--data"),

@@ -122,11 +122,11 @@ def test_a_warm_up_is_served_and_left_out(tmp_path):
 
 @pytest.mark.parametrize(("rate", "count", "most"), [(25, 500, 25), (25, 3000, 25), (50, 3000, 30)])
 def test_what_a_warm_up_left_under_way_does_not_raise_the_throughput(rate, count, most):
-    """All at once, the server completes just under 30 a second."""
+    """All at once, the server completes just under 30 a second. A part of a run has its rate only nearly."""
     served = jsim.run(workload="fixed", request_rate=rate, num_requests=count, warmup=15).summary[
         "requests_per_s"
     ]
-    assert (0.9 if count > 1000 else 0.5) * most < served <= most
+    assert (0.9 if count > 1000 else 0.5) * most < served <= 1.01 * most
 
 
 @pytest.mark.parametrize("step_time", [0.005, 0.045])

@@ -65,6 +65,8 @@ def scaled(spec: AllocatorSpec, scale: int, page_bytes: int) -> AllocatorSpec:
         for key, size in _SCALED_RULES.items()
         if type(options.get(key)) is int and options[key]
     }
+    if options.get("guard"):  # it can hold back so many requests that none is ever preempted
+        small["guard"] = False
     if issubclass(spec.allocator, VAttention):
         small["page"] = page_bytes
     return replace(spec, given=small | dict(spec.given))
@@ -73,15 +75,18 @@ def scaled(spec: AllocatorSpec, scale: int, page_bytes: int) -> AllocatorSpec:
 def tight_case(
     requests: list[Row], groups: tuple[LayerGroup, ...], spec: AllocatorSpec, block_size: int, scale: int
 ) -> Case:
-    """The largest pool in which the allocator goes through the most kinds of `Stress`, by simulation."""
+    """The largest pool in which the allocator goes through the most kinds of `Stress`, by simulation.
+
+    Between as many kinds, one with a preemption is better, as that is the hardest to bring about.
+    """
     longest = max(row.input_len + row.output_len for row in requests)
     limits = {"max_model_len": longest, "max_num_batched_tokens": _STEP_TOKENS * scale, "max_num_seqs": 4}
     loose = Case(requests, groups, 0, spec.text, block_size, scale, limits=limits)
     one = sum(group.page_bytes(longest) for group in groups)
-    best, most = None, -1
+    best, most = None, (-1, False)
     for case, stress in _served(loose, one):
-        if (kinds := sum(map(bool, stress))) > most:
-            best, most = case, kinds
+        if (worth := (sum(map(bool, stress)), bool(stress.preemptions))) > most:
+            best, most = case, worth
         if all(stress):
             break
     assert best
