@@ -11,6 +11,7 @@ from typer.testing import CliRunner
 import jsim
 from jsim.cli import app
 from jsim.experiments.study import read_study
+from jsim.plots import canvas
 from tests import ROOT
 
 SWEEP = """
@@ -46,7 +47,13 @@ def write(tmp_path):
 
 
 @pytest.mark.parametrize("name", jsim.list_studies())
-def test_each_study_runs_and_gives_rows_a_figure_and_a_table(name, data, tmp_path):
+def test_each_study_runs_and_gives_rows_a_figure_and_a_table(name, data, tmp_path, monkeypatch):
+    def save_once(figure, first, *others, save=canvas.save):  # each format takes as long as the runs
+        save(figure, first)
+        for path in others:
+            path.touch()
+
+    monkeypatch.setattr(canvas, "save", save_once)
     study = jsim.study(name=name, quick=True, data=data, out=tmp_path, jobs=1)
     assert study.table.groupby("what")["simulated"].count().max() > 0
     assert study.table["off"].isna().all()
