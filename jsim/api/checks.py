@@ -1,15 +1,10 @@
 """The invariant suite, for a plug-in: `check_allocator`."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from jsim.api.calls import keywords_of
-from jsim.config.experiments import (
-    CheckOptions,
-)
+from jsim.config.experiments import CheckOptions
 from jsim.experiments.progress import progress_bar
-
-if TYPE_CHECKING:
-    pass
 
 
 @keywords_of(CheckOptions)

@@ -68,6 +68,7 @@ def _marks(study: StudyData, panel: Panel, grid: Grid) -> Marks:
     """The published figures of the table's rows that the panel shows."""
     x, marks = grid.axis(panel.x), {}
     shown = ("requests_per_s", [grid.baseline]) if panel.metric == "speedup" else (panel.metric, [])
+    values = set(grid.axes[x])
     whole_axis = "geomean" if panel.kind == "bars" else "nearest"
     for row in study.rows:
         measure = row.measure
@@ -76,8 +77,6 @@ def _marks(study: StudyData, panel: Panel, grid: Grid) -> Marks:
         if row.published and is_here and (measure.metric, measure.over) == shown:
             if x in place:
                 marks[row.alloc, place[x]] = row.published
-            elif measure.across == whole_axis and set(measure.where.get(x, grid.axes[x])) == set(
-                grid.axes[x]
-            ):
+            elif measure.across == whole_axis and set(measure.where.get(x, values)) == values:
                 marks[row.alloc, ANYWHERE] = row.published
     return marks

@@ -6,12 +6,12 @@ from functools import partial
 
 from rich.console import RenderableType
 
-from jsim.allocators.plugins import split_label
 from jsim.report.captions import seed_notes
 from jsim.report.layout import bold, facts, lines, table, view
 from jsim.report.notes import provenance, sweep_cautions
-from jsim.report.phrases import TIMES, figure
+from jsim.report.phrases import BOUNDS, TIMES, figure
 from jsim.report.tables import TextTable
+from jsim.report.words import name_of
 from jsim.results.flat import is_share, served
 from jsim.results.measures import CLOSE, Measure, Row
 from jsim.results.sensitivity import Range
@@ -20,7 +20,6 @@ from jsim.units import format_bytes
 
 _NAMES = ("measure", "", "allocator")
 """The columns that are not figures."""
-_SIGNS = {"upper": "≤", "lower": "≥", None: ""}
 
 
 def study_view(study: StudyData) -> RenderableType:
@@ -67,7 +66,7 @@ def _number(measure: Measure, value: float) -> str:
 
 
 def _names(row: Row) -> dict[str, str]:
-    return {"": row.place, "allocator": split_label(row.alloc)[1] if len(row.measure.alloc) > 1 else ""}
+    return {"": row.place, "allocator": name_of(row.alloc) if len(row.measure.alloc) > 1 else ""}
 
 
 def _range_cells(moved: Range, times: str, *, judged: bool) -> dict[str, str]:
@@ -90,10 +89,11 @@ def _cells(row: Row, times: str, *, judged: bool) -> dict[str, str]:
     most = 1 if is_share(measure.metric) and not measure.is_ratio else math.inf
     has_spread = not math.isnan(low) and number(low) != number(high)
     spread = f" [{number(max(0, low))}, {number(min(most, high))}]" if has_spread else ""
+    sign = BOUNDS[row.bound] if row.bound else ""
     is_pool_varied = row.hits and "kv_cache_scale" in {*row.at, *row.point}
     bounds = {">=": measure.least, "<=": measure.most}
     return _names(row) | {
-        "simulated": "-" if math.isnan(mean) else f"{_SIGNS[row.bound]}{number(mean)}{unit}{spread}",
+        "simulated": "-" if math.isnan(mean) else f"{sign}{number(mean)}{unit}{spread}",
         "hits": " / ".join(f"{each:.0%}" for each in row.hits) if _shows_hits(row) else "",
         "pool": format_bytes(row.pool_bytes) if is_pool_varied else "",
         "published": f"{number(row.published)}{unit}" if row.published else "",

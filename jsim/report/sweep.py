@@ -5,10 +5,10 @@ from collections.abc import Callable, Iterator, Sequence
 
 from rich.console import RenderableType
 
-from jsim.allocators.plugins import split_label
 from jsim.report.layout import Row, bold, lines, table, text, view
 from jsim.report.notes import overloaded, provenance, set_by_load, sweep_cautions
 from jsim.report.phrases import bounds_explained, figure, or_dash, over_baseline, percent
+from jsim.report.words import name_of
 from jsim.results.flat import flattened
 from jsim.results.intervals import over_seeds
 from jsim.results.sweep import Cell, SweepData, value_text
@@ -57,7 +57,7 @@ def _rows(cells: Sequence[Cell], baseline: str | None, metrics: Sequence[str]) -
     above = None
     for cell in cells:
         names = (value_text(*each) if cell.point != above else "" for each in cell.point.items())
-        yield *names, split_label(cell.alloc)[1], *_figures(cell, baseline, metrics)
+        yield *names, name_of(cell.alloc), *_figures(cell, baseline, metrics)
         above = cell.point
 
 

@@ -6,11 +6,10 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from jsim.report.phrases import TIMES, printable
+from jsim.report.phrases import BOUNDS, TIMES, printable
 from jsim.report.words import Quantity
 from jsim.results.flat import Summary
 
-_BOUNDS = {"upper": "\N{LESS-THAN OR EQUAL TO}", "lower": "\N{GREATER-THAN OR EQUAL TO}"}
 _LATEX = {
     **{mark: f"\\{mark}" for mark in "&%$#_{}"},
     **{mark: f"{{{mark}}}" for mark in "[]*'`"},  # which would else be an argument of \\, or a ligature
@@ -22,8 +21,8 @@ _LATEX = {
     "|": r"\textbar{}",
     '"': r"\texttt{\char34}",
     TIMES: r"$\times$",
-    _BOUNDS["upper"]: r"$\leq$",
-    _BOUNDS["lower"]: r"$\geq$",
+    BOUNDS["upper"]: r"$\leq$",
+    BOUNDS["lower"]: r"$\geq$",
 }
 
 
@@ -65,7 +64,7 @@ def cell(quantity: Quantity, row: Summary) -> str:
     mean, low, high = (row.get(quantity.column + end, math.nan) for end in ("", "_low", "_high"))
     if mean is None or math.isnan(mean):
         return "-"
-    sign = _BOUNDS.get(row.get("speedup_bound", ""), "") if quantity.over and quantity.is_throughput else ""
+    sign = BOUNDS.get(row.get("speedup_bound", ""), "") if quantity.over and quantity.is_throughput else ""
     low, high = max(low, 0), min(high, 1 if quantity.is_share else math.inf)
     ends = f" [{quantity.text(low)}, {quantity.text(high)}]" if low < high else ""
     return f"{sign}{quantity.text(mean)}{TIMES * quantity.is_ratio}{ends}"
@@ -75,7 +74,7 @@ def footnotes(rows: Sequence[Sequence[str]], names: int) -> list[str]:
     """What the marks among the figures mean."""
     marks = set("".join(text for row in rows for text in row[names:]))
     meanings = {"[": "In brackets: the 95% interval over seeds."} | {
-        sign: f"{sign}: {bound} bound, as a kernel's cost is unknown." for bound, sign in _BOUNDS.items()
+        sign: f"{sign}: {bound} bound, as a kernel's cost is unknown." for bound, sign in BOUNDS.items()
     }
     return [meaning for mark, meaning in meanings.items() if mark in marks]
 
