@@ -7,7 +7,6 @@ import re
 import shlex
 import shutil
 import tomllib
-from importlib import import_module
 from itertools import product
 from pathlib import Path
 from typing import NamedTuple
@@ -16,6 +15,7 @@ import pytest
 from markdown_it import MarkdownIt
 from typer.testing import CliRunner
 
+import reference
 from jsim.cli import app
 from jsim.config.commands import RunOptions
 from jsim.config.experiments import (
@@ -32,6 +32,7 @@ from tests import ROOT
 from tests.cli.test_cli import commands
 
 PAGES = ["README.md", *sorted(path.relative_to(ROOT).as_posix() for path in ROOT.glob("docs/**/*.md"))]
+BY_HAND = [page for page in PAGES if not (ROOT / page).is_relative_to(reference.FOLDER)]
 
 CANNOT_RUN = {
     r"^pip install|check_install|offline_gpu|venv host|^host/bin|dev\.py test": "installs packages",
@@ -99,7 +100,7 @@ def blocks_of(page):
     return blocks
 
 
-SHOWN = {page: blocks for page in (*PAGES, "--help") if (blocks := blocks_of(page))}
+SHOWN = {page: blocks for page in (*BY_HAND, "--help") if (blocks := blocks_of(page))}
 
 
 @pytest.fixture(scope="module")
@@ -207,7 +208,6 @@ def test_every_page_is_in_the_readme_and_every_file_is_linked():
     assert set(ROOT.glob("docs/**/*.*")) <= {path for page in PAGES for path, _ in links_of(page)}
 
 
-@pytest.mark.parametrize("module", ["jsim", "jsim.plots", "jsim.plugin"])
-def test_the_public_names_are_listed(module):
-    section = (ROOT / "docs/library.md").read_text().split(f"## `{module}`")[1].split("\n## ")[0]
-    assert set(import_module(module).__all__) <= set(re.findall(r"`(\w+)`", section))
+def test_the_reference_is_what_the_code_gives():
+    written = {path: path.read_text(encoding="utf-8") for path in reference.FOLDER.iterdir()}
+    assert written == reference.pages(), f"docs/reference is stale. Run: {reference.COMMAND}"
