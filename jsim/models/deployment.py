@@ -186,7 +186,10 @@ def _with_longer_convolution(group: LayerGroup, tokens: int) -> LayerGroup:
 
 
 def _split_state(group: LayerGroup) -> Iterator[LayerGroup]:
-    """Recurrent state, which keeps the mixer, and convolution state."""
+    """Recurrent state, which keeps the mixer, and convolution state.
+
+    Jamba's LCM page is then 84 attention pages, as in the Jenga paper, and not 133.
+    """
     if group.state_bytes == group.conv_bytes:  # no part of it is recurrent
         yield group
         return

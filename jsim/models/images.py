@@ -30,6 +30,7 @@ def _tiles(width: int, height: int, side: int, most: int) -> int:
 
 
 def mllama(width: int, height: int, count: int) -> int:
+    """Llama 3.2 Vision has 1,601 tokens for each of up to 4 tiles."""
     return 1601 * _tiles(width, height, 560, 4)
 
 
@@ -129,7 +130,7 @@ class ImageRule(NamedTuple):
 
 
 IMAGE_RULES = {
-    "gemma3": ImageRule(256, largest=256, markers=4),
+    "gemma3": ImageRule(256, largest=256, markers=4),  # without pan-and-scan
     "gemma4": ImageRule(gemma4, largest=_GEMMA4_VIDEO, markers=2),
     "glm5": ImageRule(glm5, largest=_GLM_MAX_TOKENS),
     "llama4": ImageRule(llama4, largest=147 + 145 * 16),

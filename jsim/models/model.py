@@ -32,7 +32,7 @@ class LayerGroup:
 
     kind: Kind
     layers: int
-    """Those that own a cache."""
+    """The number of layers that own a cache."""
     bytes_per_token: int = 0
     """K, V and any index key together. A token's share of a compressed entry is rounded up to a byte."""
     window: int | None = None
@@ -117,7 +117,7 @@ class Shape:
     """Weights that take memory and next to no time: further embedding tables, a vision projector."""
     quantization: str = "none"
     weight_bytes: WeightBytes | None = None
-    """Where they are not what the method's name means."""
+    """The mean bytes of a weight in each part of the model, if they are not the method's usual ones."""
     mlps: tuple[Mlp, ...] = ()
     encoder: Encoder | None = None
 

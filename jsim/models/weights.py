@@ -10,7 +10,8 @@ from jsim.models.quantization import BF16, MXFP4, QUANTIZATIONS, Part, WeightByt
 from jsim.units import round_up
 
 _MARLIN_WIDTH, _MARLIN_HIDDEN = 128, 256
-"""The multiples to which Marlin pads an MXFP4 expert on one GPU. Other kernels pad a little differently."""
+"""The multiples to which Marlin pads an MXFP4 expert on one GPU. Other kernels pad a little differently.
+This adds 7% to gpt-oss-20b on one GPU, and 13% to gpt-oss-120b on four."""
 
 
 class Weights(NamedTuple):

@@ -1,9 +1,4 @@
-"""Questions on long documents, after the arXiv-QA workload of the Jenga paper.
-
-A prompt is a document and then a short question, so the questions on one document share all but their
-last few tokens. The mean length, the four questions and the output are those of the authors' runs with
-Ministral; the even spread of lengths around that mean is ours.
-"""
+"""Questions on long documents, after the arXiv-QA workload of the Jenga paper."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -21,21 +16,33 @@ _OUTPUT_LEN = 150
 
 @dataclass(frozen=True, kw_only=True)
 class ArxivQa(Workload):
+    """Questions on long documents, in a shuffled order.
+
+    A prompt is a document and then a short question, so the questions on one document share all but their
+    last few tokens. The mean of 92,000 tokens, the four questions and the output of 150 tokens are from the
+    Jenga paper's runs with Ministral (arXiv 2503.18292v1). The even spread of lengths is jsim's assumption.
+    """
+
     name = "arxivqa"
     default_model = "ministral-8b"
     default_requests = 64
 
     documents: Count | None = None
+    """The number of documents. By default there are as many as the requests need, which is 16."""
     questions: Count = 4
+    """The questions on each document, unless `documents` and `--num-requests` together decide that."""
     question_len: Count = 8
+    """The tokens of a question."""
     shortest: Count = 55_000
+    """The tokens of the shortest document. `--input-len` scales the range of lengths to that mean."""
     longest: Count = 129_000
+    """The tokens of the longest document."""
     lengths: Counts | None = None
-    """Each document's, in place of a range."""
+    """The tokens of each document, in place of a range, as in `66539:75768`."""
     answers: Counts | None = None
-    """The shortest and the longest output, if they are not all alike."""
+    """The shortest and the longest output, as in `50:100`. Lengths are drawn evenly between them."""
     articles: Count = 1
-    """Of a data set, joined into one document."""
+    """With a data set, the articles that are joined into one document. The Jenga paper has 8.2 on average."""
 
     def __post_init__(self) -> None:
         if self.lengths and (self.has_range or self.documents not in (None, len(self.lengths))):

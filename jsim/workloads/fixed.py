@@ -13,6 +13,11 @@ _OUTPUT_LEN = 128
 
 @dataclass(frozen=True, kw_only=True)
 class Fixed(Workload):
+    """Requests of 1,024 tokens in and 128 out that share nothing.
+
+    `--image-tokens` adds an image of its own to each request, or to an `--image-share` of them.
+    """
+
     name = "fixed"
     default_model = "llama-3.1-8b"
     default_requests = 4000

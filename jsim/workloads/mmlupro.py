@@ -1,4 +1,4 @@
-"""Few-shot questions, after MMLU-Pro as the Jenga paper runs it. docs/workloads.md gives the sources."""
+"""Few-shot questions, after MMLU-Pro as the Jenga paper runs it."""
 
 from dataclasses import dataclass
 
@@ -16,12 +16,19 @@ _QUESTIONS_BY_SUBJECT = (1351, 1299, 1132, 1101, 969, 924, 844, 818, 798, 789, 7
 
 @dataclass(frozen=True, kw_only=True)
 class MmluPro(Workload):
+    """Short questions, each after five examples that all questions of its subject share.
+
+    The proportions of the 14 subjects and the lengths of the questions (194 tokens on average) are
+    MMLU-Pro's. The lengths of the replies (146) are those of Llama-3.1-70B's. The shared prefix is the mean
+    of 40 five-shot prompts from the script in Jenga's artifact, less the mean question.
+    """
+
     name = "mmlupro"
     default_model = "llama-3.1-8b"
     default_requests = 10_000
 
     prefix_len: int = 980
-    """The examples that the questions of a subject share."""
+    """The tokens of the examples that the questions of a subject share."""
 
     def make(self, recipe: Recipe) -> Source:
         count, draw = recipe.count(self.default_requests), recipe.random()

@@ -23,17 +23,28 @@ _PHONE_SHARE = 4 - 6193 / 1601
 
 @dataclass(frozen=True, kw_only=True)
 class MmmuPro(Workload):
+    """Questions on images, with 43 tokens of text and 200 of output, as in the Jenga paper.
+
+    No image sizes are published, so jsim assumes screenshots of 1856 x 1620 and 1080 x 2400 pixels, in the
+    proportion that gives the paper's mean of 6,193 tokens on Llama 3.2 Vision. With `--image-share`, the
+    requests that have no image are those of `sharegpt:recipe=vllm`.
+
+    With a data set, a `vision` row is its image and the same 43 tokens. A `standard` row is sent as MMMU's
+    own scripts send it, with an image for each one that it mentions, the question, the lettered options and
+    12 tokens of instruction. Published files of models' answers have no images, so their sizes are assumed.
+    """
+
     name = "mmmupro"
     default_model = "llama-3.2-11b-vision"
     default_requests = 2000
     takes_images = True
 
     images: Count = 1
-    """In a request."""
+    """The images in a request."""
     repeat: Share = 0.0
     """The share of the requests that ask another question on an earlier one's images."""
     config: Literal["vision", "standard"] | None = None
-    """Of a data set whose columns do not tell."""
+    """Which of MMMU-Pro's sets a data set is. By default its columns tell, or "vision" in its name."""
 
     def make(self, recipe: Recipe) -> Source:
         if self.config:

@@ -1,4 +1,4 @@
-"""Chat, after ShareGPT. docs/workloads.md gives the source of each table."""
+"""Chat, after ShareGPT."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -27,16 +27,29 @@ VLLM_LEAST, VLLM_LONGEST_PROMPT, VLLM_LONGEST = 4, 1024, 2048
 
 @dataclass(frozen=True, kw_only=True)
 class ShareGpt(Workload):
+    """Conversations, in which each prompt is the conversation so far and a new message.
+
+    A conversation that outgrows the model goes on as a new one. Messages (80 tokens on average) and replies
+    (295) are drawn independently from the quantiles of NeuPIMs' ShareGPT file, which counts GPT-1 tokens. The
+    turns (8.2) are those of the first 1,000 conversations of ShareGPT's 52K release. One very long message is
+    in every later prompt and would decide a run, so the seed sets only the order of these lengths.
+
+    `recipe=vllm` imitates vLLM's benchmark: 6,000 single turns that share nothing, with prompts of 4 to 1,024
+    tokens. Only its means are published, 215 tokens in and 198 out, so the distributions are borrowed from
+    LLMServingSim's prompts and NeuPIMs' replies. With a data set, it takes the first two messages whoever
+    speaks, and filters them as that benchmark does, without its shuffle.
+    """
+
     name = "sharegpt"
     default_model = "gemma-3-12b"
     default_requests = 2500
 
     recipe: Literal["turns", "vllm"] = "turns"
-    """Whole conversations, or as vLLM's benchmark only the first exchange of each."""
+    """`turns` sends whole conversations, and `vllm` only the first exchange of each."""
     think_time: float = 10.0
-    """The mean seconds from a reply's end to the next message."""
+    """The mean seconds from a reply's end to the next message. They are exponentially distributed."""
     turns: Factor | None = None
-    """The mean of a conversation, if not the published one."""
+    """The mean number of turns in a conversation, in place of the published 8.2."""
 
     def __post_init__(self) -> None:
         if self.turns is not None and self.turns < 1:

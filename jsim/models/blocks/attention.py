@@ -1,4 +1,9 @@
-"""Attention with an entry for each token, dense or sparse."""
+"""Attention with an entry for each token, dense or sparse.
+
+Sparse formats are vLLM's on an H100, and not the smaller ones that it has on other GPUs, such as plain fp8
+latents on a B200. An indexer that pools tokens without a buffer keeps the unfinished group in a ring of at
+most 32 KiB for each layer and request, which is left out.
+"""
 
 from dataclasses import dataclass, replace
 from typing import Annotated, Self

@@ -44,7 +44,7 @@ class Mlp:
 
 @dataclass(frozen=True)
 class Encoder:
-    """A vision tower, as a plain transformer. An estimate: towers differ in their details."""
+    """A vision tower, as a plain transformer. It is an estimate, as towers differ in their details."""
 
     layers: Layers
     hidden_size: Dimension

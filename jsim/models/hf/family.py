@@ -1,4 +1,9 @@
-"""What a config's model_type implies: the value of each field that the config omits."""
+"""What a config's model_type implies: the value of each field that the config omits.
+
+That is the default of transformers' class for the type, or what the class derives from other fields. A null
+is no omission: Mistral without `sliding_window` has a window of 4,096 tokens, and with a null it has none. A
+type that transformers does not know has no defaults, so its config must state its sizes and its KV heads.
+"""
 
 import json
 import re

@@ -1,4 +1,8 @@
-"""A checkpoint's quantization, as the mean bytes of a weight in each part of its model."""
+"""A checkpoint's quantization, as the mean bytes of a weight in each part of its model.
+
+The checkpoint's lists of modules are followed layer by layer, for each block's input and output projections.
+One input projection is not told from another, and MTP layers are taken to be quantized like the rest.
+"""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator

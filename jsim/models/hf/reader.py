@@ -139,7 +139,10 @@ def load_json(path: Path) -> dict[str, Any]:
 
 
 def _stated_length(config: Config) -> int | None:
-    """The longest request that it allows, as vLLM 0.36 works it out."""
+    """The longest request that it allows, as vLLM 0.36 works it out.
+
+    A linear or dynamic `rope_scaling` multiplies the length, except in Gemma 3. YaRN does not.
+    """
     if not config.name(*_LENGTH):
         return None
     length, rope = config.count(*_LENGTH, most=MAX_TOKENS), config.table("rope_scaling", "rope_parameters")

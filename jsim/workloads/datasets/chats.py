@@ -1,4 +1,8 @@
-"""Conversations as requests."""
+"""Conversations as requests: one for each reply, whose prompt is all that stands before it.
+
+A system prompt and tool definitions open the prompt. Tool calls and reasoning count as a reply's text, and
+stay in the history. An empty reply, or a last message that has none, is skipped and counted.
+"""
 
 import math
 from collections.abc import Iterator
