@@ -20,12 +20,12 @@ INT4, MXFP4, NVFP4 = weight_bytes(4, 16 + 4, 128), weight_bytes(4, 8, 32), weigh
 
 @dataclass(frozen=True)
 class WeightBytes:
-    """Of one weight in each part of a model, on average. Embeddings, routers and a vision tower take two."""
+    """The mean bytes of a weight in each part of a model. Embeddings, routers and a vision tower take two."""
 
     attention: _Bytes = BF16
     state: _Bytes = BF16
     mlp: _Bytes = BF16
-    """Shared experts too."""
+    """Dense MLPs and shared experts."""
     experts: _Bytes = BF16
     head: _Bytes = BF16
 

@@ -63,17 +63,25 @@ _StateBytes = Annotated[int, Between(most=_MAX_BYTES)]
 
 
 class _ShapeTable(Table):
+    """A dense model with one kind of head can give the last four keys, in place of the tables below."""
+
     hidden_size: Dimension
     vocab_size: Dimension
     tie_word_embeddings: StrictBool = False
+    """Whether the output head shares the embedding's weights."""
     extra_params: Annotated[int, Between(0, _MAX_BYTES)] = 0
+    """Weights that take memory and next to no time, such as further embedding tables."""
     quantization: str = "none"
+    """The method by which the weights are quantized, as `--quantization` names it."""
     weight_bytes: _TableOf[WeightBytes] | None = None
+    """The mean bytes of a weight in each part of the model, if they are not the method's usual ones."""
     mlps: list[_TableOf[Mlp]] | None = None
     encoder: _TableOf[blocks.Encoder] | None = None
-    # The short form, in place of `mlps` and of each group's `attention`:
+    """The vision tower."""
     intermediate_size: Dimension | None = None
+    """The width of every layer's MLP, in place of `mlps`."""
     num_attention_heads: Dimension | None = None
+    """With the next two keys, this takes the place of each group's `attention`."""
     num_key_value_heads: Dimension | None = None
     head_dim: Dimension | None = None
 
@@ -100,14 +108,24 @@ class _ShapeTable(Table):
 
 
 class _GroupTable(Table):
+    """Sizes are of one layer. Give them as bytes, or give one of the tables below to have them worked out."""
+
     kind: Annotated[str, one_of("kind", [kind.value for kind in Kind])]
+    """What the layers need to keep. docs/models.md explains each kind."""
     layers: Layers | None = None
+    """The layers that have a cache of their own. Every kind but `embedding` requires it."""
     borrowers: Annotated[int, Between(0, MAX_LAYERS)] = 0
+    """Further layers that read these caches. They take time, but no memory."""
     bytes_per_token: Dimension | None = None
+    """One token's keys, values and any index key together."""
     state_bytes: _StateBytes | None = None
+    """One request's convolution and recurrent state together."""
     window: Count | None = None
+    """The tokens that a sliding layer reads, the current one included, or the length of a chunk."""
     budget: Count | None = None
+    """The tokens that are kept once the prompt is computed."""
     inner_checkpoint: StrictBool = False
+    """Whether the kernel can save a state from inside a chunk."""
     attention: _TableOf[Attention] | None = None
     latent_attention: _TableOf[blocks.LatentAttention] | None = None
     shared_kv_attention: _TableOf[blocks.SharedKvAttention] | None = None
@@ -166,17 +184,29 @@ def _rule_or_count(value: object, as_count: Callable[[object], int]) -> int | st
 
 class _ModelTable(Table):
     name: str
+    """The file's name is taken if this is left out."""
     max_model_len: Count
+    """The most tokens of a prompt and its output together."""
     mamba_ssm_cache_dtype: Annotated[str, one_of("state dtype", STATE_DTYPES)] = "bfloat16"
+    """The type of recurrent state. Convolution state is always bf16."""
     shape: _ShapeTable | None = None
+    """The dimensions that are needed to predict step times and to size the pool."""
     groups: list[Annotated[LayerGroup, checked_as(_GroupTable), AfterValidator(_GroupTable.group)]]
+    """The sets of layers that keep the same kind and size of cache."""
     image_tokens: Annotated[int | str, Between(), WrapValidator(_rule_or_count)] | None = None
+    """The tokens of every image, or the name of a rule that counts them from the image's size."""
     source: str = ""
+    """Where the dimensions come from."""
     assumed: str = ""
+    """What in the description is a guess. Every result repeats it as a warning."""
     notes: tuple[str, ...] = ()
+    """Remarks that `jsim model` prints."""
     mtp_layers: Annotated[int, Between(0, MAX_LAYERS)] = 0
+    """The layers for multi-token prediction, which cost nothing unless they serve as a draft."""
     kv_cache_dtype: Annotated[str, one_of("dtype", KV_DTYPES)] = "auto"
+    """`fp8` if the checkpoint asks for that, which is then what `--kv-cache-dtype auto` means."""
     splits_images: StrictBool = True
+    """Whether a step may compute part of an image. It cannot if the image's tokens all read each other."""
 
     @model_validator(mode="after")
     def _can_be_served(self) -> Self:

@@ -69,6 +69,12 @@ def _pieces(text: str) -> list[str]:
 
 
 def _weights(*, weight: float = 1.0, final_weight: float | None = None) -> tuple[float, float]:
+    """A part's weights at the start and at the end of a mix.
+
+    Args:
+        weight: The part's share of the requests, in proportion to the other parts' weights.
+        final_weight: Its weight at the end of the run, towards which it shifts in a straight line.
+    """
     return weight, weight if final_weight is None else final_weight
 
 

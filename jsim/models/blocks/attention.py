@@ -74,12 +74,15 @@ def index_keys(indexer: Indexer | None) -> list[Entry]:
 
 @dataclass(frozen=True)
 class Attention:
+    """Ordinary attention, which caches a key and a value for each KV head and token."""
+
     num_attention_heads: Dimension
     num_key_value_heads: Dimension
     head_dim: Dimension
     v_head_dim: Dimension | None = None
-    """If it differs from `head_dim`."""
+    """The size of a value, if it differs from `head_dim`."""
     output_gate: StrictBool = False
+    """Whether a further projection gates the output."""
     k_eq_v: StrictBool = False
     """One projection gives both keys and values. Both are still cached."""
     shares_output: StrictBool = False

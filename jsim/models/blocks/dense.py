@@ -12,15 +12,17 @@ from jsim.units import ceil_div
 
 @dataclass(frozen=True)
 class Mlp:
-    """Like MLPs in several layers. A shared expert is an `Mlp` of its own, with one expert."""
+    """MLPs of one size in several layers. A shared expert is listed by itself, with one expert."""
 
     layers: Layers
     intermediate_size: Dimension
     gated: StrictBool = True
+    """Whether it has a gate projection beside the up projection."""
     experts: Dimension = 1
     active_experts: Dimension = 1
+    """The experts to which each token is sent."""
     latent_size: Dimension | None = None
-    """What experts take and give, if not the hidden size. The projections to it and back are an `Mlp`."""
+    """The experts' input size, if not the hidden size. List the projections to it and back as an MLP."""
     replicated: StrictBool = False
     """Whether every GPU holds all of it."""
 
@@ -52,6 +54,7 @@ class Encoder:
     num_attention_heads: Dimension
     gated: StrictBool = False
     patches_per_token: Dimension = 1
+    """The patches that are merged into one of the decoder's tokens."""
     tile_patches: Dimension | None = None
     """The patches that attend to one another. By default all of an image's."""
 

@@ -9,6 +9,8 @@ from jsim.models.blocks.base import Dimension, Matrix, split, split_or_replicate
 
 @dataclass(frozen=True)
 class Mamba:
+    """A layer of the first Mamba, as in Jamba."""
+
     inner_size: Dimension
     state_size: Dimension
     conv_kernel: Dimension
@@ -37,6 +39,8 @@ class Mamba:
 
 @dataclass(frozen=True)
 class Mamba2:
+    """A Mamba-2 layer, as in Nemotron-H."""
+
     num_heads: Dimension
     head_dim: Dimension
     state_size: Dimension
