@@ -12,10 +12,12 @@ from pathlib import Path
 from typing import NamedTuple
 
 import pytest
+import yaml
 from markdown_it import MarkdownIt
 from typer.testing import CliRunner
 
 import reference
+from jsim import __version__
 from jsim.cli import app
 from jsim.config.commands import RunOptions
 from jsim.config.experiments import (
@@ -31,11 +33,17 @@ from jsim.config.inputs import TraceOptions
 from tests import ROOT
 from tests.cli.test_cli import commands
 
-PAGES = ["README.md", *sorted(path.relative_to(ROOT).as_posix() for path in ROOT.glob("docs/**/*.md"))]
+CONTENTS = "docs/README.md"
+PAGES = [
+    "README.md",
+    "CONTRIBUTING.md",
+    *sorted(path.relative_to(ROOT).as_posix() for path in ROOT.glob("docs/**/*.md")),
+]
 BY_HAND = [page for page in PAGES if not (ROOT / page).is_relative_to(reference.FOLDER)]
 
 CANNOT_RUN = {
     r"^pip install|check_install|offline_gpu|venv host|^host/bin|dev\.py test": "installs packages",
+    r"write_reference|mkdocs ": "works on the checkout",
     r"^python3? benchmarks/": "is a measurement, which takes minutes",
     r"^jsim gpu (?!.*--device cpu)\w|--gpu mine/": "needs a GPU",
     r"--dataset|--tokenizer|chats\.jsonl|--data ": "needs a download",
@@ -203,9 +211,25 @@ def test_links_anchors_and_images_resolve(page):
     assert not broken
 
 
-def test_every_page_is_in_the_readme_and_every_file_is_linked():
-    assert set(ROOT.glob("docs/*.md")) <= {path for path, _ in links_of("README.md")}
-    assert set(ROOT.glob("docs/**/*.*")) <= {path for page in PAGES for path, _ in links_of(page)}
+def pages_in(navigation):
+    for entry in navigation:
+        (target,) = entry.values()
+        yield from pages_in(target) if isinstance(target, list) else [ROOT / target]
+
+
+def test_the_navigation_and_the_contents_have_every_page_in_one_order():
+    navigation = list(pages_in(yaml.safe_load((ROOT / "mkdocs.yml").read_text(encoding="utf-8"))["nav"]))
+    assert navigation == [path for path, _ in links_of(CONTENTS)]
+    assert {ROOT / page for page in PAGES if page != CONTENTS} <= set(navigation)
+
+
+def test_every_file_is_linked():
+    linked = {path for page in PAGES for path, _ in links_of(page)}
+    assert set(ROOT.glob("docs/**/*.*")) <= linked | {ROOT / CONTENTS}
+
+
+def test_the_citation_is_of_this_release():
+    assert yaml.safe_load((ROOT / "CITATION.cff").read_text(encoding="utf-8"))["version"] == __version__
 
 
 def test_the_reference_is_what_the_code_gives():

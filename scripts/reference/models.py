@@ -50,15 +50,15 @@ def _group(group: LayerGroup) -> str:
 
 
 def _families() -> Iterator[str]:
-    defaults, facts = family._tables()
+    _, facts = family._tables()
     refused = {name: each["refused"] for name, each in facts.items() if "refused" in each}
     yield "## Families"
     yield paragraph(
-        "A config is read by its fields, so its family need not be listed here. For these values of "
-        "`model_type`, jsim also knows the defaults of the fields that a config omits. A config with a cache "
-        "structure that jsim does not know is refused, whatever its family."
+        "jsim reads a config by its fields, and has no list of supported families. Where a config omits a "
+        "field, jsim takes the default that `transformers` has for its `model_type`, from "
+        "[defaults.json](../../jsim/models/hf/defaults.json). A config with a cache structure that jsim does "
+        "not know is refused, whatever its family."
     )
-    yield paragraph(codes(sorted(defaults.keys() - refused.keys())))
     yield "These families are always refused:"
     yield table(("`model_type`", "because it has"), [(code(name), why) for name, why in refused.items()])
 
