@@ -1,4 +1,5 @@
 """Results in words: views for a terminal, tables for a paper, and the notes that go with both.
 
-`phrases` and `notes` return plain text, which figures use too. The views build on `layout`, and so on Rich.
+`phrases`, `provenance` and `notes` return plain text, which figures use too. The views build on `layout`, and
+so on Rich.
 """

@@ -5,19 +5,19 @@ from collections.abc import Sequence
 from rich.console import RenderableType
 from rich.text import Text
 
-from jsim.report.layout import bold, lines, table, view
-from jsim.report.notes import (
-    failures,
-    provenance,
-    release_notes,
-)
+from jsim.report.columns import explained
+from jsim.report.footer import footer
+from jsim.report.layout import bold, bullets, lines, section, table, view
+from jsim.report.notes import failures
 from jsim.report.phrases import bounds_explained, figure, label, or_dash, over_baseline, percent, subject
 from jsim.report.pool import logged_lines, pool_view
+from jsim.report.provenance import release_notes
 from jsim.results.flat import Summary, served
 from jsim.sim.ledger import WASTE
 from jsim.units import format_bytes, format_seconds
 
 _LATENCIES = {"ttft_s": "TTFT", "tpot_s": "TPOT"}
+_FROM_SIZES = "The counts are simulated from sizes alone, and do not depend on step times."
 
 
 def search_view(answers: Sequence[Summary]) -> RenderableType:
@@ -38,17 +38,22 @@ def search_view(answers: Sequence[Summary]) -> RenderableType:
         for each in found
     )
     targets = (f"{_LATENCIES[name]} {format_seconds(most)}" for name, most in first["targets"].items())
-    count, notes = first["num_warmups"], provenance(each["summary"] for each in found)
-    warmup = count and f"The first {count:,} requests warm the server up, and are left out."
+    count = first["num_warmups"]
+    notes = [
+        explained(headings),
+        f"The first {count:,} requests warm the server up, and are left out." if count else "",
+        *bounds_explained(found),
+        *failures(answers),
+    ]
     return view(
         bold(f"{subject(first['summary'])}: the highest rate with p99 {' and '.join(targets)}"),
         table(headings, rows),
-        lines([warmup, *bounds_explained(found), *failures(answers), lines(notes, "dim")]),
+        footer((each["summary"] for each in found), notes),
     )
 
 
 def capacity_view(title: str, summaries: Sequence[Summary]) -> RenderableType:
-    headings = ("", "fit", "bytes each", "waste", "mostly", "left free", "longest")
+    headings = ("", "fit", "bytes each", "waste", "mostly as", "left free", "longest")
     rows = (
         (
             label(each),
@@ -62,13 +67,13 @@ def capacity_view(title: str, summaries: Sequence[Summary]) -> RenderableType:
         for each in served(summaries)
     )
     counted = served(summaries)
-    notes = ["Each request is at its last token, and none shares a prefix.", *release_notes(counted)]
+    notes = [*failures(summaries), explained(headings), " ".join([_FROM_SIZES, *release_notes(counted)])]
     return view(
         bold(title),
         table(headings, rows, left=(0, 4)),
         lines(logged_lines(counted)),
         pool_view(counted[0]) if counted else "",
-        lines([*failures(summaries), lines(notes, "dim")]),
+        section("Notes", bullets(notes)),
     )
 
 

@@ -17,11 +17,11 @@ from jsim.report.notes import (
     matching,
     means_of,
     overloaded,
-    provenance,
     some_of,
     sweep_cautions,
 )
-from jsim.report.phrases import figure, subject
+from jsim.report.phrases import BOUND_NAMES, figure, listed, subject
+from jsim.report.provenance import provenance
 from jsim.report.words import name_of, names_of
 from jsim.results.bounds import speedup_bound
 from jsim.results.flat import Summary, is_number, served
@@ -30,11 +30,12 @@ from jsim.units import format_bytes
 _NOT_SETTINGS = {"name", "stand_in", "span_s", "has_prefixes", "has_turns", "clients", "steady", "sha256"}
 """Of a summary's `source`."""
 _MOST_LISTED = 6
+_ONE_SEED = "Only the seed {} was run, so there are no intervals."
 
 
 def caption(summaries: Sequence[Summary]) -> list[str]:
     """What fits under the figure of a comparison."""
-    runs, behind = served(summaries), ", ".join(map(name_of, overloaded(summaries)))
+    runs, behind = served(summaries), listed(map(name_of, overloaded(summaries)))
     overload = behind and f"The server was overloaded under {behind}. {OVERLOAD}"
     notes = (
         *provenance(summaries),
@@ -52,7 +53,7 @@ def notes_on_runs(summaries: Sequence[Summary]) -> list[str]:
     runs = served(summaries)
     return [
         f"{subject(runs[0])}.",
-        f"One seed, {runs[0]['config']['seed']}, so there are no intervals.",
+        _ONE_SEED.format(runs[0]["config"]["seed"]),
         *caption(summaries),
         *_in_full(runs),
     ]
@@ -86,12 +87,12 @@ def sweep_settings(manifest: Summary, summaries: Sequence[Summary]) -> list[str]
 def seed_notes(asked: int, runs: Sequence[Summary]) -> Iterator[str]:
     """A seed counts if its run ended, and differs from the others' runs."""
     if asked == 1:
-        yield f"One seed, {runs[0]['seed']}, so there are no intervals."
+        yield _ONE_SEED.format(runs[0]["seed"])
         return
     cells = _grouped(runs, lambda run: (str(run["point"]), run["alloc"])).values()
     counts = [len({(run["makespan_s"], str(run["ttft_s"])) for run in cell}) for cell in cells]
     if max(counts) == 1:
-        yield f"In effect one seed of the {asked:,}: the others failed, have yet to run or changed nothing."
+        yield f"In effect one seed of {asked:,} ran: the others failed, have yet to run or changed nothing."
         return
     first, last = min(run["seed"] for run in runs), max(run["seed"] for run in runs)
     yield means_of(max(counts))
@@ -108,11 +109,11 @@ def bound_notes(runs: Sequence[Summary], over: str | None) -> Iterator[str]:
     for run in runs:
         if baseline := baselines.get(str(run.get("point"))):
             bounds[speedup_bound(run, baseline)][name_of(run["alloc"])] = None
-    for bound, sign in (("upper", "an"), ("lower", "a")):
+    for bound, name in BOUND_NAMES.items():
         if bounds[bound]:
             yield (
-                f"The speed-up over {name_of(str(over))} is {sign} {bound} bound, as a kernel's cost is "
-                f"unknown, for: {'; '.join(bounds[bound])}."
+                f"The speed-up of {listed(bounds[bound])} over {name_of(str(over))} is {name}, as an "
+                "attention kernel is not modelled."
             )
 
 
@@ -220,8 +221,7 @@ def _values(values: Iterable[Any], show: Callable[[Any], str]) -> str:
     distinct = list({str(value): value for value in values}.values())
     if len(distinct) > _MOST_LISTED and all(map(is_number, distinct)):
         return _span(distinct, show)
-    *others, last = dict.fromkeys(map(show, distinct))
-    return f"{', '.join(others)} or {last}" if others else last
+    return listed(map(show, distinct), "or")
 
 
 def _span(values: Sequence[float], show: Callable[[float], str]) -> str:

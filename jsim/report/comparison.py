@@ -6,14 +6,18 @@ from rich.columns import Columns
 from rich.console import RenderableType
 from rich.text import Text
 
-from jsim.report.layout import Row, bold, lines, table, text, view
+from jsim.report.columns import explained
+from jsim.report.footer import footer
+from jsim.report.layout import Row, bold, lines, section, table, text, view
 from jsim.report.ledger import LedgerBar, key
-from jsim.report.notes import OVERLOAD, comparison_cautions, matching, overloaded, provenance
+from jsim.report.notes import OVERLOAD, comparison_cautions, matching, overloaded
 from jsim.report.phrases import (
     bounds_explained,
+    counted,
     figure,
     label,
     limits,
+    listed,
     lost_hits,
     or_dash,
     over_baseline,
@@ -28,17 +32,22 @@ from jsim.units import format_bytes, format_seconds
 _BAR_WIDTH = 40
 _RARE_CAUSES = ("recompute", "load")
 """They have a column only if it would show anything."""
-_MATCHED = "The matched speed-up is with the same policies for all, so that only placement differs."
-_SAME_WHEN_MATCHED = "The speed-ups are the same when matched, that is, with the same policies for all."
+_LIMIT_HEADINGS = ("", "working set", "of pool", "limited by, as shares of the time")
+_MATCHED = (
+    "The matched speed-up gives all the same caching policies, so that only where bytes are placed differs."
+)
+_SAME_WHEN_MATCHED = (
+    "The speed-ups stay the same when all are matched, that is, given the same caching policies."
+)
 
 
 def comparison_view(summaries: Sequence[Summary]) -> RenderableType:
     first, *_ = runs = served(summaries)
     count, pool = first["completed"] + first["rejected"], format_bytes(first["kv_pool_bytes"])
     behind = overloaded(runs)
-    whose = "every allocator" if len(behind) == len(runs) else ", ".join(behind)
+    whose = "every allocator" if len(behind) == len(runs) else listed(behind)
     overload = Text.assemble(text(f"The server is overloaded under {whose}. ", "bold red"), OVERLOAD)
-    title = bold(f"{subject(first)}: {count:,} requests, a KV pool of {pool}")
+    title = bold(f"{subject(first)}: {counted(count, 'request')}, a KV pool of {pool}")
     has_matched = _matching_matters(runs)
     headings = ("", "req/s", "speed-up", *["matched"] * has_matched, "hits", "waste", "batch", "KV pool")
     rows = (_compared(each, has_matched) for each in summaries)
@@ -49,8 +58,10 @@ def comparison_view(summaries: Sequence[Summary]) -> RenderableType:
         _goodput(runs),
         _gains(runs),
         _limits(runs),
-        _section("Hits lost, as shares of the prompt tokens", ("", ""), lost, left=(0, 1)),
-        lines([*_notes(runs), *comparison_cautions(summaries), lines(provenance(runs), "dim")]),
+        section("Hits lost", table(("", ""), lost, left=(0, 1))),
+        footer(
+            runs, [explained([*headings, *_LIMIT_HEADINGS]), *_notes(runs), *comparison_cautions(summaries)]
+        ),
     )
 
 
@@ -86,7 +97,7 @@ def _goodput(runs: Sequence[Summary]) -> RenderableType:
         if each.get("goodput_per_s") is not None
     ]
     headings = ("", "req/s", "of all", "p99 TTFT", "p99 TPOT", "p99 E2EL")
-    return _section(f"Goodput: the requests within {targets(runs[0])}", headings, rows)
+    return section(f"Goodput: the requests that met {targets(runs[0])}", table(headings, rows))
 
 
 def _gains(runs: Sequence[Summary]) -> RenderableType:
@@ -97,7 +108,9 @@ def _gains(runs: Sequence[Summary]) -> RenderableType:
         if cause not in _RARE_CAUSES or any(round(each["gain"][cause], 2) != 1 for each in split)
     ]
     rows = [(label(each), *(f"{each['gain'][cause]:.2f}" for cause in causes)) for each in split]
-    return _section("Where the speed-up comes from, as factors that multiply to it", ("", *causes), rows)
+    return section(
+        "Where the speed-up comes from, as factors that multiply to it", table(("", *causes), rows)
+    )
 
 
 def _limits(runs: Sequence[Summary]) -> RenderableType:
@@ -107,25 +120,18 @@ def _limits(runs: Sequence[Summary]) -> RenderableType:
             label(each),
             or_dash(format_bytes, each.get("working_set_bytes")),
             or_dash("{:.2f}x".format, each.get("working_set_over_pool")),
-            limits(each),
+            limits(each, whole=""),
         )
         for each in runs
     ]
-    headings = ("", "working set", "of pool", "limited by, as shares of the time")
-    return _section("What held it back", headings, rows, left=(0, 3))
-
-
-def _section(
-    title: str, headings: Sequence[str], rows: Sequence[Row], left: Sequence[int] = (0,)
-) -> RenderableType:
-    return lines([bold(title), table(headings, rows, left)] if rows else ())
+    return section("What held it back", table(_LIMIT_HEADINGS, rows, left=(0, 3)))
 
 
 def _notes(runs: Sequence[Summary]) -> Iterator[str]:
     matched = {label(each): each["matched"] for each in runs if each.get("matched")}
     yield from bounds_explained([*runs, *matched.values()])
     if matched:
-        told = {name: " and ".join(each["unmatched"]) for name, each in matched.items()}
+        told = {name: listed(each["unmatched"]) for name, each in matched.items()}
         lacks = [f"{name} {what}" for name, what in told.items() if what]
         note = _MATCHED if _matching_matters(runs) else _SAME_WHEN_MATCHED
         yield note + f" Even then, {'; '.join(lacks)}." * bool(lacks)

@@ -7,8 +7,8 @@ from rich.console import RenderableType
 from rich.text import Text
 
 from jsim.report.layout import Row, bold, lines, table, text, view
-from jsim.report.notes import server_notes
 from jsim.report.phrases import percent, printable
+from jsim.report.provenance import server_notes
 from jsim.results.flat import Summary
 from jsim.units import format_bytes, format_seconds
 

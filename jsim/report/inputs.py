@@ -5,27 +5,38 @@ from collections.abc import Iterable, Iterator
 
 from rich.console import RenderableType
 
-from jsim.report.layout import Row, bold, facts, lines, table, text, view
-from jsim.report.notes import SYNTHETIC
+from jsim.report.layout import Row, bold, bullets, facts, section, table, text, view
 from jsim.report.phrases import figure, percent
+from jsim.report.provenance import SYNTHETIC
 from jsim.results.flat import Summary
 from jsim.units import format_bytes, format_seconds
 
 _KEEPS = {"state": "one state", "cross": "image tokens", "embedding": "image tokens"}
 _KINDS = {"compressor": "compressed", "buffer": "buffer", "short_conv": "conv", "ngram_conv": "conv"}
 """By their mixer, where that says more than the kind."""
+_PAGES = (
+    "Bytes per layer are those of one token or one state. A small page holds a block of tokens, or one "
+    "state, for all the layers of a row. The GCD, MAX and LCM pages come from the small pages' sizes."
+)
+_COMMON_PAGES = {"gcd": "greatest common divisor", "max": "largest", "lcm": "least common multiple"}
+_BASES = {
+    "measured": "A measured term is fitted to timings of this GPU.",
+    "fitted": "A fitted term is fitted to public timings.",
+    "estimated": "An estimated term is reasoned from another, or scaled from another GPU.",
+    "unpriced": "An unpriced term is not modelled, and adds no time.",
+}
 _FIT_ERRORS = {"rows": ",.0f", "shapes": ",.0f", "median": ".1%", "p90": ".1%"}
 
 
 def model_view(model: Summary) -> RenderableType:
-    headings = ("kind", "layers", "keeps", "bytes a layer", "small page", "in an LCM page")
+    headings = ("kind", "layers", "keeps", "bytes per layer", "small page", "in an LCM page")
     is_shared = any("borrowers" in group for group in model["groups"])
-    sharing = "(+n) are further layers that share those caches." if is_shared else ""
+    sharing = "(+n) counts further layers that share those caches." if is_shared else ""
     return view(
         bold(model["name"]),
         table(headings, _groups(model)),
         facts(dict(_sizes(model))),
-        lines([sharing, model.get("source", ""), *model.get("notes", ())], "dim"),
+        section("Notes", bullets([_PAGES, sharing, model.get("source", ""), *model.get("notes", ())])),
     )
 
 
@@ -65,19 +76,19 @@ def _sizes(model: Summary) -> Iterator[tuple[str, str]]:
     if model["weights_bytes"]:
         precision = model["shape"].get("quantization", "bf16")
         yield "Weights", f"{format_bytes(model['weights_bytes'])} in {precision}{each_gpu}"
-    yield "Length", f"{model['max_model_len']:,} tokens"
-    yield "KV a text token", f"{format_bytes(model['kv_bytes_per_token'])}{each_gpu}, before any is freed"
+    yield "Longest request", f"{model['max_model_len']:,} tokens"
+    yield "KV per text token", f"{format_bytes(model['kv_bytes_per_token'])}{each_gpu}, before any is freed"
     yield (
-        "Growth a token",
+        "Growth per token",
         f"{model['growth_bytes_per_token']:,.0f} bytes{each_gpu}, once every window is full",
     )
     if model["state_bytes"]:
-        yield "State a request", f"{format_bytes(model['state_bytes'])}{each_gpu}"
+        yield "State per request", f"{format_bytes(model['state_bytes'])}{each_gpu}"
     if chosen := sorted({topk for group in model["groups"] if (topk := _mixer(group).get("topk"))}):
         yield "Sparse attention", f"reads {' or '.join(f'{topk:,}' for topk in chosen)} tokens of the context"
-    for name in ("gcd", "max", "lcm"):
+    for name, meaning in _COMMON_PAGES.items():
         size = model[f"{name}_page_bytes"]
-        yield f"{name.upper()} page", f"{size:,} bytes ({format_bytes(size)})"
+        yield f"{name.upper()} page", f"{size:,} bytes ({format_bytes(size)}), the {meaning}"
 
 
 def presets_view(models: Iterable[Summary]) -> RenderableType:
@@ -87,7 +98,7 @@ def presets_view(models: Iterable[Summary]) -> RenderableType:
         kinds = ("images" if kind == "embedding" else f"{count} {kind}" for kind, count in layers.items())
         name = model["name"] + (" *" if "assumed" in model else "")
         rows.append((name, _billions(model["params"]), ", ".join(kinds)))
-    footer = text("* partly assumed. `jsim model NAME` shows a preset in full.", "dim")
+    footer = text("* marks a preset that is partly assumed. `jsim model NAME` shows one in full.", "dim")
     return view(table(("preset", "parameters", "layers with a cache"), rows, left=(0, 2)), footer)
 
 
@@ -103,7 +114,7 @@ def trace_view(stats: Summary) -> RenderableType:
     return view(
         bold(stats["source"]["name"]),
         facts(dict(_traffic(stats))),
-        table(["Length", *stats["input_len"]], lengths, width=7),
+        table(["Length in tokens", *stats["input_len"]], lengths, width=7),
         text(SYNTHETIC, "dim") if stats["source"]["stand_in"] else "",
     )
 
@@ -111,7 +122,7 @@ def trace_view(stats: Summary) -> RenderableType:
 def _traffic(stats: Summary) -> Iterator[tuple[str, str]]:
     extras = [f", {stats[key]:,} {key.replace('_', ' ')}" for key in ("later_turns", "skipped") if stats[key]]
     yield "Requests", f"{stats['requests']:,}{''.join(extras)}"
-    yield "Tokens", f"{stats['input_tokens']:,} in, {stats['output_tokens']:,} out"
+    yield "Tokens", f"{stats['input_tokens']:,} in prompts, {stats['output_tokens']:,} in outputs"
     if stats["images"]:
         tokens = f"{stats['image_tokens']:,} tokens" if stats["image_tokens"] else "no known size"
         yield "Images", f"{stats['images']:,}, of {tokens}"
@@ -121,8 +132,9 @@ def _traffic(stats: Summary) -> Iterator[tuple[str, str]]:
     else:
         yield "Arrivals", "all at once"
     if shape := stats["burstiness"]:
-        yield "Burstiness", f"{shape:.2g}, where Poisson is 1; the gaps' CV is {stats['interarrival_cv']:.2f}"
-    yield "Prefix hits", f"at most {percent(stats['ideal_hit_rate'])} of prompt tokens"
+        yield "Burstiness", f"{shape:.2g}, where 1 is random (Poisson) and less is burstier"
+        yield "Arrival gaps", f"have a standard deviation of {stats['interarrival_cv']:.2f} times their mean"
+    yield "Prefix hits", f"at most {percent(stats['ideal_hit_rate'])} of prompt tokens, with unlimited memory"
 
 
 def profile_view(profile: Summary) -> RenderableType:
@@ -136,5 +148,13 @@ def profile_view(profile: Summary) -> RenderableType:
         errors = (format(term["error"][key], form) for key, form in _FIT_ERRORS.items() if term["error"])
         style = "" if name in profile.get("fitted", [name]) else "dim"
         rows.append([text(cell, style) for cell in (name, term["basis"], *errors)])
-    footer = "Errors are on held-out shapes, or rows if there is one shape. --json has each term's source."
-    return view(bold(title), table(["term", "basis", *_FIT_ERRORS], rows, left=(0, 1)), text(footer, "dim"))
+    bases = {term["basis"] for term in profile["terms"].values()}
+    meanings = (meaning for basis, meaning in _BASES.items() if basis in bases)
+    notes = (
+        " ".join(["A term is one part of a step's time.", *meanings]),
+        "Rows are the timings that a term was fitted to. The median and p90 are its errors on shapes that "
+        "the fit did not see, or on rows if there is only one shape.",
+        "With --json, each term has its source.",
+    )
+    terms = table(["term", "basis", *_FIT_ERRORS], rows, left=(0, 1))
+    return view(bold(title), terms, section("Notes", bullets(notes)))

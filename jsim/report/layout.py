@@ -4,7 +4,7 @@ import io
 from collections.abc import Container, Iterable, Mapping, Sequence
 
 from rich.console import Console, Group, RenderableType
-from rich.table import Table
+from rich.table import Column, Table
 from rich.terminal_theme import TerminalTheme
 from rich.text import Text
 
@@ -12,6 +12,8 @@ from jsim.report.phrases import printable
 
 Row = Iterable[RenderableType]
 
+_MOST_PROSE = 98
+"""The longest line of running text, however wide the terminal is."""
 _GREY, _RED, _ORANGE, _GREEN = (128, 128, 128), (214, 69, 65), (214, 104, 24), (46, 148, 74)
 _YELLOW, _BLUE, _MAGENTA, _CYAN = (176, 128, 0), (64, 124, 224), (180, 84, 196), (0, 145, 158)
 _AFTER_RED = (_GREEN, _YELLOW, _BLUE, _MAGENTA, _CYAN, _GREY)
@@ -59,6 +61,19 @@ def table(headings: Sequence[str], rows: Iterable[Row], left: Container[int] = (
 def facts(values: Mapping[str, RenderableType | None]) -> Table:
     """Each that is not empty, beside its label."""
     return table(("", ""), ((bold(label), each) for label, each in values.items() if each), left=(0, 1))
+
+
+def bullets(paragraphs: Iterable[str]) -> Table:
+    """Each that is not empty, wrapped beside its dash."""
+    whole = Table.grid(Column(no_wrap=True), Column(overflow="fold", max_width=_MOST_PROSE), padding=(0, 1))
+    for each in filter(None, paragraphs):
+        whole.add_row("-", text(each))
+    return whole
+
+
+def section(title: str, body: Table, *below: RenderableType) -> Group:
+    """Empty if its table is."""
+    return lines([bold(title), body, *below] if body.rows else ())
 
 
 def plain_text(whole: RenderableType) -> str:

@@ -11,12 +11,8 @@ from jsim.units import format_seconds
 
 TIMES = "\N{MULTIPLICATION SIGN}"
 BOUNDS = {"upper": "\N{LESS-THAN OR EQUAL TO}", "lower": "\N{GREATER-THAN OR EQUAL TO}"}
-_WHY_A_BOUND = {
-    "upper": "is an upper bound: a kernel whose cost on this GPU is unknown was timed as the paged one, to "
-    "this allocator's advantage.",
-    "lower": "is a lower bound: a kernel whose cost on this GPU is unknown was timed as the paged one, to "
-    "the baseline's advantage.",
-}
+BOUND_NAMES = {"upper": "an upper bound", "lower": "a lower bound"}
+_FAVOURED = {"upper": "that allocator", "lower": "the baseline"}
 _TARGETS = {"ttft_s": "TTFT", "tpot_s": "TPOT", "e2e_s": "E2EL"}
 LOSSES = {
     "evicted": "evicted",
@@ -25,13 +21,21 @@ LOSSES = {
     "no_prefix_cache": "no prefix cache",
     "other_replica": "on another replica",
 }
+"""As a legend names them."""
+_LOST_TO = {
+    "evicted": "eviction",
+    "alignment": "block alignment",
+    "no_window_or_state": "a missing window or state",
+    "no_prefix_cache": "having no prefix cache",
+    "other_replica": "being cached on another replica",
+}
 _LIMITS = {
     "memory": "memory",
-    "token_budget": "token budget",
-    "sequence_cap": "sequence cap",
-    "checkpoint": "checkpoints",
-    "scheduling_policy": "scheduling policy",
-    "arrivals": "arrivals",
+    "token_budget": "the token budget",
+    "sequence_cap": "the cap on running requests",
+    "checkpoint": "saving state checkpoints",
+    "scheduling_policy": "the scheduling policy",
+    "arrivals": "too few requests",
 }
 _LEAST_TIME = 0.05
 _LEAST_SHOWN = 0.0005
@@ -40,6 +44,16 @@ _LEAST_SHOWN = 0.0005
 def printable(text: str) -> str:
     """With escapes for what would steer a terminal, break a line, or is no Unicode."""
     return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in text)
+
+
+def listed(names: Iterable[str], conjunction: str = "and") -> str:
+    """As "a, b and c", with each name once."""
+    distinct = list(dict.fromkeys(names))
+    return f" {conjunction} ".join(filter(None, (", ".join(distinct[:-1]), *distinct[-1:])))
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
 def percent(share: float) -> str:
@@ -69,7 +83,12 @@ def over_baseline(row: Summary) -> str:
 
 def bounds_explained(rows: Iterable[Summary]) -> list[str]:
     shown = {each.get("speedup_bound") for each in rows}
-    return [f"{BOUNDS[bound]} {why}" for bound, why in _WHY_A_BOUND.items() if bound in shown]
+    return [
+        f"A speed-up marked {BOUNDS[bound]} is {name}, as leaving out a kernel's cost favours "
+        f"{_FAVOURED[bound]}."
+        for bound, name in BOUND_NAMES.items()
+        if bound in shown
+    ]
 
 
 def label(summary: Summary) -> str:
@@ -80,7 +99,7 @@ def label(summary: Summary) -> str:
 def targets(summary: Summary) -> str:
     """Those of its `--goodput`."""
     most_s = targets_s(summary["config"].get("goodput"))
-    return ", ".join(f"{_TARGETS[name]} {format_seconds(each)}" for name, each in most_s.items())
+    return listed(f"{_TARGETS[name]} {format_seconds(each)}" for name, each in most_s.items())
 
 
 def replicas(summary: Summary) -> int:
@@ -97,17 +116,19 @@ def subject(summary: Summary) -> str:
     return f"{summary['source']['name']} with {models}" + (f" on {hardware}" if hardware else "")
 
 
-def limits(summary: Summary) -> str:
-    """The causes that had a part of the time worth telling, the largest first."""
-    shares = _largest(summary["limited_by"], _LEAST_TIME)
+def limits(summary: Summary, whole: str = " of the time") -> str:
+    """The causes that had a part of the time worth telling."""
     names = _LIMITS | ({"arrivals": "the front end"} if summary.get("front_end_busy", 0) > SATURATED else {})
-    return ", ".join(f"{names[cause]} {share:.0%}" for cause, share in shares)
+    shares = _largest(summary["limited_by"], _LEAST_TIME, whole)
+    return ", ".join(f"{names[cause]} {share:.0%}{of}" for cause, share, of in shares)
 
 
 def lost_hits(summary: Summary) -> str:
-    shares = _largest(summary["lost_hits"], _LEAST_SHOWN)
-    return ", ".join(f"{LOSSES[cause]} {share:.1%}" for cause, share in shares)
+    shares = _largest(summary["lost_hits"], _LEAST_SHOWN, " of prompt tokens")
+    return ", ".join(f"{share:.1%}{of} to {_LOST_TO[cause]}" for cause, share, of in shares)
 
 
-def _largest(shares: Mapping[str, float], least: float) -> list[tuple[str, float]]:
-    return sorted((each for each in shares.items() if each[1] >= least), key=lambda each: -each[1])
+def _largest(shares: Mapping[str, float], least: float, whole: str) -> list[tuple[str, float, str]]:
+    """The largest comes first, and only it says of what whole they are shares."""
+    causes = sorted((each for each in shares if shares[each] >= least), key=lambda each: -shares[each])
+    return [(cause, shares[cause], "" if place else whole) for place, cause in enumerate(causes)]

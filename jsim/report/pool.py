@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from rich.console import RenderableType
 
-from jsim.report.layout import bold, lines, table
+from jsim.report.layout import bold, section, table
 from jsim.results.flat import Summary
 
 _TERMS = {
@@ -26,7 +26,7 @@ def pool_view(summary: Summary) -> RenderableType:
     allowed = f"{100 * config['gpu_memory_utilization']:.4g}% of {_gib(hardware['memory_bytes'])}"
     scaled = "" if config["kv_cache_scale"] == 1 else f", times {config['kv_cache_scale']:g}"
     rows = [
-        ("", _gib(hardware["allowed_bytes"]), allowed),
+        ("", _gib(hardware["allowed_bytes"]), f"{allowed}, which vLLM may use"),
         *(
             ("-", _gib(hardware[key]), label.format_map(hardware))
             for key, label in _TERMS.items()
@@ -34,7 +34,8 @@ def pool_view(summary: Summary) -> RenderableType:
         ),
         ("=", _gib(summary["kv_pool_bytes"]), f"KV pool{scaled}"),
     ]
-    return lines([bold(f"One {hardware['gpu']}, with {limits}"), table([""] * 3, rows, left=(0, 2))])
+    title = f"Estimated pool of one {hardware['gpu']}, for {limits}"
+    return section(title, table([""] * 3, rows, left=(0, 2)))
 
 
 def logged_lines(summaries: Sequence[Summary]) -> Iterator[RenderableType]:

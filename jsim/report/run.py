@@ -5,16 +5,33 @@ from statistics import median
 from rich.console import RenderableType
 from rich.text import Text
 
+from jsim.report.footer import footer
 from jsim.report.layout import bold, facts, lines, table, text, view
 from jsim.report.ledger import LOOKS, LedgerBar, key
-from jsim.report.notes import OVERLOAD, provenance
-from jsim.report.phrases import figure, label, limits, lost_hits, or_dash, percent, replicas, subject, targets
+from jsim.report.notes import OVERLOAD
+from jsim.report.phrases import (
+    counted,
+    figure,
+    label,
+    limits,
+    lost_hits,
+    or_dash,
+    percent,
+    replicas,
+    subject,
+    targets,
+)
 from jsim.results.flat import Summary
 from jsim.units import format_bytes, format_seconds
 
 _BAR_WIDTH, _FIGURE_WIDTH = 72, 9
 _MOST_REPLICAS_SHOWN = 6
-_LATENCIES = {"first token": "ttft_s", "per token": "tpot_s", "token gap": "itl_s", "end to end": "e2e_s"}
+_LATENCIES = {
+    "first token (TTFT)": "ttft_s",
+    "per token (TPOT)": "tpot_s",
+    "token gap (ITL)": "itl_s",
+    "end to end (E2EL)": "e2e_s",
+}
 _HELD_BACK = (
     " Long conversations were held back, so the throughput is that of shorter prompts, and cannot last."
 )
@@ -32,7 +49,7 @@ def run_view(summary: Summary) -> RenderableType:
         table(["Latency", *summary["e2e_s"]], latencies, width=_FIGURE_WIDTH),
         _replicas(summary) if replicas(summary) > 1 else "",
         _ledger(summary),
-        lines(provenance([summary]), "dim"),
+        footer([summary]),
     )
 
 
@@ -51,18 +68,18 @@ def _headlines(summary: Summary) -> RenderableType:
     completed = f"{summary['completed']:,} completed in {format_seconds(measured_s)}, "
     rejected = f"{summary['rejected']:,} rejected", "bold red" if summary["rejected"] else ""
     requests, tokens = figure(summary["requests_per_s"]), figure(summary["output_tokens_per_s"])
-    batch = f"{summary['mean_decode_batch']:,.1f} decoding on average"
+    batch = f"{summary['mean_decode_batch']:,.1f} requests decoding at once on average"
     return facts(
         {
             "Requests": Text.assemble(completed, rejected),
             "Load": _load(summary),
             "Throughput": f"{requests} requests/s, {tokens} output tokens/s",
             "Goodput": _goodput(summary),
-            "Batch": f"{batch}, {summary['preemptions']:,} preempted",
-            "Prefix hits": f"{percent(summary['prefix_hit_rate'])} of prompt tokens",
+            "Batch": f"{batch}, {counted(summary['preemptions'], 'preemption')}",
+            "Prefix hits": f"{percent(summary['prefix_hit_rate'])} of prompt tokens came from the cache",
             "Hits lost": lost_hits(summary),
             "Working set": _working_set(summary),
-            "Waste": f"{percent(summary['waste'])} of the memory that is neither cached nor free",
+            "Waste": f"{percent(summary['waste'])} of the memory in use (not cached or free) is not needed",
             "Limited by": limits(summary),
         }
     )
@@ -71,13 +88,14 @@ def _headlines(summary: Summary) -> RenderableType:
 def _goodput(summary: Summary) -> str:
     if (rate := summary.get("goodput_per_s")) is None:
         return ""
-    return f"{figure(rate)} requests/s: {percent(summary['slo_attainment'])} were within {targets(summary)}"
+    return f"{figure(rate)} requests/s ({percent(summary['slo_attainment'])} of all) met {targets(summary)}"
 
 
 def _working_set(summary: Summary) -> str:
     if (size_bytes := summary.get("working_set_bytes")) is None:
         return ""
-    return f"{format_bytes(size_bytes)}, which is {summary['working_set_over_pool']:.2f} times the pool"
+    pools = summary["working_set_over_pool"]
+    return f"{format_bytes(size_bytes)} to keep all that is used or reused, {pools:.2f} times the pool"
 
 
 def _load(summary: Summary) -> str:

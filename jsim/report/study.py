@@ -7,9 +7,12 @@ from functools import partial
 from rich.console import RenderableType
 
 from jsim.report.captions import seed_notes
-from jsim.report.layout import bold, facts, lines, table, view
-from jsim.report.notes import provenance, sweep_cautions
+from jsim.report.columns import explained
+from jsim.report.footer import footer
+from jsim.report.layout import bold, bullets, facts, section, table, view
+from jsim.report.notes import sweep_cautions
 from jsim.report.phrases import BOUNDS, TIMES, figure
+from jsim.report.provenance import provenance
 from jsim.report.tables import TextTable
 from jsim.report.words import name_of
 from jsim.results.flat import is_share, served
@@ -24,21 +27,33 @@ _NAMES = ("measure", "", "allocator")
 
 def study_view(study: StudyData) -> RenderableType:
     """A table for each measure, as one table would not fit a terminal."""
-    parts = []
+    parts, shown = [], []
     for what in dict.fromkeys(row.measure.what for row in study.rows):
         own = [each for each in study.ranges if each.stated.measure.what == what]
         cells = [_cells(each.stated, "x", judged=not study.quick) for each in own]
         headings, rows, names = _without_empty_columns(cells)
-        ranges = [_ranges_view(own, judged=not study.quick)] if study.changes else []
-        parts.append(lines([bold(what), table(headings, rows, range(names)), *ranges]))
-    return view(bold(study.question), *parts, lines(study_notes(study), "dim"))
+        ranges = (
+            [bullets(_range_words(each, judged=not study.quick) for each in own)] if study.changes else []
+        )
+        parts.append(section(what, table(headings, rows, range(names)), *ranges))
+        shown += headings
+    notes = [explained(shown), *_own_notes(study)]
+    return view(bold(study.question), *parts, footer(study.sweep.summaries, notes))
 
 
-def _ranges_view(ranges: Sequence[Range], *, judged: bool) -> RenderableType:
-    """A point that was picked is not named, as under a change another may be."""
-    cells = [_names(each.stated._replace(at={})) | _range_cells(each, "x", judged=judged) for each in ranges]
-    headings, rows, _ = _without_empty_columns(cells)
-    return table(headings, rows, range(len(headings)))
+def _range_words(moved: Range, *, judged: bool) -> str:
+    """A sentence, as the names of changes are too long for columns. A point that was picked is not named, as
+    under a change another may be."""
+    measure = moved.stated.measure
+    unit = "x" if measure.is_ratio else ""
+    ends = " to ".join(
+        f"{_number(measure, value)}{unit} ({change})" for value, change in moved.ends if change
+    )
+    name = ", ".join(filter(None, _names(moved.stated._replace(at={})).values())) or "It"
+    words = f"{name} ranges from {ends}." if ends else f"{name} has no range."
+    if moved.without_figure:
+        words += f" There is no figure for: {'; '.join(moved.without_figure)}."
+    return f"{words} It is {moved.verdict} changes." if judged and moved.verdict else words
 
 
 def study_table(study: StudyData) -> TextTable:
@@ -46,7 +61,7 @@ def study_table(study: StudyData) -> TextTable:
         [
             {"measure": each.stated.measure.what}
             | _cells(each.stated, TIMES, judged=not study.quick)
-            | (_range_cells(each, TIMES, judged=not study.quick) if each.changed else {})
+            | (_range_cells(each, judged=not study.quick) if each.changed else {})
             for each in study.ranges
         ]
     )
@@ -69,9 +84,9 @@ def _names(row: Row) -> dict[str, str]:
     return {"": row.place, "allocator": name_of(row.alloc) if len(row.measure.alloc) > 1 else ""}
 
 
-def _range_cells(moved: Range, times: str, *, judged: bool) -> dict[str, str]:
+def _range_cells(moved: Range, *, judged: bool) -> dict[str, str]:
     measure = moved.stated.measure
-    unit = times if measure.is_ratio else ""
+    unit = TIMES if measure.is_ratio else ""
     lowest, highest = (
         f"{_number(measure, value)}{unit}, {change}" if change else "-" for value, change in moved.ends
     )
@@ -107,23 +122,26 @@ def _shows_hits(row: Row) -> bool:
     return row.measure.metric == "requests_per_s" and any(row.hits)
 
 
-def study_notes(study: StudyData) -> Iterator[str]:
+def study_notes(study: StudyData) -> list[str]:
+    return [*_own_notes(study), *provenance(study.sweep.summaries)]
+
+
+def _own_notes(study: StudyData) -> Iterator[str]:
     manifest, summaries = study.sweep.manifest, study.sweep.summaries
     if study.quick:
-        yield "A fast run, of a few requests: it shows that the study works, and its figures mean nothing."
+        yield "This fast run of a few requests shows that the study works, but its figures mean nothing."
     yield from seed_notes(manifest["seeds"], served(summaries))
     if study.changes:
         yield f"A range is over these changes, one at a time: {'; '.join(study.changes)}."
     if any(row.published for row in study.rows):
-        yield f"A published figure is met within {CLOSE:.0%}."
+        yield f"A published figure counts as met if the simulated one is within {CLOSE:.0%} of it."
     if any(row.bound for row in study.rows):
-        yield "A ratio marked ≤ or ≥ is a bound, and so is its verdict: a kernel's cost is not modelled."
+        yield "A ratio marked ≤ or ≥ is only a bound, as is its verdict, since a kernel is not modelled."
     if any(map(_shows_hits, study.rows)):
-        yield "Hits are the allocator's, and then those of what it is compared with."
+        yield "The first hit rate is the allocator's, and the second that of what it is compared with."
     if study.source:
         yield f"Source: {study.source}"
     yield from sweep_cautions(manifest, summaries)
-    yield from provenance(summaries)
 
 
 def studies_view(questions: Mapping[str, str]) -> RenderableType:

@@ -5,9 +5,11 @@ from collections.abc import Callable, Iterator, Sequence
 
 from rich.console import RenderableType
 
-from jsim.report.layout import Row, bold, lines, table, text, view
-from jsim.report.notes import overloaded, provenance, set_by_load, sweep_cautions
-from jsim.report.phrases import bounds_explained, figure, or_dash, over_baseline, percent
+from jsim.report.columns import explained
+from jsim.report.footer import footer
+from jsim.report.layout import Row, bold, lines, table, view
+from jsim.report.notes import means_of, overloaded, set_by_load, sweep_cautions
+from jsim.report.phrases import bounds_explained, counted, figure, or_dash, over_baseline, percent
 from jsim.report.words import name_of
 from jsim.results.flat import flattened
 from jsim.results.intervals import over_seeds
@@ -29,7 +31,7 @@ def sweep_view(sweep: SweepData) -> RenderableType:
     """Latencies are shown for one allocator, and wherever throughput cannot tell several apart."""
     manifest, summaries, cells = sweep.manifest, sweep.summaries, list(sweep.cells())
     seeds = manifest["seeds"]
-    title = f"{manifest['finished']:,} of {manifest['runs']:,} runs, with {seeds:,} seed{'s' * (seeds > 1)}"
+    title = f"{manifest['finished']:,} of {manifest['runs']:,} runs, with {counted(seeds, 'seed')}"
     if count := sum(bool(each.get("overloaded")) for each in summaries):
         title += f"; the server is overloaded in {count:,}"
     baseline = manifest["baseline"] if len(manifest["alloc"]) > 1 else None
@@ -39,16 +41,15 @@ def sweep_view(sweep: SweepData) -> RenderableType:
     headings = [*sweep.axes, "", *speedups, *(_COLUMNS[name][0] for name in metrics)]
     rows = _rows(cells[:_MOST_ROWS], baseline, metrics)
     more = f"... and {len(cells) - _MOST_ROWS:,} more rows." if len(cells) > _MOST_ROWS else ""
+    notes = [
+        explained(headings),
+        means_of(seeds) if seeds > 1 and baseline else "",
+        *bounds_explained(summaries),
+    ]
     return view(
         bold(title),
         lines([table(headings, rows, range(len(sweep.axes) + 1)), more]),
-        lines(
-            [
-                *bounds_explained(summaries),
-                *sweep_cautions(manifest, summaries),
-                *(text(each, "dim") for each in provenance(summaries)),
-            ]
-        ),
+        footer(summaries, [*notes, *sweep_cautions(manifest, summaries)]),
     )
 
 

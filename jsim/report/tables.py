@@ -6,7 +6,7 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from jsim.report.phrases import BOUNDS, TIMES, printable
+from jsim.report.phrases import BOUND_NAMES, BOUNDS, TIMES, printable
 from jsim.report.words import Quantity
 from jsim.results.flat import Summary
 
@@ -73,8 +73,9 @@ def cell(quantity: Quantity, row: Summary) -> str:
 def footnotes(rows: Sequence[Sequence[str]], names: int) -> list[str]:
     """What the marks among the figures mean."""
     marks = set("".join(text for row in rows for text in row[names:]))
-    meanings = {"[": "In brackets: the 95% interval over seeds."} | {
-        sign: f"{sign}: {bound} bound, as a kernel's cost is unknown." for bound, sign in BOUNDS.items()
+    meanings = {"[": "Brackets hold the 95% interval over seeds."} | {
+        sign: f"{sign} marks {BOUND_NAMES[bound]}, as a kernel is not modelled."
+        for bound, sign in BOUNDS.items()
     }
     return [meaning for mark, meaning in meanings.items() if mark in marks]
 

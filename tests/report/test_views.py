@@ -26,6 +26,10 @@ class Alone(SchedulingPolicy):
 """
 
 
+def unwrapped(view):
+    return " ".join(str(view).split())
+
+
 def row_of(view, label):
     return next(line for line in str(view).splitlines() if line.startswith(label))[len(label) :].split()
 
@@ -33,15 +37,15 @@ def row_of(view, label):
 @pytest.mark.parametrize("kind", VIEWS)
 def test_a_view_tells_of_replicas_and_of_scheduling_only_if_they_are_not_the_default(kind):
     assert not re.search("replica|scheduling", str(VIEWS[kind]()), re.IGNORECASE)
-    shown = str(VIEWS[kind](replicas=3, async_scheduling=False, scheduling_policy="priority"))
+    shown = unwrapped(VIEWS[kind](replicas=3, async_scheduling=False, scheduling_policy="priority"))
     assert "3 replicas" in shown
-    assert "Scheduling: priority, synchronous." in shown
+    assert "The scheduling policy is priority (synchronous)." in shown
 
 
 def test_a_sweep_tells_of_each_server_that_it_tried():
-    shown = str(VIEWS["sweep"](vary={"replicas": [4, 1], "prefill_first": [False, True]}))
+    shown = unwrapped(VIEWS["sweep"](vary={"replicas": [4, 1], "prefill_first": [False, True]}))
     assert "1 to 4 replicas" in shown
-    assert "Scheduling: fcfs; prefill-first." in shown
+    assert "The scheduling policy is fcfs or prefill-first." in shown
 
 
 def test_each_of_a_few_replicas_has_a_column_also_if_it_served_nothing():
@@ -60,7 +64,10 @@ def test_many_replicas_take_no_more_lines_than_two():
 def test_a_policy_that_holds_the_queue_is_named_as_the_limit(tmp_path):
     (tmp_path / "alone.py").write_text(ALONE)
     result = VIEWS["run"](scheduling_policy=tmp_path / "alone.py")
-    assert " ".join(row_of(result, "Limited by")) == "scheduling policy 90%, arrivals 10%"
+    assert (
+        " ".join(row_of(result, "Limited by"))
+        == "the scheduling policy 90% of the time, too few requests 10%"
+    )
 
 
 @pytest.mark.parametrize("kind", VIEWS)

@@ -1,0 +1,147 @@
+"""How far to trust a result: what its figures rest on, what they leave out, and which way that errs.
+
+The same sentences end each printed result and go into each figure's notes. They must hold for one run and for
+many, and for a result that an older release stored.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+
+from jsim.allocators.plugins import split_settings
+from jsim.config.releases import release_of
+from jsim.report.phrases import BOUND_NAMES, label, listed, replicas
+from jsim.results.bounds import speedup_bound
+from jsim.results.flat import Summary, served
+
+SYNTHETIC = "The requests are synthetic, not recorded from a real server."
+_RECIPES = {
+    "turns": "Chats are whole conversations, each turn with its history.",
+    "vllm": "Chats are single turns, as in vLLM's benchmark.",
+}
+_BASES = {
+    "measured": "is fitted to timings of its own GPU",
+    "fitted": "is fitted to public measurements",
+    "estimated": "is an estimate, wholly or partly scaled from a data sheet, and may err either way",
+    "unpriced": "leaves out a main part of each step",
+}
+_SPELT_OUT = {"norms": "normalization layers", "the engine": "the engine's overhead"}
+"""Of the labels that a summary stores in `estimated_terms`."""
+_FREE_UNTIL_MEASURED = {
+    "page_size": "the page size",
+    "slab_tables": "a block table for each slab",
+    "host": "the allocator's CPU work",
+}
+_WITH_THE_PAGED_KERNEL: Summary = {"hardware": {}}
+
+
+def provenance(summaries: Iterable[Summary]) -> list[str]:
+    """A short paragraph for each topic. What several runs share is said once."""
+    if not (runs := served(summaries)):
+        return []
+    has_repeats = len({each["alloc"] for each in runs}) < len(runs)
+    topics = (
+        ["These figures are simulated.", *server_notes(runs)],
+        _memory(runs),
+        _step_times(runs),
+        _left_out(runs),
+        _kernels(runs),
+        _caveats(runs, has_repeats),
+        _requests(runs, has_repeats),
+    )
+    return [paragraph for topic in topics if (paragraph := " ".join(dict.fromkeys(topic)))]
+
+
+def server_notes(runs: Sequence[Summary]) -> Iterator[str]:
+    """The release, and wherein it is not one replica that takes requests as they come, as that one does."""
+    yield from release_notes(runs)
+    if (counts := sorted(set(map(replicas, runs)))) != [1]:
+        number = counts[0] if len(counts) == 1 else f"{counts[0]} to {counts[-1]}"
+        yield f"There are {number} replicas, and the pool and the batch are those of an average busy one."
+    if (ways := {_scheduling(each["config"]): None for each in runs}).keys() != {"fcfs"}:
+        yield f"The scheduling policy is {listed(ways, 'or')}."
+
+
+def release_notes(runs: Sequence[Summary]) -> Iterator[str]:
+    """A result of jsim 0.1.0 has no release."""
+    engines = filter(None, (each["config"].get("engine") for each in runs))
+    if versions := listed((release_of(engine).version for engine in engines), "or"):
+        yield f"Defaults and memory accounting follow vLLM {versions}."
+
+
+def _scheduling(config: Summary) -> str:
+    """A plug-in is named without its folder, which may name its user."""
+    given: str = "prefill-first" if config["prefill_first"] else config.get("scheduling_policy", "fcfs")
+    name, _ = split_settings(given)
+    policy = given.replace(name, Path(name).name, 1)
+    is_async = bool(config.get("async_scheduling"))
+    if is_async == (release_of(config["engine"]).async_scheduling if config.get("engine") else False):
+        return policy
+    return f"{policy} ({'asynchronous' if is_async else 'synchronous'})"
+
+
+def _memory(runs: Sequence[Summary]) -> Iterator[str]:
+    yield "A request's memory follows from vLLM's rules, the allocator and the model's sizes alone."
+    pools = ("was given" if each["hardware"]["pool"] == "given" else "is an estimate" for each in runs)
+    yield f"The size of the pool {listed(pools, 'or')}."
+
+
+def _step_times(runs: Sequence[Summary]) -> Iterator[str]:
+    yield "Latency and throughput depend on the time of each step."
+    yield "So, less directly, do the batch, the hits and the averages of memory."
+    if fixed := listed((f"{s:g} s" for each in runs if (s := each["config"]["step_time"])), "or"):
+        yield f"Every step is set to take {fixed}, so the times are not those of a real GPU."
+    estimated: list[str] = []
+    for run in (each for each in runs if not each["config"]["step_time"]):
+        hardware, profile = run["hardware"], Path(run["config"]["gpu"]).name
+        yield f"Step times come from the {profile} profile, which {_BASES[hardware['step_times']]}."
+        if hardware["step_times"] != "estimated":
+            estimated += hardware.get("estimated_terms", ())
+    if parts := listed(_SPELT_OUT.get(each, each) for each in estimated):
+        yield f"The time for {parts} is only estimated, and may err either way."
+
+
+def _left_out(runs: Sequence[Summary]) -> Iterator[str]:
+    bases = {pair for each in runs for pair in each["hardware"].get("terms", {}).items()}
+    if free := [words for term, words in _FREE_UNTIL_MEASURED.items() if (term, "unpriced") in bases]:
+        yield f"No time is added for {listed(free, 'or')}, so real steps may be slower."
+
+
+def _kernels(runs: Sequence[Summary]) -> Iterator[str]:
+    """Of the allocators whose attention kernel is not the paged one."""
+    unknown = defaultdict(list)
+    for run in runs:
+        if bound := speedup_bound(run, _WITH_THE_PAGED_KERNEL):
+            unknown[bound].append(label(run))
+        elif kernel := run["hardware"].get("kernel"):
+            factors = f"{kernel['prefill']:g}x in prefill and {kernel['decode']:g}x in decode"
+            yield (
+                f"Relative to the paged one, the attention kernel of {label(run)} takes {factors}, as "
+                f"{kernel['basis']}."
+            )
+    for bound, names in unknown.items():
+        yield (
+            f"The attention kernel of {listed(names)} is not modelled but timed as the paged one, so the "
+            f"speed relative to paged is {BOUND_NAMES[bound]}."
+        )
+
+
+def _caveats(runs: Sequence[Summary], has_repeats: bool) -> Iterator[str]:
+    for run in {each["alloc"]: each for each in runs if each["allocator"]["caveats"]}.values():
+        whose = f"{label(run)}, in one of its runs" if has_repeats else label(run)
+        yield from (f"A note on {whose}: {caveat}." for caveat in run["allocator"]["caveats"])
+
+
+def _requests(runs: Sequence[Summary], has_repeats: bool) -> Iterator[str]:
+    for source in {each["source"]["name"]: each["source"] for each in runs}.values():
+        if source["stand_in"]:
+            yield SYNTHETIC
+        elif "tokenizer" in source:
+            yield f"The requests come from a data set, counted with the tokenizer {source['tokenizer']}."
+        else:
+            span = "" if has_repeats else f", whose arrivals span {source['span_s']:,.1f} s"
+            yield f"The requests come from a trace, read as {source['format']}{span}."
+            if not source.get("has_prefixes", True):
+                yield "It does not say what its prompts share, so none of them can hit the prefix cache."
+        if recipe := _RECIPES.get(source.get("recipe", "")):
+            yield recipe
