@@ -1,4 +1,16 @@
-"""What vLLM keeps on a GPU besides the KV cache. docs/engine.md has the source of each size."""
+"""What vLLM keeps on a GPU besides the KV cache. docs/engine.md explains the sum.
+
+These sizes are read from vLLM's start-up logs:
+
+    non-torch memory        logs of 0.16, 0.17 and 0.19
+    communication buffers   logs of two and four H100s; those of the A100 and the RTX A6000 show none
+    CUDA graphs             the median of the estimates that 0.19 logs, which range from 0.7 to 2.1 times it
+    the sampler             the logged peaks up to 0.28, in bytes for each logit
+
+The activation peak of a vision model under the engine of 2024 is rough. For 128 sequences of
+Llama-3.2-11B-Vision on an H100 of 96 GB, a user reported a pool of 5.5 GiB, where this gives 10 to 16 GiB,
+depending on the release and the token budget.
+"""
 
 from dataclasses import dataclass
 

@@ -1,4 +1,8 @@
-"""The TOML form of a profile. docs/gpus.md defines it."""
+"""The TOML form of a profile. docs/gpus.md explains it.
+
+A file with no `base` is scaled from the H100, with two exceptions. On a link of up to 128 GB/s it takes the
+all-reduce of the L40S, and below 250 TFLOPS it has no power limit.
+"""
 
 from dataclasses import MISSING, asdict, fields
 from pathlib import Path

@@ -24,13 +24,13 @@ def section(folder: Path) -> str:
     parts = [
         f"## {markdown_text(summary['device'])}\n",
         f"These were measured on {' and '.join(summary['dates'])}, with {', '.join(summary['versions'])} and "
-        f"driver {' and '.join(summary['drivers'])}. Of {cases:,} cases, {timed:,} were timed. The "
-        f"rows are in [`benchmarks/data/{folder.name}`](../benchmarks/data/{folder.name}).\n",
+        f"driver {' and '.join(summary['drivers'])}. The calibration timed {timed:,} of its {cases:,} "
+        f"cases, and the rows are in [`benchmarks/data/{folder.name}`](../benchmarks/data/{folder.name}).\n",
     ]
     if checks := summary["checks"]:
         passed = [run["max_logit_error"] for run in checks if run["passed"]]
-        within = f", with logits within {max(passed):.0e}" if passed else ""
-        parts.append(f"Of {len(checks)} checks, {len(passed)} passed{within}.\n")
+        within = f" Their logits were within {max(passed):.0e} of those of `transformers`." if passed else ""
+        parts.append(f"Of {len(checks)} checks, {len(passed)} passed.{within}\n")
     if summary["failed"]:
         parts.append(f"These jobs failed: {', '.join(summary['failed'])}.\n")
     parts += [path.read_text(encoding="utf-8") for path in folder.glob(NOTES_FILE)]
@@ -60,7 +60,7 @@ def _replays(summary: dict[str, Any]) -> TextTable:
             each["ledger_mismatches"],
         ]
 
-    figures = ("steps", "median error", "p90", "throughput's error", "ledger mismatches")
+    figures = ("steps", "median error", "p90", "error in throughput", "ledger mismatches")
     return _table(
         ("allocator", "workload", "model", "predicted by"), figures, map(row, summary["replays"].values())
     )
@@ -79,9 +79,7 @@ def _terms(summary: dict[str, Any], folder: Path) -> TextTable:
             factor = f"{curve.factor:.2f}" if hasattr(curve, "factor") else ""
             spread = percent(error["median"]), percent(error["p90"])
             rows.append([name, backend, "yes" if taken else "no", factor, error["rows"], *spread])
-    return _table(
-        ("term", "in the profile of", "for a server"), ("factor", "rows", "median error", "p90"), rows
-    )
+    return _table(("term", "kernel", "used for a server"), ("factor", "rows", "median error", "p90"), rows)
 
 
 def _ratios(rows: pd.DataFrame) -> str:

@@ -1,4 +1,13 @@
-"""flash-attn 2, 3 and 4, on views of the pool. Calls follow 2.8.3, its `hopper` folder, and 4.0.0b36."""
+"""flash-attn 2, 3 and 4, on views of the pool. Calls follow 2.8.3, its `hopper` folder, and 4.0.0b36.
+
+A long decode is fast only if its keys are split over the GPU's multiprocessors. flash-attn 2 splits them only
+in a step that is all decodes, and flash-attn 4 not at all on an H100. The timing model's curve is shaped for
+kernels that split, so it may follow such steps poorly.
+
+On pages of 128 tokens with heads of 128, and on a contiguous layout, flash-attn 4 uses TMA, the GPU's bulk
+copy engine. The factors measured for those include that gain. PyTorch 2.11's own FlashAttention cannot stand
+in for any of these, as it takes no block table.
+"""
 
 from abc import abstractmethod
 from importlib import import_module, metadata

@@ -1,4 +1,7 @@
-"""The recurrences in Triton. Each reads its state from the pool and saves it there, with no copy between."""
+"""The recurrences in Triton. Each reads its state from the pool and saves it there, with no copy between.
+
+Mamba's scan is untuned: on an H200 it takes nearly three times as long as the shipped profiles estimate.
+"""
 
 from typing import NamedTuple
 

@@ -20,7 +20,10 @@ _SHARPNESS = 4
 
 @dataclass(frozen=True)
 class DecodeAttention:
-    """For a given batch this is linear in the bytes read, which lets a decode run be summed at once."""
+    """A batch of decodes pays a fixed time, and a time for each byte that it reads.
+
+    As that is linear in the bytes, a run of decode steps can be summed at once.
+    """
 
     floor_us: float
     head_dim_us: float
@@ -61,6 +64,8 @@ class Tiles(NamedTuple):
 
 @dataclass(frozen=True)
 class PrefillAttention:
+    """A prefill pays for each tile of 128 query rows, and for each key that a tile visits."""
+
     floor_us: float
     flops_per_us: float
     head_overhead: float
@@ -97,7 +102,7 @@ class CachedPrefix:
     split_tiles: float = 1.0
     """With fewer than so many the kernel splits their keys to make more, as FlashAttention 3 does."""
     least_keys: float = 0.0
-    """In a split."""
+    """The fewest keys in one split."""
 
     def spread(self, tiles: Tiles, chunk_tiles: Number) -> Tiles:
         """Over the GPU, in a call whose chunks have so many. An idle multiprocessor counts as working."""
@@ -113,12 +118,13 @@ class MixedBatch:
     """Beside a chunk, FlashAttention runs decodes as tiles of the chunk's kernel.
 
     That saves a launch. But a long decode is not split if the chunk has tiles enough, and FlashAttention 2
-    gives each query head a tile of its own.
+    gives each query head a tile of its own. Blackwell runs decodes in a kernel of their own, and so does an
+    fp8 cache before Hopper.
     """
 
     factor: float
     tile_factor: float = 0.0
-    """A decode's tile over a full one. With 0, decodes have a kernel of their own."""
+    """The time of a decode's tile as a share of a full one's. With 0, decodes have a kernel of their own."""
     head_rows: float = 0.0
     """The rows of a tile that a decode takes for each query head."""
 
@@ -141,9 +147,9 @@ class SharedPrefix:
     """Of the decodes that share a prefix, one reads it from memory and the others find it in the L2 cache."""
 
     factor: float
-    """A read from there over one from memory."""
+    """The time of a read from that cache as a share of one from memory."""
     cache_bytes: float
-    """Of one layer's prefix. The rest of a longer one is gone before the next reader comes."""
+    """How much of one layer's prefix it holds. The rest is gone before the next reader comes."""
 
     def hit_bytes(self, reread_bytes: Number, readers: Number) -> Number:
         """Those that come from the cache. `readers` are each layer's decodes but its first."""

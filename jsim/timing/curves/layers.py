@@ -7,7 +7,11 @@ from jsim.timing.curves.numbers import Number, smooth_max
 
 @dataclass(frozen=True)
 class Gemm:
-    """Bound by arithmetic or by reading the weights, whichever is slower."""
+    """A matrix product (GEMM) lasts as long as its arithmetic or reading its weights, whichever is slower.
+
+    In every curve, `floor_us` is the cost of even the smallest call, and `sharpness` says how abruptly the
+    slower of two bounds takes over from the other.
+    """
 
     floor_us: float
     flops_per_us: float
@@ -28,7 +32,11 @@ class Gemm:
 
 @dataclass(frozen=True)
 class QuantizedGemm(Gemm):
-    """Timed alone, it first quantizes its input. A server fuses that into the kernel before it."""
+    """A matrix product of quantized numbers.
+
+    When it is timed alone, it first quantizes its input, which the two `input_` keys describe. A step does
+    not pay for that, because a server fuses it into the kernel before.
+    """
 
     input_bytes_per_us: float = 1e15
     input_row_us: float = 0.0
@@ -39,7 +47,7 @@ class QuantizedGemm(Gemm):
 
 @dataclass(frozen=True)
 class Experts:
-    """A whole layer of experts. One that no token chose is not read; `evenness` is how soon all are."""
+    """A whole layer of experts. Only chosen experts are read, and `evenness` says how soon all are chosen."""
 
     floor_us: float
     flops_per_us: float
@@ -66,7 +74,7 @@ class Experts:
 
 @dataclass(frozen=True)
 class Work:
-    """A floor, and work of two kinds: arithmetic, and bytes moved."""
+    """A fixed time, plus the time of the arithmetic and that of the bytes moved."""
 
     floor_us: float
     flops_per_us: float
@@ -104,7 +112,7 @@ class Recurrence:
 
 @dataclass(frozen=True)
 class AllReduce:
-    """Messages below the `knee_bytes` go at a lower rate."""
+    """The exchange of results between GPUs. Messages below `knee_bytes` go at a lower rate."""
 
     floor_us: float
     link_bytes_per_us: float
@@ -118,14 +126,23 @@ class AllReduce:
 
 @dataclass(frozen=True)
 class Factor:
-    """Of an operator that borrows another's curve."""
+    """A factor on another term's time.
+
+    For example, `mamba2` and `kda` multiply Gated DeltaNet's time, and `experts_quantized` that of experts in
+    fp8. Under `power_limit`, a step lasts at least this many times as long as its arithmetic, because
+    operators are timed in short bursts and a GPU that multiplies for long lowers its clock.
+    """
 
     factor: float
 
 
 @dataclass(frozen=True)
 class EncoderFactors:
-    """Of a whole vision tower, and of its attention where that runs on PyTorch's SDPA."""
+    """A vision encoder is timed as a plain transformer over an image's patches, whole on each GPU.
+
+    `factor` multiplies all of it. `sdpa_factor` multiplies its attention where that needs a mask, as in
+    Llama 3.2, and so runs on PyTorch's slower kernel (SDPA).
+    """
 
     factor: float
     sdpa_factor: float = 1.0

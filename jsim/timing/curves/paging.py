@@ -8,7 +8,12 @@ from jsim.allocators.device import MappingCalls
 
 @dataclass(frozen=True)
 class KernelFactors:
-    """An attention kernel's time over the plain paged kernel's."""
+    """Attention's time in a layout of pages, as a multiple of the plain paged kernel's.
+
+    `split` applies to `gcd`, `contiguous` to `vattention` and `reserve`, and `page_first` to `jenga` and
+    `slab`. `slab_tables` applies as well where a page is several slabs, each with its own block table.
+    `ideal` is a bound, and never pays for its pages.
+    """
 
     prefill: float
     decode: float
@@ -19,7 +24,7 @@ class KernelFactors:
 
 @dataclass(frozen=True)
 class PageSizes:
-    """The same, for pages of up to so many tokens, in rising order."""
+    """Factors on attention's time, for pages of up to each `block_size`, in rising order."""
 
     block_size: list[float]
     prefill: list[float]
@@ -32,7 +37,10 @@ class PageSizes:
 
 @dataclass(frozen=True)
 class MappingTimes:
-    """The driver's calls, for each size of page in rising order."""
+    """The driver's calls under `vattention`, for each size of page in rising order.
+
+    `mapping_small` applies to pages that are smaller than any in `mapping`.
+    """
 
     page_bytes: list[float]
     map_us: list[float]
@@ -49,7 +57,7 @@ def _step_up(sizes: list[float], size: int) -> int:
 
 @dataclass(frozen=True)
 class HostTime:
-    """The allocator's own: in each step for each table of each request, and for each page handed out."""
+    """The allocator's CPU time: for each request's block tables in each step, and for each new page."""
 
     table_us: float
     page_us: float

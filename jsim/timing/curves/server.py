@@ -13,11 +13,13 @@ class EngineOverhead:
     sorting_us: float = 0.0
     """For each 1,000 logits, where top-k and top-p sort them."""
     routing_us: float = 0.0
-    """For each layer of experts, and for each token in it: what their timings alone do not show."""
+    """For each layer of experts, beyond what its timings alone show."""
     routing_token_us: float = 0.0
+    """The same for each token in such a layer."""
     host_us: float = 0.0
     """The host schedules a step and prepares its inputs. Asynchronous scheduling hides that."""
     host_sequence_us: float = 0.0
+    """The same for each request in the step."""
     launch_us: float = 0.0
     """As `Launches`, for a step of more tokens than the largest CUDA graph has."""
 

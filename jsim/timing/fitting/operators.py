@@ -1,4 +1,4 @@
-"""Which rows each term is fitted to, and how its curve predicts them. docs/gpus.md lists the tables."""
+"""Which rows each term is fitted to, and how its curve predicts them."""
 
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence

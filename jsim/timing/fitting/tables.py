@@ -1,4 +1,4 @@
-"""The tables of timings, and reading one. docs/gpus.md explains their columns."""
+"""The tables of timings, and reading one. The reference is written from `TABLES`."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -29,28 +29,85 @@ class TimingTable(NamedTuple):
     numbers: tuple[str, ...]
     texts: tuple[str, ...] = ()
     optional: tuple[str, ...] = ()
+    meaning: str = ""
+    """For the reference: what a row times, and which rows are fitted."""
 
 
 TABLES = {
-    "gemm": TimingTable(("m", "n", "k"), ("dtype",)),
-    "attention_decode": TimingTable((*HEADS, "batch", "seq_len"), ("kv_dtype",), ("window",)),
-    "attention_prefill": TimingTable((*HEADS, "batch", "seq_len"), ("kv_dtype",), ("window", "cached")),
-    "attention_mixed": TimingTable((*HEADS, "seq_len", "decodes", "decode_len"), (), ("cached",)),
-    "attention_shared": TimingTable((*HEADS, "batch", "seq_len", "shared", "prefixes", "baseline_us")),
-    "attention_encoder": TimingTable(("head_dim", "heads", "batch", "seq_len")),
-    "encoder": TimingTable(("layers", "hidden", "inter", "heads", "batch", "seq_len")),
+    "gemm": TimingTable(
+        ("m", "n", "k"),
+        ("dtype",),
+        meaning="A matrix product of `m` tokens, `n` outputs and `k` inputs. The `dtype` is `bf16` (for "
+        "which `fp16` counts in every table), `fp8` or `nvfp4`. The last two are fitted where `m` is 1, 2 or "
+        "a multiple of 4, as a CUDA graph pads it.",
+    ),
+    "attention_decode": TimingTable(
+        (*HEADS, "batch", "seq_len"),
+        ("kv_dtype",),
+        ("window",),
+        meaning="A `batch` of decodes over `seq_len` tokens each. The `kv_dtype` is `bf16` or `fp8`.",
+    ),
+    "attention_prefill": TimingTable(
+        (*HEADS, "batch", "seq_len"),
+        ("kv_dtype",),
+        ("window", "cached"),
+        meaning="Prefills of `seq_len` new tokens after `cached` ones. Rows over a long prefix are fitted "
+        "only in `bf16`. To show how the kernel tiles them, include chunks of up to 64 tokens over 4,096 or "
+        "more. Otherwise they give only a factor on the starting profile's tiling.",
+    ),
+    "attention_mixed": TimingTable(
+        (*HEADS, "seq_len", "decodes", "decode_len"),
+        optional=("cached",),
+        meaning="One chunk of `seq_len` tokens after `cached` ones, beside `decodes` of `decode_len` tokens.",
+    ),
+    "attention_shared": TimingTable(
+        (*HEADS, "batch", "seq_len", "shared", "prefixes", "baseline_us"),
+        meaning="Decodes whose first `shared` tokens are one of so many `prefixes`, which must be fewer than "
+        "the `batch`. `baseline_us` is the time without sharing.",
+    ),
+    "attention_encoder": TimingTable(
+        ("head_dim", "heads", "batch", "seq_len"),
+        meaning="A vision encoder's attention over `batch` images of `seq_len` patches.",
+    ),
+    "encoder": TimingTable(
+        ("layers", "hidden", "inter", "heads", "batch", "seq_len"),
+        meaning="All those `layers` of a vision encoder together, with an MLP of width `inter`.",
+    ),
     "moe": TimingTable(
-        ("hidden", "inter", "experts", "topk", "tp", "tokens"), ("dtype", "kernel", "routing")
+        ("hidden", "inter", "experts", "topk", "tp", "tokens"),
+        ("dtype", "kernel", "routing"),
+        meaning="A layer of gated experts. The `dtype` is `bf16`, `fp8_block`, `w4a16_mxfp4` or `nvfp4`, or "
+        "any of 4 bits if the `kernel` is `marlin`. The `routing` is blank or `power_law_1.01`.",
     ),
-    "gdn": TimingTable((*GDN, "batch", "seq_len"), ("kernel",)),
-    "allreduce": TimingTable(("num_gpus", "elements"), ("mode",)),
-    "elementwise": TimingTable(("bytes",)),
-    "mamba": TimingTable(("inner_size", "state_size", "batch", "seq_len")),
+    "gdn": TimingTable(
+        (*GDN, "batch", "seq_len"),
+        ("kernel",),
+        meaning="Gated DeltaNet. The `kernel` is `chunk*`, `fused_recurrent*`, `causal_conv1d_fn` or "
+        "`causal_conv1d_update`.",
+    ),
+    "allreduce": TimingTable(
+        ("num_gpus", "elements"),
+        ("mode",),
+        meaning="An all-reduce of 16-bit `elements` on 2, 4 or 8 GPUs. The `mode` must not be `eager`.",
+    ),
+    "elementwise": TimingTable(("bytes",), meaning="A norm, a rotary embedding or a gate."),
+    "mamba": TimingTable(
+        ("inner_size", "state_size", "batch", "seq_len"),
+        meaning="Mamba's scan over a 16-bit state. A `seq_len` of 1 is a decode.",
+    ),
     "attention_layouts": TimingTable(
-        (*HEADS, "block_size", "batch", "new_tokens", "baseline_us"), ("layout",), ("cached",)
+        (*HEADS, "block_size", "batch", "new_tokens", "baseline_us"),
+        ("layout",),
+        ("cached",),
+        meaning="Attention in the `layout` `split`, `contiguous`, `page_first` or `slab_tables`, beside the "
+        "same case's `baseline_us`. Rows of `layer_first` give the page sizes.",
     ),
-    "mapping": TimingTable(("page_bytes",), ("call",)),
-    "passes": TimingTable(("decodes",), (), ("decode_len", "seq_len", "cached")),
+    "mapping": TimingTable(("page_bytes",), ("call",), meaning="The driver's `call`, `map` or `unmap`."),
+    "passes": TimingTable(
+        ("decodes",),
+        optional=("decode_len", "seq_len", "cached"),
+        meaning="A whole forward pass of the `model.toml` beside it, which gives the term `engine`.",
+    ),
 }
 
 
