@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Annotated
 
-from jsim.config.commands import ALLOCATOR, ALLOCATOR_NAMES, PROGRESS, Options
+from jsim.config.commands import ALLOCATOR, PROGRESS, Options
 from jsim.config.requests import Burstiness, RequestOptions, Seed
 from jsim.config.schema import Axes, File, Heading, Name, Names, OptionSet, OrObject, Plugin
 from jsim.config.server import ServerOptions
@@ -17,48 +17,53 @@ _Seeds = Annotated[int, Between(most=10**5)]
 
 
 class Allocators(OptionSet):
-    alloc: _Several = Heading.ALLOCATOR.option(
-        f"{ALLOCATOR_NAMES}. Repeat it for several; all eleven by default."
-    )
+    alloc: _Several = Heading.ALLOCATOR.option(f"{ALLOCATOR} Repeat it for several. By default all eleven.")
 
 
 class Contenders(Options, Allocators):
     baseline: OrObject[Name | None, Plugin] = Heading.ALLOCATOR.option(
-        "The allocator that speed-ups are over. By default the first, which is vllm with --engine."
+        "The allocator that speed-ups are relative to. By default the first, which with --engine is vllm."
     )
     matched: Switch = Heading.ALLOCATOR.option(
-        "Give all the same policies, so that only placement differs.", default=False
+        "Give all allocators the same policies for what to keep and evict, so that they differ only in "
+        "where pages lie.",
+        default=False,
     )
 
 
 class _Workers(OptionSet):
     jobs: Annotated[int, Between(most=4096)] | None = Heading.WORKERS.option(
-        "Processes to run in; one for each core by default.", excludes="cluster"
+        "How many processes to run in. By default one for each core.", excludes="cluster"
     )
     cluster: Name | None = Heading.WORKERS.option(
-        "A Dask scheduler to run on: tcp://HOST:8786.", metavar="ADDRESS"
+        "Run on the Dask cluster whose scheduler has this address, such as tcp://HOST:8786.",
+        metavar="ADDRESS",
     )
     progress: Switch = PROGRESS
 
 
 class CompareOptions(Contenders):
-    out: File | None = Heading.OUTPUT.option("A folder for the tables and a figure.", metavar="DIR")
+    out: File | None = Heading.OUTPUT.option(
+        "The folder in which to save the tables and a figure.", metavar="DIR"
+    )
     progress: Switch = PROGRESS
 
 
 class CapacityOptions(ServerOptions, RequestOptions):
     alloc: _Several = Heading.ALLOCATOR.option(
-        f"{ALLOCATOR_NAMES}. Repeat it for several. By default all eleven, or with --engine just vllm."
+        f"{ALLOCATOR} Repeat it for several. By default all eleven, but just vllm if --engine is given."
     )
 
 
 class SearchOptions(Contenders, _Workers):
-    ttft_p99: _Target | None = Heading.OWN.option("The target for the first token.", metavar="SECONDS")
+    ttft_p99: _Target | None = Heading.OWN.option(
+        "The time to the first token that 99% of requests must meet.", metavar="SECONDS"
+    )
     tpot_p99: _Target | None = Heading.OWN.option(
-        "The target for the time per output token.", metavar="SECONDS"
+        "The time per output token that 99% of requests must meet.", metavar="SECONDS"
     )
     burstiness: Burstiness | None = Heading.LOAD.option(  # type: ignore[assignment]
-        "Generate gaps of this shape, in place of a trace's: 1 is Poisson, less is burstier."
+        "Generate random arrival times in place of a trace's: 1 is a Poisson process, and less is burstier."
     )
 
     def _check_needs(self) -> None:
@@ -74,12 +79,17 @@ class SearchOptions(Contenders, _Workers):
 class SweepOptions(Contenders, _Workers):
     file: File | None = Heading.OWN.option("A TOML file of these options. Others that are given override it.")
     vary: Axes | None = Heading.OWN.option(
-        "An axis: window=1K,4K, an allocator's setting such as lag=0,192 or jenga:lag=0,192, or a "
-        "workload's such as arxivqa:questions=1,4. Repeat it for a grid.",
+        "A setting to vary, with its values. It is an option (window=1K,4K), an allocator's setting "
+        "(lag=0,192 or jenga:lag=0,192) or a workload's (arxivqa:questions=1,4). Repeat it for a grid.",
         metavar="NAME=V1,V2",
     )
-    seeds: _Seeds = Heading.OWN.option("Runs of each point, with seeds that count up from --seed.", default=1)
-    out: File | None = Heading.OUTPUT.option("A folder for the results, or one to go on with.", metavar="DIR")
+    seeds: _Seeds = Heading.OWN.option(
+        "How many times to run each point of the grid, with seeds that count up from --seed.", default=1
+    )
+    out: File | None = Heading.OUTPUT.option(
+        "The folder in which to save the results. If it holds an unfinished sweep, that sweep resumes.",
+        metavar="DIR",
+    )
 
     def _check_needs(self) -> None:
         """An option may need one that is varied, so each point's are checked by themselves."""
@@ -88,14 +98,19 @@ class SweepOptions(Contenders, _Workers):
 class StudyOptions(_Workers):
     name: File | None = Heading.OWN.option("One of jsim's studies, or a TOML file of your own.")
     out: File | None = Heading.OUTPUT.option(
-        "A folder for the rows, the figure and the table; or one to go on with.", metavar="DIR"
+        "The folder in which to save the runs, the figure and the table. An unfinished study there resumes.",
+        metavar="DIR",
     )
     data: File | None = Heading.OWN.option(
         "A folder with the public traces that some studies need.", metavar="DIR"
     )
-    seeds: _Seeds | None = Heading.OWN.option("Runs of each point, in place of the study's number.")
+    seeds: _Seeds | None = Heading.OWN.option(
+        "How many times to run each point, in place of the study's own number."
+    )
     quick: Switch = Heading.OWN.option(
-        "Only try it out, with a few points and requests.", default=False, excludes="seeds"
+        "Only try the study out, with a few points and requests. Its figures then mean nothing.",
+        default=False,
+        excludes="seeds",
     )
 
 
@@ -107,33 +122,42 @@ class CheckOptions(OptionSet):
     cases: Annotated[int, Between(most=10**6)] = Heading.OWN.option(
         "How many random cases to run.", default=120
     )
-    seed: Seed = Heading.OWN.option("The first case's seed; the others count up.", default=0)
+    seed: Seed = Heading.OWN.option(
+        "The seed of the first case. Those of the others count up from it.", default=0
+    )
     progress: Switch = PROGRESS
 
 
 class PlotOptions(OptionSet):
-    folder: File | None = Heading.OWN.option("Of a run, a comparison or a sweep.")
-    out: File | None = Heading.OUTPUT.option("Where the figures go; DIR/figures by default.", metavar="DIR")
-    format: Names | None = Heading.OWN.option("pdf, svg or png. Repeat it; all by default.")
+    folder: File | None = Heading.OWN.option("The folder of a run, a comparison, a sweep or a study.")
+    out: File | None = Heading.OUTPUT.option(
+        "The folder in which to save the figures. By default FOLDER/figures.", metavar="DIR"
+    )
+    format: Names | None = Heading.OWN.option(
+        "The file format: pdf, svg or png. Repeat it for several. By default all three."
+    )
     columns: Annotated[int, Between(most=2)] | None = Heading.OWN.option(
-        "The width in a paper's columns, 1 or 2; both by default."
+        "A figure's width in columns of a paper, 1 or 2. By default both."
     )
     metric: Names | None = Heading.OWN.option(
-        "A column of results.csv for the tables and a sweep's figures, in place of the usual. Repeat it."
+        "A column of results.csv to show in the tables and in a sweep's figures, in place of the usual "
+        "ones. Repeat it for several."
     )
     over: Name | None = Heading.OWN.option(
-        "The allocator that speed-ups are over. Each --metric is then a ratio to its own, paired by seed.",
+        "The allocator that speed-ups are relative to. Each --metric is then a ratio to that allocator's, "
+        "seed by seed.",
         metavar="ALLOC",
     )
     label: _Labels | None = Heading.OWN.option(
-        "What to call an allocator: jenga=Ours. Repeat it.", metavar="ALLOC=TEXT"
+        "What to call an allocator, as in jenga=Ours. Repeat it for several.", metavar="ALLOC=TEXT"
     )
     legend: Name = Heading.OWN.option(
-        "Where it stands: above, below, right or none; or inside, as best or 'upper left'.",
+        "Where the legend stands: above, below, right or none. best or 'upper left' puts it inside the plot.",
         default="above",
         metavar="PLACE",
     )
     where: Axes | None = Heading.OWN.option(
-        "Of a sweep: draw only these values of an axis, or of alloc. Repeat it.", metavar="NAME=V1,V2"
+        "Draw only these values of a sweep's axis, or of alloc. Repeat it for several axes.",
+        metavar="NAME=V1,V2",
     )
     progress: Switch = PROGRESS

@@ -11,30 +11,35 @@ _Budget = Annotated[float, Between(1, 86400)]
 
 
 class DeviceOptions(OptionSet):
-    device: Name = Heading.OWN.option("cuda, cuda:N, or cpu for a tiny model.", default="cuda")
+    device: Name = Heading.OWN.option(
+        "The device to run on: cuda, cuda:N, or cpu for a tiny model.", default="cuda"
+    )
     backend: Name = Heading.OWN.option(
-        "Of attention: flash (or flash2, flash3, flash4), triton, torch; auto for the best.", default="auto"
+        "The attention kernels: flash (or flash2, flash3, flash4), triton, torch, or auto for the best that "
+        "is there.",
+        default="auto",
     )
     progress: Switch = PROGRESS
 
 
 class GpuCheckOptions(Allocators, DeviceOptions):
     model: Files | None = Heading.OWN.option(
-        "tiny-gemma-2, tiny-jamba and tiny-mllama by default; or tiny-llama-4, tiny-qwen3.5, a "
-        "checkpoint's folder or its Hugging Face name. Repeat it for several."
+        "The model to check: tiny-gemma-2, tiny-jamba, tiny-mllama, tiny-llama-4, tiny-qwen3.5, a "
+        "checkpoint's folder or its Hugging Face name. Repeat it for several. By default the first three."
     )
     block_size: Annotated[int, Between(most=256)] | None = Heading.OWN.option(
-        "Tokens in a page: 4, or the least that the back end takes."
+        "How many tokens a page holds. By default 4, or the fewest that the back end takes."
     )
     out: File | None = Heading.OUTPUT.option("A folder for check.json.", metavar="DIR")
 
 
 class CalibrateOptions(DeviceOptions):
     model: File | None = Heading.OWN.option(
-        "Whose operators and whole passes are timed: ministral-8b, or on a CPU a tiny one."
+        "The model whose operators and forward passes are timed. By default ministral-8b, or a tiny one on "
+        "a CPU."
     )
     gpu: File | None = Heading.OWN.option(
-        "The profile to inherit from; by default this GPU's, if it is shipped."
+        "The profile from which to take what is not timed. By default this GPU's, if jsim ships one."
     )
     only: Names | None = Heading.OWN.option(
         "Time just this kind of case, such as page_size, mapping or passes. Repeat it for several.",
@@ -42,19 +47,21 @@ class CalibrateOptions(DeviceOptions):
     )
     time_budget: _Budget = Heading.OWN.option("The most seconds to take.", default=480.0, metavar="SECONDS")
     out: File = Heading.OUTPUT.option(
-        "A new folder for the rows and the profiles.", default="calibration", metavar="DIR"
+        "A new folder for the timings and the profiles.", default="calibration", metavar="DIR"
     )
 
 
 class CampaignOptions(DeviceOptions):
     stages: Annotated[int, Between(most=4)] = Heading.OWN.option(
-        "Run just the first so many of the four.", default=4
+        "How many of the four stages to run, from the first.", default=4
     )
     time_budget: _Budget = Heading.OWN.option(
         "The most seconds to take, which the stages share.", default=7200.0, metavar="SECONDS"
     )
     out: File = Heading.OUTPUT.option(
-        "A new folder, or that of a campaign to go on with.", default="campaign", metavar="DIR"
+        "A new folder for the results, or that of an unfinished campaign to resume.",
+        default="campaign",
+        metavar="DIR",
     )
 
 
@@ -71,10 +78,11 @@ class ValidateOptions(OneRun, DeviceOptions):
         "else a short calibration's."
     )
     load_format: Annotated[Name, one_of("load format", ("dummy", "auto"))] = Heading.OWN.option(
-        "dummy for random weights, or auto for those of --model's checkpoint.", default="dummy"
+        "The weights to load: dummy for random ones, or auto for those of the model's checkpoint.",
+        default="dummy",
     )
     time_budget: _Budget = Heading.OWN.option(
-        "Stop the replay after so many seconds.", default=480.0, metavar="SECONDS"
+        "Stop the replay after this many seconds.", default=480.0, metavar="SECONDS"
     )
     out: File | None = Heading.OUTPUT.option(
         "A folder for validation.json, steps.csv and a figure.", metavar="DIR"

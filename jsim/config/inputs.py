@@ -9,7 +9,7 @@ from jsim.config.validation import Switch
 
 class TraceOptions(SourceOptions):
     model: ModelOption = Heading.MODEL.option(
-        "Whose limit and image tokens apply; by default the workload's."
+        "The model whose length limit and image tokens apply. By default the workload's."
     )
     max_model_len: Tokens | None = MAX_MODEL_LEN
 
@@ -25,7 +25,13 @@ class ProfileOptions(OptionSet):
 class FitOptions(OptionSet):
     gpu: File | None = Heading.OWN.option(GPUS)
     tables: File | None = Heading.OWN.option("A folder of operator timings.")
-    runs: File | None = Heading.OWN.option("A table of serving runs, for the engine's terms.", metavar="FILE")
-    source: Name | None = Heading.OWN.option("Where the timings come from.", metavar="TEXT")
-    measured: Switch = Heading.OWN.option("The timings are your own, and not public ones.", default=False)
+    runs: File | None = Heading.OWN.option(
+        "A table of measured serving runs, to which the engine's overhead is fitted.", metavar="FILE"
+    )
+    source: Name | None = Heading.OWN.option(
+        "Where the timings come from. The profile records this text.", metavar="TEXT"
+    )
+    measured: Switch = Heading.OWN.option(
+        "Mark the timings as measured by you, and not as taken from a public source.", default=False
+    )
     out: File | None = Heading.OUTPUT.option("The profile to write.", metavar="FILE")

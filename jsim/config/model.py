@@ -27,7 +27,7 @@ def _or_auto(value: object, as_tokens: Callable[[object], object]) -> object:
 _TokensOrAuto = Annotated[Tokens, WrapValidator(_or_auto)]
 
 MAX_MODEL_LEN = Heading.MODEL.option(
-    "The longest prompt plus output; the model's by default.", metavar="TOKENS"
+    "The most tokens in a prompt and its reply together. By default the model's limit.", metavar="TOKENS"
 )
 
 
@@ -35,42 +35,52 @@ class ModelOptions(OptionSet):
     """Where vLLM has a name and a default for a setting, these and the options below are its."""
 
     model: ModelOption = Heading.MODEL.option(
-        "A preset, a config.json or its folder, a Hugging Face name, or a TOML file. By default the "
-        "workload's, or else llama-3.1-8b."
+        "The model to serve: a preset that jsim model lists, a config.json or its folder, a Hugging Face "
+        "name, or a TOML file. By default the workload's, or else llama-3.1-8b."
     )
     max_model_len: _TokensOrAuto | None = Heading.MODEL.option(
-        "The longest prompt plus output; the model's by default. auto or -1 is the longest that fits.",
+        "The most tokens in a prompt and its reply together. By default the model's limit. With auto or -1 "
+        "it is the longest that fits in memory.",
         metavar="TOKENS",
     )
     window: Tokens | None = Heading.MODEL.option(
-        "Replaces the model's window or attention chunk.", metavar="TOKENS"
+        "Give the model's sliding windows, or its attention chunks, this length in place of their own.",
+        metavar="TOKENS",
     )
     layers_per_cache: Count | None = Heading.MODEL.option(
-        "Let so many attention layers of a group share one cache, as character.ai does."
+        "Let this many attention layers of a group share one cache, as character.ai does."
     )
     quantization: _Quantization | None = Heading.MODEL.option(
-        "Of the weights: none, fp8, int4, nvfp4, mxfp4, or a name of vLLM's. The checkpoint's by default."
+        "The format of the weights: none, fp8, int4, nvfp4, mxfp4, or one of vLLM's names. By default the "
+        "checkpoint's."
     )
     kv_cache_dtype: _KvDtype = Heading.MODEL.option(
-        "bfloat16, fp8, or auto: 16 bits unless the checkpoint asks for fp8.", default="auto"
+        "The format of cached keys and values: bfloat16, fp8, or auto, which is 16 bits unless the "
+        "checkpoint asks for fp8.",
+        default="auto",
     )
     mamba_ssm_cache_dtype: _StateDtype = Heading.MODEL.option(
-        "Of recurrent state: bfloat16, float32, or auto for the model's.", default="auto"
+        "The format of recurrent states: bfloat16, float32, or auto for the model's own.", default="auto"
     )
     language_model_only: Switch = Heading.MODEL.option(
-        "Leave out the vision tower, and take no images.", default=False
+        "Leave out the vision encoder, and accept no images.", default=False
     )
     split_state: Switch = Heading.MODEL.option(
-        "Make convolution and recurrent state two kinds of page.", default=False
+        "Keep a layer's convolution state and its recurrent state in separate pages.", default=False
     )
     tensor_parallel_size: _Gpus = Heading.HARDWARE.option(
-        "GPUs that share the model. Byte figures are of one.", default=1, alias="--tp"
+        "GPUs that share the model. Each layer is split over them, and memory figures are of one GPU.",
+        default=1,
+        alias="--tp",
     )
     pipeline_parallel_size: _Gpus = Heading.HARDWARE.option(
-        "Stages over which the layers are split, each with --tp GPUs.", default=1, alias="--pp"
+        "How many stages the layers are divided into. Each stage has --tp GPUs.", default=1, alias="--pp"
     )
     data_parallel_size: _Gpus = Heading.HARDWARE.option(
-        "Ranks that each have their own requests and pool, and share the experts.", default=1, alias="--dp"
+        "How many data-parallel ranks there are. Each has its own requests and KV pool, and they share the "
+        "experts.",
+        default=1,
+        alias="--dp",
     )
     enable_expert_parallel: Switch = Heading.HARDWARE.option(
         "Give each GPU whole experts, in place of a slice of every expert.", default=False
@@ -80,14 +90,16 @@ class ModelOptions(OptionSet):
         "draft_model, ngram and suffix.",
         metavar="JSON",
     )
-    speculative_model: File | None = Heading.DRAFT.option("A draft model, whose cache shares the pool.")
+    speculative_model: File | None = Heading.DRAFT.option(
+        "A draft model, which proposes tokens for the model to check. Its cache shares the KV pool."
+    )
     speculative_model_quantization: _Quantization | None = Heading.DRAFT.option(
         "As --quantization, for the draft.", needs="speculative_model"
     )
     num_speculative_tokens: Annotated[int, Between(most=256)] = Heading.DRAFT.option(
-        "Tokens that the draft proposes in a step.", default=3, needs="speculative_model"
+        "How many tokens the draft proposes in a step.", default=3, needs="speculative_model"
     )
-    block_size: Count = Heading.SCHEDULER.option("Tokens in a page.", default=16)
+    block_size: Count = Heading.SCHEDULER.option("How many tokens a page of the KV cache holds.", default=16)
 
     @property
     def speculates(self) -> bool:

@@ -33,13 +33,17 @@ class Release:
 
     # Defaults
     block_size: int
+    """The default of --block-size."""
     gpu_memory_utilization: float
-    """Unless the KV cache is extensible."""
+    """The default of --gpu-memory-utilization, unless the KV cache is extensible."""
     async_scheduling: bool
+    """The default of --async-scheduling."""
     scheduler_reserve_full_isl: bool
+    """The default of --scheduler-reserve-full-isl."""
     caches_state_prefixes: bool
     """Whether prefix caching is on by default for a model with state layers too."""
     retention: int | Literal["all"]
+    """Which window pages and saved states stay cached, as for the allocators' policy of that name."""
     batch_limits: tuple[BatchLimits, ...]
     fits_unsplit_images: bool
     """Whether the default token budget rises to the largest image, for a model that may not split one."""
@@ -49,23 +53,27 @@ class Release:
 
     # The pool
     sampler_bytes_per_logit: int
+    """The working memory that sampling takes for each logit, and that the pool therefore lacks."""
     non_torch_gib: float
+    """The memory that the server takes outside PyTorch's allocator."""
     keeps_expert_workspace: bool
     """Whether the buffers of a layer of experts outlast the forward pass."""
     subtracts_cuda_graphs: bool
+    """Whether the memory of CUDA graphs is taken from the pool."""
     extensible_kv_cache: bool
+    """The default of --enable-extensible-kv-cache."""
     pool_is_checked: bool
-    """Against a real server's log."""
+    """Whether jsim's pool for this release has been compared with a real server's log."""
 
     # Start-up
     needs_a_state_block_each: bool
-    """Whether it refuses to capture CUDA graphs for more sequences than there are blocks for states."""
+    """Whether vLLM refuses to capture CUDA graphs for more sequences than there are blocks for states."""
     counts_tokens_by_concurrency: bool
-    """Whether its "GPU KV cache size" is that of the longest requests that fit, or of a group's blocks."""
+    """Whether the logged "GPU KV cache size" counts the longest requests that fit, not a group's blocks."""
     counts_inner_checkpoints: bool
-    """Whether it allows a state a third block, for a checkpoint from inside a chunk."""
+    """Whether the start-up check allows a state a third block, for a checkpoint from inside a chunk."""
     counts_steps_in_flight: bool
-    """Whether it allows a window the tokens of both steps of asynchronous scheduling."""
+    """Whether the start-up check allows a window the tokens of both steps of asynchronous scheduling."""
 
     @property
     def engine(self) -> str:

@@ -17,45 +17,58 @@ class RequestOptions(OptionSet):
     """A trace, or one shape of request."""
 
     trace: OrObject[File | None, "pd.DataFrame"] = Heading.REQUESTS.option(
-        "A trace: CSV, JSON or Parquet, plain or gzipped, or a folder.", metavar="FILE"
+        "Replay recorded requests from a CSV, JSON or Parquet file, plain or gzipped, or from a folder of "
+        "them.",
+        metavar="FILE",
     )
     trace_format: Name | None = Heading.REQUESTS.option(
-        "mooncake, azure, weka or another. By default the content tells.", needs="trace"
+        "The trace's format, such as mooncake, azure or weka. By default it is recognized from the content.",
+        needs="trace",
     )
     trace_columns: Name | None = Heading.REQUESTS.option(
-        "A table's columns: input=NAME,output=NAME,time=NAME; also ids, images, cached and reasoning.",
+        "Which of the trace's columns holds what: input=NAME,output=NAME,time=NAME. Further keys are ids, "
+        "images, cached and reasoning.",
         metavar="TEXT",
         needs="trace",
     )
     trace_time_unit: Name | None = Heading.REQUESTS.option(
-        "Of a trace's times: s, ms, us or ns.", metavar="UNIT", needs="trace"
+        "The unit of the trace's times: s, ms, us or ns.", metavar="UNIT", needs="trace"
     )
     trace_block_size: Count | None = Heading.REQUESTS.option(
-        "Tokens that one of a trace's hash_ids stands for, if not its format's.", needs="trace"
+        "How many tokens each of the trace's hash_ids stands for. By default its format decides.",
+        needs="trace",
     )
     num_requests: Annotated[int, Between(most=MAX_REQUESTS)] | None = Heading.REQUESTS.option(
-        "How many to draw, or to take from a file's start."
+        "How many requests to generate, or to take from the start of a file."
     )
     input_len: Count | None = Heading.REQUESTS.option(
-        "The mean prompt in tokens of text; in a chat, the mean message.", excludes="trace"
+        "The mean length of a prompt's text, in tokens. In a chat it is the mean length of a message.",
+        excludes="trace",
     )
-    output_len: Count | None = Heading.REQUESTS.option("Every output, in tokens.", excludes="trace")
+    output_len: Count | None = Heading.REQUESTS.option(
+        "The length of every reply, in tokens.", excludes="trace"
+    )
     image_tokens: Annotated[int, Between(least=0)] = Heading.REQUESTS.option(
-        "The tokens of each image, on top of the text; by default the model's rule.", default=0
+        "How many tokens each image adds to the text. With 0, the model decides.", default=0
     )
 
 
 class _Origin(OptionSet):
     workload: Name | None = Heading.REQUESTS.option(
-        "arxivqa (the default), sharegpt, mmmupro, mmlupro or fixed, with any settings; or a mix: "
-        "sharegpt:weight=9,think_time=5+arxivqa.",
+        "The synthetic requests to send: arxivqa (long documents, the default), sharegpt (chat), mmmupro "
+        "(images), mmlupro (few-shot questions) or fixed (all alike). Settings follow a colon, and a plus "
+        "sign makes a mix: sharegpt:weight=9,think_time=5+arxivqa.",
         excludes="trace",
     )
     dataset: File | None = Heading.REQUESTS.option(
-        "Real chats, MMMU-Pro or articles: a file, a folder or a Hub name.", metavar="PATH", excludes="trace"
+        "Make the requests from real chats, MMMU-Pro questions or articles: a file, a folder or a Hugging "
+        "Face name.",
+        metavar="PATH",
+        excludes="trace",
     )
     tokenizer: File | None = Heading.REQUESTS.option(
-        "A tokenizer.json, its folder or a Hub name. By default the one beside the model, or GPT-2's.",
+        "The tokenizer for --dataset: a tokenizer.json, its folder or a Hugging Face name. By default the "
+        "one beside the model, or else GPT-2's.",
         needs="dataset",
     )
 
@@ -64,15 +77,20 @@ class SourceOptions(RequestOptions, _Origin):
     image_share: Share | None = Heading.REQUESTS.option(
         "The share of requests that have images.", excludes="trace"
     )
-    seed: Seed = Heading.REQUESTS.option("Seeds the requests, their times and a draft's luck.", default=0)
+    seed: Seed = Heading.REQUESTS.option(
+        "The random seed for the requests, their arrival times and which draft tokens are accepted.",
+        default=0,
+    )
     request_rate: Annotated[float, Between(1e-6, 1e9)] | None = Heading.LOAD.option(
-        "Requests a second, in place of all at once or a trace's times."
+        "Send this many requests a second. By default they are sent all at once, or at a trace's own times."
     )
     burstiness: Burstiness = Heading.LOAD.option(
-        "The shape of the gaps: 1 is Poisson, less is burstier.", default=1.0, needs="request_rate"
+        "How evenly requests arrive at --request-rate: 1 is a Poisson process, and less is burstier.",
+        default=1.0,
+        needs="request_rate",
     )
     time_scale: Annotated[float, Between(0, 1e9)] = Heading.LOAD.option(
-        "Multiplies a trace's times: 4 is a quarter of the rate.",
+        "Multiply a trace's times by this factor, so that 4 gives a quarter of the rate.",
         default=1.0,
         needs="trace",
         excludes="request_rate",

@@ -16,8 +16,8 @@ from jsim.errors import InputError
 from jsim.units import format_bytes
 
 GPUS = (
-    "h100, h200, b200, b300, a100, l40s; by their data sheets a100-40gb, a10g, h100-nvl, h20, l4, mi300x, "
-    "rtx4090, rtx5090, rtx-pro-6000; or a profile's file."
+    "The GPU. jsim knows by measurements h100, h200, b200, b300, a100, l40s; by their data sheets a100-40gb, "
+    "a10g, h100-nvl, h20, l4, mi300x, rtx4090, rtx5090, rtx-pro-6000; and any other by a profile's file."
 )
 GPU_MEMORY_GIB = (0.1, 4096)
 """Wide enough for any GPU, and narrow enough to catch a figure in the wrong unit."""
@@ -36,48 +36,56 @@ def _of_a_gpu(size: int) -> int:
 
 class ServerOptions(ModelOptions, LaunchOptions):
     engine: Annotated[Name, AfterValidator(_known_engine)] | None = Heading.HARDWARE.option(
-        "The release whose defaults and memory accounting apply: vllm:VERSION, or vllm for the newest "
-        f"known. It makes vllm the default allocator. Without it, the rules are those of {DEFAULT_ENGINE}.",
+        "The release of vLLM whose defaults and memory accounting apply: vllm:VERSION, or vllm for the "
+        "newest that jsim knows. It also makes vllm the default allocator. Without it, the rules are those "
+        f"of {DEFAULT_ENGINE}.",
         metavar="vllm[:VERSION]",
     )
     gpu: File = Heading.HARDWARE.option(GPUS, default="h100")
     gpu_memory: Annotated[Bytes, AfterValidator(_of_a_gpu)] | None = Heading.HARDWARE.option(
-        "The GPU's memory as CUDA reports it, in place of the profile's: 47.4GiB.", metavar="SIZE"
+        "The GPU's memory as CUDA reports it, such as 47.4GiB, in place of the profile's.", metavar="SIZE"
     )
     gpu_memory_utilization: Annotated[float, Between(0.01, 1)] | None = Heading.HARDWARE.option(
-        "The share of the GPU's memory that the server takes. The release's by default: 0.92 in 0.30."
+        "The share of the GPU's memory that the server takes. By default the release's, which is 0.92 in "
+        "vLLM 0.30."
     )
     enable_extensible_kv_cache: Switch | None = Heading.HARDWARE.option(
-        "Size the pool after warm-up, from what is then free. Only from 0.34, where it is the default."
+        "Size the KV pool from what is free after warm-up. vLLM has this from 0.34, where it is the default."
     )
     kv_cache_memory_bytes: Bytes | None = Heading.HARDWARE.option(
-        "The KV pool, given outright: 40GiB.", metavar="SIZE"
+        "The size of the KV pool, such as 40GiB. By default it is worked out as vLLM does.", metavar="SIZE"
     )
     kv_cache_scale: Annotated[float, Between(1e-6, 1e6)] = Heading.HARDWARE.option(
-        "Multiplies the pool, whether given or worked out.", default=1.0
+        "Multiply the size of the KV pool, whether given or worked out.", default=1.0
     )
     enforce_eager: Switch = Heading.HARDWARE.option("Run without CUDA graphs.", default=False)
     engine_generation: Annotated[Name, one_of("generation", ("current", "2024"))] = Heading.HARDWARE.option(
-        "Whose overhead a step has, and whose way of profiling images: current, or 2024.", default="current"
+        "The age of the engine: current, or 2024 as in the papers of that year. It decides a step's "
+        "overhead, and the memory that is set aside for images.",
+        default="current",
     )
     block_size: Count | None = Heading.SCHEDULER.option(  # type: ignore[assignment]
-        "Tokens in a page. The release's by default: 16 in 0.30."
+        "How many tokens a page of the KV cache holds. By default the release's, which is 16 in vLLM 0.30."
     )
     max_num_seqs: Count | None = Heading.SCHEDULER.option(
         "The most requests that run at once. By default 1,024 on an H100, 256 on an A100 or a smaller GPU."
     )
     max_num_batched_tokens: Tokens | None = Heading.SCHEDULER.option(
-        "The most tokens in a step. By default 8,192 on an H100, 2,048 on an A100 or a smaller GPU; "
-        "without chunked prefill, the model's length if more.",
+        "The most tokens that a step computes. By default 8,192 on an H100, and 2,048 on an A100 or a "
+        "smaller GPU. Without chunked prefill it is at least the model's length.",
         metavar="TOKENS",
     )
     enable_prefix_caching: Switch | None = Heading.SCHEDULER.option(
-        "Keep full pages for later requests. On by default, but for state layers only from 0.28."
+        "Keep full pages for later requests that start with the same tokens. On by default, though for a "
+        "model with recurrent states only from vLLM 0.28."
     )
     async_scheduling: Switch | None = Heading.SCHEDULER.option(
-        "Schedule each step while the one before it runs. On by default from 0.14."
+        "Schedule each step while the one before it runs. On by default from vLLM 0.14."
     )
-    enable_chunked_prefill: Switch = Heading.SCHEDULER.option("Split prompts across steps.", default=True)
+    enable_chunked_prefill: Switch = Heading.SCHEDULER.option(
+        "Let a long prompt be computed in chunks, over several steps.", default=True
+    )
     disable_chunked_mm_input: Switch = Heading.SCHEDULER.option(
-        "End no chunk inside an image that it reaches. Models such as Gemma 3 imply it.", default=False
+        "Do not split an image between two chunks of a prompt. Models such as Gemma 3 imply it.",
+        default=False,
     )

@@ -16,12 +16,12 @@ class LaunchOptions(OptionSet):
     and a result's `config` repeats the run without the files."""
 
     serve: str | os.PathLike[str] | None = Heading.SERVER.option(
-        "A vllm serve or docker run line, a script with one, or vLLM's YAML config. It is parsed, never "
-        "run. Options that are given outright win over it.",
+        "Take the settings from a vllm serve or docker run line, a script with one, or vLLM's YAML config. "
+        "It is parsed, never run. Other options that you give win over it.",
         metavar="TEXT_OR_FILE",
     )
     startup_log: File | None = Heading.SERVER.option(
-        "vLLM's log, for its version, its settings and its pool.", metavar="FILE"
+        "Take the version, the settings and the size of the KV pool from vLLM's start-up log.", metavar="FILE"
     )
 
     _launch: Launch = PrivateAttr()
