@@ -1,6 +1,7 @@
 """What a plug-in is written against: an allocator, an eviction order or a scheduling policy.
 
 docs/plugins.md is the guide. Later releases keep the names in `__all__`, and the members that it names.
+`Pages` is a NumPy array of page ids, and `Keys` one of their keys, which say what prefix each holds.
 """
 
 from collections.abc import Callable
@@ -36,7 +37,7 @@ _Plugin = TypeVar("_Plugin", bound=type[Allocator] | type[EvictionOrder] | type[
 
 
 def register(name: str) -> Callable[[_Plugin], _Plugin]:
-    """A class decorator that names a plug-in for this process, as in a notebook. A file needs none."""
+    """A class decorator that gives a plug-in a name in this process, as in a notebook. A file needs none."""
 
     def decorate(plugin: _Plugin) -> _Plugin:
         bases = getattr(plugin, "__mro__", ())

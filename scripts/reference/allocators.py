@@ -43,7 +43,8 @@ def page() -> Iterator[str]:
 def _allocator(name: str) -> Iterator[str]:
     spec = AllocatorSpec.parse(name)
     yield f"### `{name}`"
-    yield paragraph(f"{summary(doc_of(spec.allocator))} See [how it works](../allocators/{name}.md).")
+    yield paragraph(summary(doc_of(spec.allocator)))
+    yield f"[How `{name}` works](../allocators/{name}.md) has a picture and the sources."
     yield settings_table(spec.allocator)
     taken = [key for key in DEFAULT_RULES if key in spec.options]
     lacking = [key for key in DEFAULT_RULES if key not in taken]

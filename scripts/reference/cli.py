@@ -18,7 +18,7 @@ class Flag(NamedTuple):
     value: str
     default: str
     help: str
-    heading: str
+    heading: Heading
 
 
 @cache
@@ -36,7 +36,9 @@ def _under(path: str, command: Any) -> Iterator[tuple[str, Any]]:
 
 
 def flags_of(command: Any) -> list[Flag]:
-    return [_flag(each) for each in command.params if isinstance(each, TyperOption)]
+    """In the order of `--help`."""
+    flags = [_flag(each) for each in command.params if isinstance(each, TyperOption)]
+    return sorted(flags, key=lambda flag: list(Heading).index(flag.heading))
 
 
 def _flag(option: TyperOption) -> Flag:
@@ -46,12 +48,12 @@ def _flag(option: TyperOption) -> Flag:
         "" if option.is_flag else option.metavar or "",
         default.removesuffix("]"),
         text,
-        option.rich_help_panel or Heading.OWN,
+        Heading(option.rich_help_panel or Heading.OWN),
     )
 
 
 @cache
-def shared_flags() -> dict[str, list[Flag]]:
+def shared_flags() -> dict[Heading, list[Flag]]:
     """By heading, those that several commands have. Of a flag with several help texts, the commonest."""
     counts = Counter(flag for command in all_commands().values() for flag in flags_of(command))
     commonest = {flag.names: flag for flag in sorted(counts, key=counts.__getitem__)}

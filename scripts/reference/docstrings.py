@@ -53,7 +53,9 @@ def with_links(text: str) -> str:
 
 
 def _parts(doc: str | None) -> list[str]:
-    return [part for part in inspect.cleandoc(doc or "").split("\n\n") if part]
+    """Its paragraphs. A blank line does not end an indented one."""
+    text = inspect.cleandoc(doc or "") + "\n"
+    return [part.rstrip() for part in re.findall(r"(?: .*\n\n?)+|(?:.+\n)+", text)]
 
 
 def _entries(body: str) -> list[tuple[str, str]]:
@@ -84,18 +86,19 @@ def signature(node: ast.FunctionDef) -> str:
 
 
 def members(kind: type) -> dict[str, Member]:
-    """Its public fields, attributes and methods, with those that it inherits from classes of jsim's."""
+    """Its constructor and its public members, with those that it inherits from classes of jsim's."""
     found: dict[str, Member] = {}
     for base in (each for each in reversed(kind.__mro__) if each.__module__.startswith("jsim.")):
         for member in _members_in(definition(base).body):
             inherited = found.get(member.name, member)
             found[member.name] = member._replace(doc=member.doc or inherited.doc)
-    return {name: member for name, member in found.items() if not name.startswith("_")}
+    return {name: member for name, member in found.items() if not re.match(r"_(?!_init__)", name)}
 
 
 def _members_in(body: list[ast.stmt]) -> Iterator[Member]:
     for node, following in pairwise([*body, ast.Pass()]):
         if isinstance(node, ast.FunctionDef) and node.name == "__init__":
+            yield Member(node.name, signature(node), ast.get_docstring(node) or "")
             yield from (each for each in _members_in(node.body) if each.signature.startswith("self."))
         elif isinstance(node, ast.FunctionDef):
             is_property = any(ast.unparse(each).endswith("property") for each in node.decorator_list)
@@ -108,7 +111,7 @@ def _members_in(body: list[ast.stmt]) -> Iterator[Member]:
 def _attributes(node: ast.Assign | ast.AnnAssign, following: ast.stmt) -> Iterator[Member]:
     """An attribute's docstring is the text that follows its assignment."""
     doc = ast.get_docstring(ast.Module([following], [])) or ""
-    target = node.targets[0] if isinstance(node, ast.Assign) else node.target
+    targets = node.targets if isinstance(node, ast.Assign) else [node.target]
     hint = f": {ast.unparse(node.annotation)}".replace("'", "") if isinstance(node, ast.AnnAssign) else ""
-    for name in map(ast.unparse, target.elts if isinstance(target, ast.Tuple) else [target]):
+    for name in re.findall(r"[\w.]+", " ".join(map(ast.unparse, targets))):
         yield Member(name.removeprefix("self."), name + hint, doc)

@@ -1,14 +1,13 @@
 import inspect
 import json
 import logging
-import re
+from importlib import import_module
 
 import numpy as np
 import pandas as pd
 import pytest
 
 import jsim
-from tests import ROOT
 
 SMALL = {"num_requests": 8, "input_len": 2000}
 
@@ -20,12 +19,10 @@ def trace(tmp_path):
     return path
 
 
-def test_each_function_that_the_docs_name_loads_and_has_help():
-    table = (ROOT / "docs/library.md").read_text().split("| function |")[1].split("\n\n")[0]
-    names = [name for row in table.splitlines()[2:] for name in re.findall(r"`(\w+)`", row.split("|")[1])]
-    assert "run" in names
-    for name in names:
-        assert (getattr(jsim, name).__name__, bool(getattr(jsim, name).__doc__)) == (name, True)
+@pytest.mark.parametrize("module", ["jsim", "jsim.plots", "jsim.plugin"])
+def test_each_public_function_and_class_has_help(module):
+    public = [getattr(import_module(module), name) for name in import_module(module).__all__]
+    assert not [each for each in public if callable(each) and not each.__doc__]
 
 
 def test_a_functions_signature_shows_its_options():
