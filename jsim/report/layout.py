@@ -2,8 +2,10 @@
 
 import io
 from collections.abc import Container, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import groupby, zip_longest
 
-from rich.console import Console, Group, RenderableType
+from rich.console import Console, ConsoleOptions, Group, RenderableType, RenderResult
 from rich.table import Column, Table
 from rich.terminal_theme import TerminalTheme
 from rich.text import Text
@@ -12,6 +14,7 @@ from jsim.report.phrases import printable
 
 Row = Iterable[RenderableType]
 
+_GAP = "  "
 _MOST_PROSE = 98
 """The longest line of running text, however wide the terminal is."""
 _GREY, _RED, _ORANGE, _GREEN = (128, 128, 128), (214, 69, 65), (214, 104, 24), (46, 148, 74)
@@ -58,6 +61,40 @@ def table(headings: Sequence[str], rows: Iterable[Row], left: Container[int] = (
     return whole
 
 
+@dataclass(frozen=True)
+class PointTable:
+    """A table whose first `axes` columns name a point. If it is too wide, each point gets a line of its own:
+
+    window  pool    hits              hits
+    1,024   8 GiB   5.0%        window 1,024, pool 8 GiB
+                                      5.0%
+    """
+
+    headings: Sequence[str]
+    rows: Sequence[Sequence[str]]
+    axes: int
+    names: int
+    """How many columns on the left are words, and not figures."""
+
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
+        columns = zip_longest(self.headings, *self.rows, fillvalue="")
+        widths = [max(text(cell).cell_len for cell in column) for column in columns]
+        if sum(widths) + len(_GAP) * (len(widths) - 1) <= options.max_width or not self.axes:
+            yield table(self.headings, self.rows, range(self.names))
+            return
+        yield self._after_the_point(self.headings, widths, "bold")
+        for point, rows in groupby(self.rows, lambda row: row[: self.axes]):
+            pairs = zip(self.headings, point, strict=False)
+            yield lines([", ".join(f"{axis} {value}".strip() for axis, value in pairs if value)])
+            yield from (self._after_the_point(row, widths) for row in rows)
+
+    def _after_the_point(self, row: Sequence[str], widths: Sequence[int], style: str = "") -> Text:
+        cells = [text(each, style) for each in row]
+        for number, cell in enumerate(cells):
+            cell.align("left" if number < self.names else "right", widths[number])
+        return Text(_GAP).join([Text(), *cells[self.axes :]])
+
+
 def facts(values: Mapping[str, RenderableType | None]) -> Table:
     """Each that is not empty, beside its label."""
     return table(("", ""), ((bold(label), each) for label, each in values.items() if each), left=(0, 1))
@@ -71,9 +108,9 @@ def bullets(paragraphs: Iterable[str]) -> Table:
     return whole
 
 
-def section(title: str, body: Table, *below: RenderableType) -> Group:
+def section(title: str, body: Table) -> Group:
     """Empty if its table is."""
-    return lines([bold(title), body, *below] if body.rows else ())
+    return lines([bold(title), body] if body.rows else ())
 
 
 def plain_text(whole: RenderableType) -> str:

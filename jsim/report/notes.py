@@ -83,7 +83,7 @@ def sweep_cautions(manifest: Summary, summaries: Sequence[Summary]) -> Iterator[
     if points := set_by_load(runs):
         is_all = len(points) == len({str(run["point"]) for run in runs})
         where = "" if is_all else f" at {_first_few(map(_point, points))}"
-        yield f"The load and not the allocator sets the throughput{where}, so compare latencies."
+        yield f"Compare latencies, as the load and not the allocator sets the throughput{where}."
     yield from _unmatched(runs)
     distinct = {(str(each["point"]), each["alloc"], each["makespan_s"]) for each in runs}
     if len(distinct) < len(runs) and len(distinct) == len({key[:2] for key in distinct}):

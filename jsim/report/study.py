@@ -9,9 +9,9 @@ from rich.console import RenderableType
 from jsim.report.captions import seed_notes
 from jsim.report.columns import explained
 from jsim.report.footer import footer
-from jsim.report.layout import bold, bullets, facts, section, table, view
+from jsim.report.layout import PointTable, bold, bullets, facts, lines, view
 from jsim.report.notes import sweep_cautions
-from jsim.report.phrases import BOUNDS, TIMES, figure
+from jsim.report.phrases import BOUNDS, TIMES, figure, listed
 from jsim.report.provenance import provenance
 from jsim.report.tables import TextTable
 from jsim.report.words import name_of
@@ -32,10 +32,8 @@ def study_view(study: StudyData) -> RenderableType:
         own = [each for each in study.ranges if each.stated.measure.what == what]
         cells = [_cells(each.stated, "x", judged=not study.quick) for each in own]
         headings, rows, names = _without_empty_columns(cells)
-        ranges = (
-            [bullets(_range_words(each, judged=not study.quick) for each in own)] if study.changes else []
-        )
-        parts.append(section(what, table(headings, rows, range(names)), *ranges))
+        ranges = bullets(_range_words(each, judged=not study.quick) for each in own if study.changes)
+        parts.append(lines([bold(what), PointTable(headings, rows, int("" in headings), names), ranges]))
         shown += headings
     notes = [explained(shown), *_own_notes(study)]
     return view(bold(study.question), *parts, footer(study.sweep.summaries, notes))
@@ -46,14 +44,15 @@ def _range_words(moved: Range, *, judged: bool) -> str:
     under a change another may be."""
     measure = moved.stated.measure
     unit = "x" if measure.is_ratio else ""
-    ends = " to ".join(
-        f"{_number(measure, value)}{unit} ({change})" for value, change in moved.ends if change
-    )
+    ends = {f"{_number(measure, value)}{unit}": change for value, change in moved.ends if change}
     name = ", ".join(filter(None, _names(moved.stated._replace(at={})).values())) or "It"
-    words = f"{name} ranges from {ends}." if ends else f"{name} has no range."
+    if len(ends) > 1:
+        words = f"{name} ranges from {' to '.join(f'{end} ({change})' for end, change in ends.items())}."
+    else:
+        words = f"{name} stays at {listed(ends)}." if ends else f"{name} has no range."
     if moved.without_figure:
         words += f" There is no figure for: {'; '.join(moved.without_figure)}."
-    return f"{words} It is {moved.verdict} changes." if judged and moved.verdict else words
+    return f"{words} Of the changes, it is {moved.verdict}." if judged and moved.verdict else words
 
 
 def study_table(study: StudyData) -> TextTable:

@@ -7,7 +7,7 @@ from rich.console import RenderableType
 
 from jsim.report.columns import explained
 from jsim.report.footer import footer
-from jsim.report.layout import Row, bold, lines, table, view
+from jsim.report.layout import PointTable, bold, lines, view
 from jsim.report.notes import means_of, overloaded, set_by_load, sweep_cautions
 from jsim.report.phrases import bounds_explained, counted, figure, or_dash, over_baseline, percent
 from jsim.report.words import name_of
@@ -39,7 +39,7 @@ def sweep_view(sweep: SweepData) -> RenderableType:
     metrics = [name for name in _COLUMNS if has_latencies or name not in _LATENCIES]
     speedups = ["speed-up" + ", 95%" * (seeds > 1)] if baseline else []
     headings = [*sweep.axes, "", *speedups, *(_COLUMNS[name][0] for name in metrics)]
-    rows = _rows(cells[:_MOST_ROWS], baseline, metrics)
+    rows = list(_rows(cells[:_MOST_ROWS], baseline, metrics))
     more = f"... and {len(cells) - _MOST_ROWS:,} more rows." if len(cells) > _MOST_ROWS else ""
     notes = [
         explained(headings),
@@ -48,17 +48,17 @@ def sweep_view(sweep: SweepData) -> RenderableType:
     ]
     return view(
         bold(title),
-        lines([table(headings, rows, range(len(sweep.axes) + 1)), more]),
+        lines([PointTable(headings, rows, len(sweep.axes), names=len(sweep.axes) + 1), more]),
         footer(summaries, [*notes, *sweep_cautions(manifest, summaries)]),
     )
 
 
-def _rows(cells: Sequence[Cell], baseline: str | None, metrics: Sequence[str]) -> Iterator[Row]:
+def _rows(cells: Sequence[Cell], baseline: str | None, metrics: Sequence[str]) -> Iterator[list[str]]:
     """A point is named in the first of its rows."""
     above = None
     for cell in cells:
         names = (value_text(*each) if cell.point != above else "" for each in cell.point.items())
-        yield *names, name_of(cell.alloc), *_figures(cell, baseline, metrics)
+        yield [*names, name_of(cell.alloc), *_figures(cell, baseline, metrics)]
         above = cell.point
 
 

@@ -31,14 +31,16 @@ def run_warnings(record: Record, cache: KVCacheManager) -> list[str]:
         )
     warnings += rejections(record, cache)
     if record.num_cache_resets:
+        times = "once" if record.num_cache_resets == 1 else f"{record.num_cache_resets:,} times"
         warnings.append(
             "a request could not go on with the server to itself, so jsim emptied the prefix cache in case "
-            f"cached pages were in its way. Times this happened: {record.num_cache_resets:,}."
+            f"cached pages were in its way. This happened {times}."
         )
     if record.front_end_busy > SATURATED:
         warnings.append(
-            f"the front end was busy for {record.front_end_busy:.0%} of the run, so it limits the throughput "
-            "more than the GPU may. Raise --api-server-count, or pass 0 to leave it out."
+            f"the front end, which parses and tokenizes requests, was busy for {record.front_end_busy:.0%} "
+            "of the run, so it may limit the throughput more than the GPU does. Raise --api-server-count, or "
+            "set it to 0 to leave the front end out."
         )
     return warnings + _unsettled(record, cache)
 
@@ -54,8 +56,9 @@ def _unsettled(record: Record, cache: KVCacheManager) -> list[str]:
     if means != sorted(means) or means[-1] - means[1] < _GROWTH:
         return []
     return [
-        f"the run has not settled: stranded memory grew throughout, from {means[0]:.0%} of the pool to "
-        f"{means[-1]:.0%}, so a longer run would do worse. Under jenga, reclaim=true ends that."
+        f"the run has not settled: stranded memory (empty, but out of other layers' reach) grew throughout, "
+        f"from {means[0]:.0%} of the pool to {means[-1]:.0%}, so a longer run would do worse. Under jenga, "
+        "reclaim=true ends that."
     ]
 
 

@@ -90,3 +90,11 @@ def test_a_run_that_prints_json_loads_no_view():
     imported = set(subprocess.run(command, capture_output=True, text=True, check=True).stderr.split())
     assert "jsim.results.run" in imported
     assert not imported & {"rich", "pandas", "matplotlib", "scipy", "jsim.report", "jsim.results.sweep"}
+
+
+def test_a_table_that_is_too_wide_names_each_point_on_a_line_and_folds_no_word():
+    case = "a-case-with-a-name-that-leaves-no-room-for-the-figures"
+    shown = str(VIEWS["sweep"](vary={"case": [{"name": case}], "block_size": [16, 32]})).splitlines()
+    start = shown.index(f"case {case}, block_size 32")
+    assert [line.split()[0] for line in shown[start + 1 : start + 3]] == TWO
+    assert len(shown[start + 1]) == len(shown[start + 2]) == len(shown[2]) <= 80
