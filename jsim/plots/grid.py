@@ -235,7 +235,7 @@ class View:
 
     def _own_notes(self, data: pd.DataFrame) -> Iterator[str]:
         if held := point_words(self.held):
-            yield f"Held at {held}{f', {_REASONS[self.reason]}' if self.reason else ''}."
+            yield f"It is held at {held}{f', {_REASONS[self.reason]}' if self.reason else ''}."
         if self.quantity.is_throughput:
             allocs = {*data["alloc"], self.quantity.over}
             runs = [run for run in served(self._summaries) if run["alloc"] in allocs]
@@ -243,7 +243,7 @@ class View:
             if count := len(set_by_load(self._summaries)):
                 yield f"The load sets the throughput at {count:,} of its {len(self.points):,} points."
         if self.quantity.metric == "speedup" and data["prefix_hit_rate"].any():
-            yield f"Prefix hits: {'; '.join(self._hit_rates(data))}."
+            yield f"The prefix hit rates are: {'; '.join(self._hit_rates(data))}."
 
     def _hit_rates(self, data: pd.DataFrame) -> Iterator[str]:
         """Most of a speed-up can be prefix hits."""
