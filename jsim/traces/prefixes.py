@@ -1,6 +1,8 @@
 """From a request's block ids to its segments."""
 
 from collections.abc import Hashable, MutableSequence, Sequence
+from itertools import chain
+from operator import eq, indexOf
 from typing import Any
 
 from jsim.request import Segment
@@ -31,20 +33,24 @@ class PrefixTree:
     def walk(self, ids: Ids, scope: Hashable = None) -> list[Segment]:
         """As `add`, with the ends counted in ids."""
         path: list[Segment] = []
-        while (depth := path[-1][1] if path else 0) < len(ids):
-            branch = (path[-1][0] if path else scope, depth, ids[depth])
-            segment = self._branches.setdefault(branch, len(self._blocks))
+        parent, depth = scope, 0
+        while rest := ids[depth:]:
+            parent = segment = self._branches.setdefault((parent, depth, rest[0]), len(self._blocks))
             if segment == len(self._blocks):
-                self._blocks.append(ids[:0])
-            path.append((segment, depth + _follow(self._blocks[segment], ids[depth:])))
+                self._blocks.append(rest)
+                depth = len(ids)
+            else:
+                depth += _follow(self._blocks[segment], rest)
+            path.append((segment, depth))
         return path
 
 
 def _follow(blocks: Ids, ids: Ids) -> int:
     """How many of `ids` lie in the segment. Ids that run past its end are appended to it."""
-    if blocks[: len(ids)] != ids[: len(blocks)]:
-        return next(n for n, (block, wanted) in enumerate(zip(blocks, ids, strict=False)) if block != wanted)
-    blocks += ids[len(blocks) :]
+    common = indexOf(chain(map(eq, blocks, ids), [False]), False)
+    if common < len(blocks):
+        return common
+    blocks += ids[common:]
     return len(ids)
 
 

@@ -31,35 +31,26 @@ _MOMENT = f"(request)?({_STARTS}){_TIME}?|request{_TIME}|sen[dt](?=.){_TIME}?|(?
 _NAMES_TIME = re.compile(f"({_MOMENT}){_UNIT}|{_BARE_UNIT}").fullmatch
 _NAMES_DURATION_TOO = re.compile(f"(time|t){_UNIT}|{_BARE_UNIT}").fullmatch
 
-
-def _any_word(pattern: str) -> re.Pattern[str]:
-    """For a name that is not known whole, but has a word that is."""
-    return re.compile(rf"\b({pattern})\b")
-
-
-_TIME_WORD = _any_word(
+# Single words, for a name that is not known whole. A published format needs none of them compiled.
+_TIME_WORD = (
     r"\w*arriv\w*|times?|\w*stamp|ts|t|at|date\w*|day|hour|minute|clock|epoch|unix|start\w*|offset|delay|gap|"
     + "|".join(UNIT_WORDS)
 )
-_END_WORD = _any_word(
+_END_WORD = (
     r"end(ed|time)?|(finish|complet|stop|respon|repl|answer|updat|modif|expir|clos)\w*|done|last|token"
 )
-_DURATION_WORD = _any_word(
+_DURATION_WORD = (
     r"latenc\w*|duration|ttf[tb]|tpot|itl|e el?|took|taken|total|wait\w*|queue|prefill|decode|process\w*|"
     r"response|completion|inference|generation|api|think"
 )  # e2e has the words "e e"
-_SPENT_WORD = _any_word(
+_SPENT_WORD = (
     r"elapsed\w*|(exec\w*|run|running|comput\w*|eval\w*|gen|service|load\w*|[cg]pu|model|llm|network|trip) "
     r"(time|[mun]?s)"
 )
-_QUANTITY_WORD = _any_word(r"\w*id|seed|hash|tok\w*|len\w*|count|num|size|bytes|cost|price|ratio|rate|per")
-_ROW_WORD = _any_word(
-    "index|idx|row|seq|no|column|unnamed|turn|round|step|rank|priority|score|order|position"
-)
-_START_WORD = _any_word(r"start\w*|begin|creat\w*")
-_OWNER_WORD = _any_word(
-    r"session|conversation|thread|user|account|customer|sign ?up|regist\w*|joined|birth\w*"
-)
+_QUANTITY_WORD = r"\w*id|seed|hash|tok\w*|len\w*|count|num|size|bytes|cost|price|ratio|rate|per"
+_ROW_WORD = "index|idx|row|seq|no|column|unnamed|turn|round|step|rank|priority|score|order|position"
+_START_WORD = r"start\w*|begin|creat\w*"
+_OWNER_WORD = r"session|conversation|thread|user|account|customer|sign ?up|regist\w*|joined|birth\w*"
 
 
 class _Column:
@@ -87,8 +78,8 @@ class _Column:
         counts = Counter(kind for kind, _ in self._values)
         return max(counts, key=counts.__getitem__, default=Holds.OTHER)
 
-    def says(self, word: re.Pattern[str]) -> bool:
-        return bool(word.search(" ".join(words(self.name))))
+    def says(self, word: str) -> bool:
+        return bool(re.search(rf"\b({word})\b", " ".join(words(self.name))))
 
     def varies(self) -> bool:
         return len({str(value) for _, value in self._values}) > 1
