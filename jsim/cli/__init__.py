@@ -51,7 +51,7 @@ def main() -> None:
     # jsim does no linear algebra, and NumPy's BLAS would start a spinning thread for each core.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "1")  # or it would search every installed package
-    gc.set_threshold(100_000)  # a run makes few cycles, and a trace is many objects to search for them
+    gc.set_threshold(1_000_000)  # a run makes few cycles, and a trace is many objects to search for them
     atexit.register(gc.freeze)  # nor need Python search them as it exits
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a name need not be in the terminal's encoding

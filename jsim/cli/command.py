@@ -107,7 +107,14 @@ class _UnderHeadings(WithExamples, TyperCommand):
             if words[-2:-1] == ["--goodput"] and re.fullmatch(r"\w\w+:[^/\\]*", word):
                 words.append("--goodput")
             words.append(word)
+        self._keep_given(ctx, words)
         return super().parse_args(ctx, words)
+
+    def _keep_given(self, ctx: "Context", words: list[str]) -> None:
+        """Typer builds a validator for each flag, given or not. A command is built for one call only."""
+        given, _, _ = self.make_parser(ctx).parse_args(list(words))
+        if "help" not in given:
+            self.params = [each for each in self.params if each.name in given or each.required]
 
     def format_options(self, ctx: "Context", formatter: "HelpFormatter") -> None:
         flags = [each for each in self.get_params(ctx) if isinstance(each, TyperOption)]
