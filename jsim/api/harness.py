@@ -24,7 +24,7 @@ from jsim.errors import InputError
 from jsim.experiments.deployment import deploy
 from jsim.experiments.progress import progress_bar
 from jsim.experiments.scenario import prepare
-from jsim.experiments.sources import Shelf
+from jsim.experiments.shelf import Shelf
 from jsim.gpu_validate import tiny
 from jsim.gpu_validate.calibration.names import KINDS, PROFILE_FILE
 from jsim.gpu_validate.environment import require

@@ -1,6 +1,5 @@
 """A progress bar that only long runs show, or pay for."""
 
-import html
 import sys
 import time
 from collections.abc import Callable, Iterator
@@ -49,6 +48,8 @@ def _bar(total: int, done: int, label: str) -> Iterator[Callable[[int], None]]:
 @contextmanager
 def _notebook_bar(total: int, done: int, label: str) -> Iterator[Callable[[int], None]]:
     """One output, which is redrawn in its place and is empty in the end. Rich's would need widgets."""
+    import html
+
     output, due = sys.modules["IPython.display"].display(_NOTHING, raw=True, display_id=True), 0.0
 
     def show(count: int) -> None:

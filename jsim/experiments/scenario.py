@@ -12,7 +12,8 @@ from jsim.experiments import without_effect
 from jsim.experiments.logged_pool import with_logged_pool_checked
 from jsim.experiments.refusals import image_limits
 from jsim.experiments.server import Server, set_up
-from jsim.experiments.sources import Requests, Shelf
+from jsim.experiments.shelf import Shelf
+from jsim.experiments.sources import Requests
 from jsim.sim.clients import Load
 from jsim.sim.cluster import Cluster
 from jsim.sim.record import Watcher
@@ -22,7 +23,6 @@ from jsim.timing.executor import Executor
 from jsim.timing.front_end import FrontEndCost
 from jsim.timing.profile import Profile
 from jsim.traces.trace import Source
-from jsim.workloads.catalog import settings_in
 
 DEFAULT_CLIENTS = 128
 """For each replica."""
@@ -67,11 +67,12 @@ class Scenario:
 
 
 def prepare(options: Options, profile: Profile | None = None, shelf: Shelf | None = None) -> Scenario:
-    options = with_logged_pool_checked(options)
+    shelf = shelf or Shelf()
+    options = with_logged_pool_checked(options, shelf)
     policy = PolicySpec.parse("prefill-first" if options.prefill_first else str(options.scheduling_policy))
     requests = Requests(options, shelf, options.replicas)
-    model = options.model or requests.default_model
-    server = set_up(options, model, profile)
+    workload, model = requests.workload, options.model or requests.default_model
+    server = set_up(options, model, profile, shelf)
     server.deployment.require_runnable()
     setup = replace(
         server.setup,
@@ -94,13 +95,13 @@ def prepare(options: Options, profile: Profile | None = None, shelf: Shelf | Non
         seed=options.seed,
     )
     config = values_of(options, Options) | {
-        "workload": requests.workload,
+        "workload": workload and workload.text,
         "model": model,
         "scheduler_reserve_full_isl": options.reserves_full_isl,
         **server.args.as_options(),
     }
     needless = without_effect.warnings(
-        server.given | settings_in(options.workload or ""),
+        server.given.union(workload.settings if workload else ()),
         without_effect.of_model(server.deployment),
         without_effect.of_run(options, server.args, policy.name, source),
         without_effect.of_requests(options, source, has_draft=options.speculates),

@@ -15,7 +15,7 @@ from jsim.experiments.compare import contenders, matched
 from jsim.experiments.progress import progress_bar
 from jsim.experiments.run import simulate
 from jsim.experiments.scenario import Scenario, prepare
-from jsim.experiments.sources import Shelf
+from jsim.experiments.shelf import Shelf
 from jsim.experiments.workers import results_of
 from jsim.results.bounds import speedup_bound
 from jsim.results.run import RunData

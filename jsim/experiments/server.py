@@ -14,11 +14,11 @@ from jsim.errors import InputError
 from jsim.experiments.deployment import deploy, model_warnings
 from jsim.experiments.pool import size_pool
 from jsim.experiments.refusals import REFUSES, largest_image, refusals
+from jsim.experiments.shelf import Shelf
 from jsim.models.deployment import Deployment
 from jsim.models.model import Kind
 from jsim.timing.flops import prefill_flops
 from jsim.timing.profile import Profile
-from jsim.timing.profile_file import load_profile
 from jsim.units import format_bytes
 
 DEFAULT_MODEL = "llama-3.1-8b"
@@ -46,9 +46,12 @@ class Server:
         return replace(spec, given={"retention": retention, **spec.given})
 
 
-def set_up(options: ServerOptions, model: File, profile: Profile | None = None) -> Server:
+def set_up(
+    options: ServerOptions, model: File, profile: Profile | None = None, shelf: Shelf | None = None
+) -> Server:
     """A `profile` stands in for the options' GPU."""
-    deployment, profile = deploy(options, model), profile or load_profile(str(options.gpu))
+    shelf = shelf or Shelf()
+    deployment, profile = deploy(options, model, shelf), profile or shelf.profile(str(options.gpu))
     if options.gpu_memory:
         profile = profile.with_memory(int(options.gpu_memory))
     args = _args(options, deployment, profile)

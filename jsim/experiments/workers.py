@@ -3,6 +3,7 @@
 A task is bytes that hold all it needs, plug-ins too, so a worker reads no file and shares no disk.
 """
 
+import gc
 import hashlib
 import logging
 import os
@@ -114,14 +115,15 @@ def _unpack_and_run(code: str, packed: bytes) -> Any:
     return pickle.loads(zlib.decompress(packed))()
 
 
-def _follow(parent: int) -> None:
-    """A worker leaves Ctrl-C to its parent, and ends if that is killed."""
+def _follow(parent: int, gc_threshold: tuple[int, ...]) -> None:
+    """A worker collects garbage as its parent does, leaves Ctrl-C to it, and ends if it is killed."""
 
     def watch() -> None:
         while os.getppid() == parent:
             time.sleep(_POLL_S)
         os._exit(1)
 
+    gc.set_threshold(*gc_threshold)
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     if os.name == "posix":
         threading.Thread(target=watch, daemon=True).start()
@@ -132,7 +134,10 @@ def _on_cores(jobs: int) -> Iterator[tuple[_Submit, Callable[[], int]]]:
     import loky
 
     executor = loky.ProcessPoolExecutor(
-        jobs, initializer=_follow, initargs=(os.getpid(),), env={"OPENBLAS_NUM_THREADS": "1"}
+        jobs,
+        initializer=_follow,
+        initargs=(os.getpid(), gc.get_threshold()),
+        env={"OPENBLAS_NUM_THREADS": "1"},
     )
     try:
         with warnings.catch_warnings():

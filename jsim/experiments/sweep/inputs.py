@@ -8,13 +8,12 @@ from jsim.allocators.plugins import MODULE_PREFIX
 from jsim.config.digests import class_digest
 from jsim.config.in_memory import in_memory
 from jsim.errors import InputError
-from jsim.experiments.sources import tokenizer_of
+from jsim.experiments.shelf import Shelf
 from jsim.experiments.sweep.plan import Plan
-from jsim.models.catalog import load_model
+from jsim.experiments.workload import tokenizer_of
 from jsim.models.eagle import Checkpoint
 from jsim.sim.scheduling_policies import PolicySpec
-from jsim.timing.profile import TERMS
-from jsim.timing.profile_file import load_profile
+from jsim.timing.profile import TERMS, Profile
 from jsim.traces.tables import files_in, sha256
 from jsim.workloads.catalog import parse_workload
 
@@ -23,10 +22,10 @@ def _of_text(value: object) -> str:
     return hashlib.sha256(repr(value).encode(errors="replace")).hexdigest()
 
 
-def _of_draft(name: str) -> str:
+def _of_draft(name: str, shelf: Shelf) -> str:
     """An EAGLE checkpoint is no model without its target."""
     checkpoint = Checkpoint.find(name)
-    return _of_text(checkpoint.values if checkpoint and checkpoint.method else load_model(name))
+    return _of_text(checkpoint.values if checkpoint and checkpoint.method else shelf.model(name))
 
 
 def _files(name: str) -> list[Path]:
@@ -38,8 +37,7 @@ def _stamp(name: str) -> list[tuple[int, int]]:
     return [(each.st_size, each.st_mtime_ns) for each in map(Path.stat, _files(name))]
 
 
-def _of_profile(name: str) -> str:
-    profile = load_profile(name)
+def _of_profile(profile: Profile) -> str:
     return _of_text((profile.sheet, [profile.term(term) for term in TERMS]))
 
 
@@ -68,28 +66,31 @@ def _of_class(plugin: type) -> str | None:
     return None if plugin.__module__.startswith(("jsim.", MODULE_PREFIX)) else class_digest(plugin)
 
 
-_DIGESTS: Mapping[str, Callable[[str], str | None]] = {
-    "model": lambda name: _of_text(load_model(name)),
-    "speculative_model": _of_draft,
-    "gpu": _of_profile,
-    "trace": _of_trace,
-    "dataset": _of_files,
-    "tokenizer": _of_files,
-}
+def _digests(shelf: Shelf) -> Mapping[str, Callable[[str], str | None]]:
+    """For each option that names an input, how to take its digest."""
+    return {
+        "model": lambda name: _of_text(shelf.model(name)),
+        "speculative_model": lambda name: _of_draft(name, shelf),
+        "gpu": lambda name: _of_profile(shelf.profile(name)),
+        "trace": _of_trace,
+        "dataset": _of_files,
+        "tokenizer": _of_files,
+    }
 
 
 class Inputs:
     """Making one refuses any name or file that is bad in itself, whatever it is combined with."""
 
-    def __init__(self, plan: Plan) -> None:
+    def __init__(self, plan: Plan, shelf: Shelf) -> None:
         def values(option: str) -> list[str]:
             return list(filter(None, dict.fromkeys(getattr(each.options, option) for each in plan.variants)))
 
         for workload in values("workload"):
             parse_workload(workload)
-        self._stamps = {name: _stamp(name) for option in _DIGESTS for name in values(option)}
+        digests = _digests(shelf)
+        self._stamps = {name: _stamp(name) for option in digests for name in values(option)}
         self.digests = {
-            f"{option} {name}": of(name) for option, of in _DIGESTS.items() for name in values(option)
+            f"{option} {name}": of(name) for option, of in digests.items() for name in values(option)
         }
         own = {tokenizer_of(each.options) for each in plan.variants} - {None, *values("tokenizer")}
         self.digests |= {f"tokenizer {name}": _of_files(f"{name}/tokenizer.json") for name in own}
@@ -105,7 +106,7 @@ class Inputs:
                 self.digests[f"{name} {found}" if name in self.digests else name] = found
 
     def require_unchanged(self) -> None:
-        """Files are read again for each point."""
+        """A file that has left the shelf is read again, and so is a plug-in."""
         for name, stamp in self._stamps.items():
             if _stamp(name) != stamp:
                 raise InputError(

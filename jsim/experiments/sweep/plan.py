@@ -14,8 +14,8 @@ from jsim.config.schema import options_of, values_of
 from jsim.config.settings import write_value
 from jsim.errors import InputError
 from jsim.experiments.compare import contenders, matched
-from jsim.experiments.sources import DEFAULT_WORKLOAD
 from jsim.experiments.sweep.axes import Axis, named_values, read_axes
+from jsim.experiments.workload import DEFAULT_WORKLOAD
 from jsim.workloads.catalog import names_in, settings_in, with_setting
 
 _Chosen = Sequence[tuple[Axis, Any]]

@@ -17,7 +17,7 @@ from jsim.errors import InputError
 from jsim.experiments.compare import contend
 from jsim.experiments.progress import progress_bar
 from jsim.experiments.scenario import Scenario, prepare
-from jsim.experiments.sources import Shelf
+from jsim.experiments.shelf import Shelf
 from jsim.experiments.sweep.folder import drift, home_of, new_manifest, opened
 from jsim.experiments.sweep.inputs import Inputs
 from jsim.experiments.sweep.plan import Plan
@@ -31,9 +31,9 @@ _log = logging.getLogger("jsim")
 
 
 def run_sweep(options: SweepOptions) -> SweepData:
-    plan = Plan(options)
-    inputs = Inputs(plan)
-    scenario_of = partial(_scenario, inputs, Shelf())
+    plan, shelf = Plan(options), Shelf()
+    inputs = Inputs(plan, shelf)
+    scenario_of = partial(_scenario, inputs, shelf)
     _refuse_hopeless(plan, scenario_of)
     manifest = new_manifest(plan.definition(), inputs.digests, plan.num_runs)
     out = Path(options.out) if options.out else None
