@@ -12,6 +12,7 @@ first:
 import math
 from collections.abc import Iterator, Sequence
 from itertools import chain
+from operator import attrgetter
 from typing import NamedTuple
 
 import numpy as np
@@ -85,12 +86,14 @@ class _Served:
     """Arrays by request, in the order of arrival; and by *visit*, which is a request's to one segment."""
 
     def __init__(self, requests: Sequence[Request], setup: Setup) -> None:
-        self._setup, requests = setup, sorted(requests, key=lambda each: each.arrival_order)
-        times = [(each.arrival_ps, each.first_token_ps, each.finish_ps) for each in requests]
-        self._start, self._first_token, self._finish = np.array(times, float).T
-        seats = setup.max_num_seqs  # one that waits for a place among the running needs no memory yet
-        self._start[seats:] = np.maximum(self._start[seats:], np.sort(self._finish)[:-seats])
-        self._length, self._text_start = np.array([(each.num_tokens, each.text_start) for each in requests]).T
+        self._setup, requests = setup, sorted(requests, key=attrgetter("arrival_order"))
+        self._start = np.array([each.arrival_ps for each in requests], float)
+        self._first_token = np.array([each.first_token_ps for each in requests], float)
+        self._finish = np.array([each.finish_ps for each in requests], float)
+        slots = setup.max_num_seqs  # one that waits for a place among the running needs no memory yet
+        self._start[slots:] = np.maximum(self._start[slots:], np.sort(self._finish)[:-slots])
+        self._length = np.array([each.num_tokens for each in requests])
+        self._text_start = np.array([each.text_start for each in requests])
 
         paths = [each.segments if setup.prefix_caching else () for each in requests]
         request = np.repeat(np.arange(len(paths)), list(map(len, paths)))
@@ -110,15 +113,15 @@ class _Served:
         self._computed = self._length - self._hit + self._again
 
     def uses(self, group: PageGroup) -> Iterator[_Uses]:
-        """Of the pages that a later request reuses, those that a request holds, and those that it sheds."""
-        reused, held, shed = self._states(group) if group.policy.in_place else self._tokens(group)
+        """Of the pages that a later request reuses, those that a request holds, and those that it frees."""
+        reused, held, freed = self._states(group) if group.policy.in_place else self._tokens(group)
         release = self._finish if group.policy.keeps_all else self._first_token
         never, forever = np.zeros_like(release), np.full_like(release, np.inf)
         yield self._shared(reused, group.page_bytes, release)
         yield _Uses(held * group.page_bytes, self._start, self._finish, self._finish, forever, never)
-        if self._setup.prefix_caching and group.policy.reusable and shed.any():
+        if self._setup.prefix_caching and group.policy.reusable and freed.any():
             yield _Uses(
-                shed * group.page_bytes,
+                freed * group.page_bytes,
                 self._first_token,
                 self._first_token,
                 self._first_token,
@@ -135,7 +138,7 @@ class _Served:
         return np.minimum(waiting, self._setup.max_in_flight_tokens) / group.block_size * group.page_bytes
 
     def _tokens(self, group: PageGroup) -> tuple[_Floats, _Floats, _Floats]:
-        """The pages that each visit reuses, and those of its own that each request holds and sheds."""
+        """The pages that each visit reuses, and those of its own that each request holds and frees."""
         policy, size = group.policy, group.block_size
         most_held = _most_held(group) if policy.per_token else MAX_TOKENS
         first = self._text_start * (policy.per_token and not policy.reads_all)
@@ -146,8 +149,8 @@ class _Served:
         for_others = np.bincount(self._request, self._kept(reused)[1], len(self._hit))
         own = np.maximum(0, stop - np.maximum(first, self._hit) - for_others) + self._again
         held = np.minimum(own, most_held)
-        shed = np.minimum(own - held, most_held + (own - held) * most_held / policy.retention.every)
-        return reused / size, np.ceil(held / size), shed / size
+        freed = np.minimum(own - held, most_held + (own - held) * most_held / policy.retention.every)
+        return reused / size, np.ceil(held / size), freed / size
 
     def _states(self, group: PageGroup) -> tuple[_Floats, _Floats, _Floats]:
         """The same. A request reuses the one state at which it resumes."""
