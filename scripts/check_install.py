@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Install jsim as a user would, in a new environment outside the checkout, and run the main commands there.
+"""Install jsim as a user would, in a new environment outside the checkout, and run the README's commands.
 
 python3 scripts/check_install.py wheel     a wheel, built from the sdist
 python3 scripts/check_install.py git       the last commit, from a git URL
@@ -22,12 +22,13 @@ ROOT = Path(__file__).resolve().parent.parent
 EXTRAS = ("cluster", "data")
 JOBS = (
     "--help",
-    "run --workload arxivqa --alloc jenga --out run",
+    "run --workload fixed --num-requests 8 --out run",
     "study jenga-batch --quick --jobs 1 --out study",
     "plot run --format png --columns 1",
     "model",
     "profile l4",
 )
+"""What is run after the README's commands, to reach the shipped files that those do not read."""
 TESTS = ("api", "cli", "compare", "datasets", "plots", "profiles", "search", "traces", "workers")
 """Between them these use every dependency."""
 
@@ -67,6 +68,13 @@ def floors() -> list[str]:
     return [re.sub(r">=([^,;]+)[^;]*", r"==\1", each) for each in project["dependencies"] + optional]
 
 
+def readme_commands() -> list[list[str]]:
+    """The arguments of each that runs jsim, whether through dev.py or as installed."""
+    blocks = re.findall(r"^```sh\n(.*?)^```", (ROOT / "README.md").read_text(encoding="utf-8"), re.M | re.S)
+    lines = re.findall(r"^(?:jsim|python3 dev\.py) (?!test\b)(.+)", "".join(blocks).replace("\\\n", ""), re.M)
+    return [shlex.split(line, comments=True) for line in lines]
+
+
 def require_every_file(environment: Environment) -> None:
     """Presets, profiles, studies and py.typed among them."""
     installed = Path(environment.python("-c", "import jsim; print(jsim.__path__[0])").strip()).parent
@@ -87,8 +95,8 @@ def check(source: str, folder: Path) -> None:
     require_every_file(environment)
     if "torch==" in environment.python("-m", "pip", "freeze"):
         sys.exit("Error: torch was installed.")
-    for job in JOBS:
-        environment.call(environment.bin / "jsim", *job.split())
+    for arguments in (*readme_commands(), *map(str.split, JOBS)):
+        environment.call(environment.bin / "jsim", *arguments)
     if source == "lowest":
         # Old releases warn of what their own dependencies have since deprecated.
         pytest = (environment.bin / "pytest", "-q", "-o", "filterwarnings=")

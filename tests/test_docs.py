@@ -7,8 +7,9 @@ import re
 import shlex
 import shutil
 import tomllib
+from contextlib import chdir
+from functools import cache
 from itertools import product
-from pathlib import Path
 from typing import NamedTuple
 
 import pytest
@@ -30,8 +31,8 @@ from jsim.config.experiments import (
 )
 from jsim.config.harness import GpuCheckOptions
 from jsim.config.inputs import TraceOptions
+from reference.cli import all_commands
 from tests import ROOT
-from tests.cli.test_cli import commands
 
 CONTENTS = "docs/README.md"
 PAGES = [
@@ -40,6 +41,7 @@ PAGES = [
     *sorted(path.relative_to(ROOT).as_posix() for path in ROOT.glob("docs/**/*.md")),
 ]
 BY_HAND = [page for page in PAGES if not (ROOT / page).is_relative_to(reference.FOLDER)]
+TUTORIALS = [page for page in PAGES if page.startswith("docs/tutorials/")]
 
 CANNOT_RUN = {
     r"^pip install|check_install|offline_gpu|venv host|^host/bin|dev\.py test": "installs packages",
@@ -89,13 +91,14 @@ class Block(NamedTuple):
         return shlex.split(self.text.replace("python3 dev.py", "jsim"), comments=True)
 
 
+@cache
 def tokens_of(page):
     return MarkdownIt("js-default").parse((ROOT / page).read_text(encoding="utf-8"))
 
 
 def blocks_of(page):
     if page == "--help":
-        shown = {line: None for _, command in commands() for line in command.epilog.splitlines()}
+        shown = {line: None for command in all_commands().values() for line in command.epilog.splitlines()}
         return [Block("sh", line) for line in shown]
     blocks = []
     for fence in (token for token in tokens_of(page) if token.type == "fence"):
@@ -111,17 +114,50 @@ def blocks_of(page):
 SHOWN = {page: blocks for page in (*BY_HAND, "--help") if (blocks := blocks_of(page))}
 
 
+class Home:
+    """A folder that has what a clone has, and in which blocks are followed."""
+
+    def __init__(self, folder):
+        self.folder, self._commands_run = folder, set()
+        shutil.copytree(ROOT / "examples", folder / "examples")
+        shutil.copytree(ROOT / "benchmarks/data", folder / "benchmarks/data")
+
+    def write(self, name, text):
+        path = self.folder / name
+        if path.exists():
+            self._commands_run.clear()  # they may have read the earlier text
+        path.parent.mkdir(exist_ok=True)
+        path.write_text(text)
+
+    def run(self, block):
+        """Once, however many pages show the command."""
+        assert block.words[0] == "jsim", f"{block.text}: say in CANNOT_RUN why it is not run"
+        if tuple(block.words) not in self._commands_run:
+            result = CliRunner().invoke(app, block.words[1:])
+            assert result.exit_code == 0, f"{block.text}\n{result.stderr}{result.exception}"
+            assert result.stdout
+            self._commands_run.add(tuple(block.words))
+
+    def follow(self, page):
+        names = {}
+        with chdir(self.folder):
+            for block in (block for block in SHOWN[page] if not block.obstacle):
+                if block.kind == "python":
+                    exec(compile(block.text, page, "exec"), names)
+                elif block.kind == "sh":
+                    self.run(block)
+                else:
+                    self.write(block.kind, block.text)
+
+
 @pytest.fixture(scope="module")
 def home(tmp_path_factory):
     """One for all pages, as a user has. So no page may trip over what another wrote."""
-    folder = tmp_path_factory.mktemp("home")
+    home = Home(tmp_path_factory.mktemp("home"))
     for name, text in USERS_FILES.items():
-        (folder / name).parent.mkdir(exist_ok=True)
-        (folder / name).write_text(text)
-    shutil.copytree(ROOT / "examples", folder / "examples")
-    shutil.copytree(ROOT / "benchmarks/data", folder / "benchmarks/data")
-    shutil.copy(ROOT / "examples/partitions.py", folder / "mine.py")
-    return folder
+        home.write(name, text)
+    home.write("mine.py", (ROOT / "examples/partitions.py").read_text())
+    return home
 
 
 @pytest.fixture
@@ -140,20 +176,19 @@ def small(monkeypatch):
 
 
 @pytest.mark.usefixtures("small")
-@pytest.mark.parametrize("page", [page for page in SHOWN if not all(each.obstacle for each in SHOWN[page])])
-def test_a_page_can_be_followed(page, home, monkeypatch):
-    monkeypatch.chdir(home)
-    names = {}
-    for block in (block for block in SHOWN[page] if not block.obstacle):
-        if block.kind == "python":
-            exec(compile(block.text, page, "exec"), names)
-        elif block.kind == "sh":
-            assert block.words[0] == "jsim", f"{block.text}: say in CANNOT_RUN why it is not run"
-            result = CliRunner().invoke(app, block.words[1:])
-            assert result.exit_code == 0, f"{block.text}\n{result.stderr}{result.exception}"
-            assert result.stdout
-        else:
-            Path(block.kind).write_text(block.text)
+@pytest.mark.parametrize(
+    "page",
+    [page for page in SHOWN if page not in TUTORIALS and not all(each.obstacle for each in SHOWN[page])],
+)
+def test_a_page_can_be_followed(page, home):
+    home.follow(page)
+
+
+@pytest.mark.usefixtures("small")
+@pytest.mark.parametrize("page", TUTORIALS)
+def test_a_tutorial_needs_nothing_but_a_clone(page, tmp_path):
+    assert not any(block.obstacle for block in SHOWN[page])
+    Home(tmp_path).follow(page)
 
 
 @pytest.mark.parametrize(
@@ -165,8 +200,8 @@ def test_what_cannot_run_here_is_well_formed(block):
     if block.kind == "python":
         compile(block.text, "docs", "exec")
     elif block.text.startswith("jsim"):
-        path, command = [each for each in commands() if f"{block.text} ".startswith(f"{each[0]} ")][-1]
-        assert not command.make_context("jsim", block.words[len(path.split()) :]).args
+        path = [each for each in all_commands() if f"{block.text} ".startswith(f"{each} ")][-1]
+        assert not all_commands()[path].make_context("jsim", block.words[len(path.split()) :]).args
     elif block.text.startswith("pip"):
         declared = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["optional-dependencies"]
         assert set(re.findall(r"[\[,](\w+)", block.words[2])) <= declared.keys()
@@ -185,6 +220,7 @@ def test_the_readme_shows_what_its_first_example_prints():
     assert [line.rstrip() for line in printed.splitlines()] == shown.splitlines()
 
 
+@cache
 def anchors_of(page):
     """As GitHub makes them."""
     tokens = tokens_of(page)
