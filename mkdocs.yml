@@ -3,8 +3,8 @@ site_description: A simulator of KV-cache allocators for LLM serving that shows 
 site_dir: build/site
 use_directory_urls: false  # so that the built site also opens from a folder
 
-# The hook takes the pages from the whole repository, so their paths below count from its root.
-hooks: [scripts/site_files.py]
+# The first hook takes the pages from the whole repository, so their paths below count from its root.
+hooks: [scripts/site_files.py, scripts/site_warnings.py]
 watch: [README.md, CONTRIBUTING.md, CHANGELOG.md]
 
 theme:
@@ -36,6 +36,9 @@ validation:
 # docs/README.md has the same pages in the same order, for those who read in the repository.
 nav:
   - Home: README.md
+  - Tutorials:
+      - For researchers: docs/tutorials/researcher.md
+      - For serving engineers: docs/tutorials/engineer.md
   - How-to guides:
       - Install jsim: docs/install.md
       - Simulate your server: docs/launch-lines.md

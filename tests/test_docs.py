@@ -15,6 +15,8 @@ from typing import NamedTuple
 import pytest
 import yaml
 from markdown_it import MarkdownIt
+from typer.core import TyperGroup
+from typer.main import get_command
 from typer.testing import CliRunner
 
 import reference
@@ -200,8 +202,10 @@ def test_what_cannot_run_here_is_well_formed(block):
     if block.kind == "python":
         compile(block.text, "docs", "exec")
     elif block.text.startswith("jsim"):
-        path = [each for each in all_commands() if f"{block.text} ".startswith(f"{each} ")][-1]
-        assert not all_commands()[path].make_context("jsim", block.words[len(path.split()) :]).args
+        command, words = get_command(app), block.words[1:]
+        while isinstance(command, TyperGroup):
+            command = command.get_command(None, words.pop(0))
+        assert not command.make_context("jsim", words).args
     elif block.text.startswith("pip"):
         declared = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["optional-dependencies"]
         assert set(re.findall(r"[\[,](\w+)", block.words[2])) <= declared.keys()
