@@ -1,8 +1,9 @@
 #!/usr/bin/env python3
 """Work in a fresh checkout with nothing but Python. Sets up .venv when it must, then:
 
-python3 dev.py test [ARGS]    runs ruff, mypy, import-linter and pytest; ARGS go to pytest
-python3 dev.py ARGS           runs `jsim ARGS`
+python3 dev.py test [ARGS]     runs ruff, mypy, import-linter, mkdocs and pytest; ARGS go to pytest
+python3 dev.py test --quick    runs ruff and the tests of the simulator's core, in under a minute
+python3 dev.py ARGS            runs `jsim ARGS`
 """
 
 import hashlib
@@ -15,7 +16,14 @@ ROOT = Path(__file__).resolve().parent
 VENV = ROOT / ".venv"
 BIN = VENV / ("Scripts" if os.name == "nt" else "bin")
 OLDEST_PYTHON = (3, 11)
-IN_PARALLEL = ("--numprocesses=auto", "--maxprocesses=4", "--dist=loadfile", "--no-loadscope-reorder")
+
+QUICK_CHECKS = ("ruff check .", "ruff format --check .")
+ALL_CHECKS = (*QUICK_CHECKS, "mypy", "lint-imports", "mkdocs build --strict --quiet")
+
+IN_PARALLEL = ("--numprocesses=auto", "--maxprocesses=4")
+CORE = ("tests/sim", "tests/allocators", "tests/policies", "tests/config", "tests/results")
+QUICK_TESTS = (*CORE, "-m", "not slow", "--hypothesis-profile=quick", "--dist=worksteal")
+ALL_TESTS = ("--dist=loadfile", "--no-loadscope-reorder")  # so a file's costly fixtures are made once
 
 
 def set_up(extras: str) -> None:
@@ -45,17 +53,26 @@ def set_up(extras: str) -> None:
     stamp.write_text(state)
 
 
-def test(pytest_args: list[str]) -> int:
-    checks = (
-        ["ruff", "check", "."],
-        ["ruff", "format", "--check", "."],
-        ["mypy"],
-        ["lint-imports"],
-        ["pytest", "-q", "-rs", *IN_PARALLEL, *pytest_args],
-    )
-    failed = [tool for tool, *args in checks if subprocess.call([BIN / tool, *args], cwd=ROOT)]
-    print(f"Failed: {', '.join(failed)}" if failed else "All checks passed.")
+def test(args: list[str]) -> int:
+    """The other checks run beside pytest, as each uses one core. What a failed one printed comes last."""
+    checks, selection = (QUICK_CHECKS, QUICK_TESTS) if "--quick" in args else (ALL_CHECKS, ALL_TESTS)
+    pytest_args = ["-q", "-rs", *IN_PARALLEL, *selection, *(arg for arg in args if arg != "--quick")]
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # or every process that a test starts compiles anew
+    with subprocess.Popen([BIN / "pytest", *pytest_args], cwd=ROOT) as tests:
+        outcomes = [(check, run_quietly(check)) for check in checks]
+    failed = ["pytest"] if tests.returncode else []
+    for check, outcome in outcomes:
+        if outcome.returncode:
+            print(f"\n{check}:", flush=True)
+            sys.stdout.buffer.write(outcome.stdout)
+            failed.append(check)
+    print(f"Failed: {', '.join(failed)}" if failed else f"Passed: pytest, {', '.join(checks)}")
     return bool(failed)
+
+
+def run_quietly(command: str) -> subprocess.CompletedProcess[bytes]:
+    tool, *args = command.split()
+    return subprocess.run([BIN / tool, *args], cwd=ROOT, stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
 
 
 def main(args: list[str]) -> int:
