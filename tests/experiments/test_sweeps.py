@@ -295,24 +295,14 @@ def test_resuming_repeats_nothing_and_survives_a_torn_line(tmp_path, simulations
 @pytest.mark.skipif(os.name != "posix", reason="sends signals")
 @pytest.mark.parametrize("stop", ["SIGINT", "SIGKILL"])
 def test_the_same_command_goes_on_after_ctrl_c_or_a_kill(tmp_path, stop):
-    flags = [
-        "--alloc",
-        "paged",
-        "--alloc",
-        "jenga",
-        "--num-requests",
-        "16",
-        "--vary",
-        "window=1K,2K,4K,8K",
-        "--seeds",
-        "4",
-    ]
+    flags = ["--alloc=paged", "--alloc=jenga", "--num-requests=16", "--vary=window=1K,2K,4K,8K", "--seeds=4"]
     command, journal = (
         [sys.executable, "-m", "jsim", "sweep", *flags, "--jobs=2", f"--out={tmp_path}"],
         tmp_path / "runs.jsonl",
     )
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-    with subprocess.Popen(command, start_new_session=True, **pipes) as first:
+    heed_ctrl_c = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)  # a shell's background job ignores it
+    with subprocess.Popen(command, start_new_session=True, preexec_fn=heed_ctrl_c, **pipes) as first:
         while not (journal.exists() and journal.read_text().count("\n") >= 3):
             assert first.poll() is None
             time.sleep(0.01)

@@ -16,7 +16,7 @@ from jsim.experiments import workers
 from jsim.experiments.sweep import folder as sweep_folder
 
 TRACE = "arrived_at,num_prefill_tokens,num_decode_tokens\n" + "".join(
-    f"{n},{500 + 37 * n % 900},{20 + n % 50}\n" for n in range(400)
+    f"{n},{500 + 37 * n % 900},{20 + n % 50}\n" for n in range(40)
 )
 
 

@@ -172,6 +172,7 @@ def copy_of(job, to, *changes):
         path.write_text(text)
 
 
+@pytest.mark.usefixtures("unrendered")
 def test_each_back_end_has_its_own_curves_and_predicts_its_own_replays(tmp_path):
     copy_of("1-calibration", tmp_path / "1-flash", ('"backend": "triton"', '"backend": "flash4"'))
     for path in (tmp_path / "1-flash").glob("*.csv"):

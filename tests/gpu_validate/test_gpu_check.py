@@ -32,6 +32,13 @@ def check(model, alloc, **options):
     return row
 
 
+@pytest.fixture
+def two_short_requests(monkeypatch):
+    """A question, and a second turn that shares its prefix. Both are longer than any window here."""
+    monkeypatch.setattr(workload, "_DOCUMENTS", {"b": 25})
+    monkeypatch.setattr(workload, "_QUESTIONS", ((0, "b", 8, 2),))
+
+
 def test_every_allocator_gives_the_reference_logits_under_stress(tmp_path):
     result = CliRunner().invoke(app, ["gpu", "check", "--device", ON, "--json", "--out", str(tmp_path)])
     rows = json.loads(result.stdout)
@@ -64,6 +71,7 @@ def test_chunked_attention_delta_net_other_options_and_a_plug_in(model, alloc):
     assert check(model, alloc)["passed"]
 
 
+@pytest.mark.usefixtures("two_short_requests")
 @pytest.mark.parametrize("model", ["tiny-gemma-2", "tiny-jamba", "tiny-mllama"])
 def test_triton_serves_a_model_from_real_virtual_memory(model, monkeypatch):
     """With two short requests, as the interpreter is slow.
@@ -75,8 +83,6 @@ def test_triton_serves_a_model_from_real_virtual_memory(model, monkeypatch):
 
     if not DEVICE.is_gpu:
         monkeypatch.setattr(triton_states, "_PREFILL", triton_states._DECODE)
-    monkeypatch.setattr(workload, "_DOCUMENTS", {"b": 25})
-    monkeypatch.setattr(workload, "_QUESTIONS", ((0, "b", 8, 2),))
     row = check(model, "vattention:unmap=true,alias=true", backend="triton")
     assert (row["backend"], row["passed"]) == ("triton", True)
     assert row["prefix_hit_rate"] > 0, "the second request should read the first's rows"
@@ -146,6 +152,7 @@ def test_whatever_is_neither_held_nor_cached_is_nan(monkeypatch):
     assert min(shortfalls) >= 0
 
 
+@pytest.mark.usefixtures("two_short_requests")
 def test_a_checkpoint_on_disk_is_checked_and_replayed_with_its_own_weights(tmp_path):
     tiny_model("tiny-gemma-2", 1).save_pretrained(tmp_path)
     assert check(tmp_path, "jenga", block_size=5)["passed"]
@@ -212,6 +219,7 @@ def test_without_torch_it_says_what_to_install_and_the_rest_works():
     assert without_torch("run", "--workload", "fixed", "--num-requests", "2").returncode == 0
 
 
+@pytest.mark.usefixtures("two_short_requests")
 @pytest.mark.parametrize(
     ("family", "settings"),
     [

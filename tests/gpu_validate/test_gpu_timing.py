@@ -3,6 +3,7 @@
 import json
 import tomllib
 from dataclasses import replace
+from functools import cache
 from unittest.mock import MagicMock, Mock
 
 import numpy as np
@@ -43,7 +44,10 @@ SMALL = {"device": "cpu", "num_requests": 4, "workload": "fixed", "input_len": 1
 
 @pytest.fixture(autouse=True, scope="module")
 def _fewest_calls():
+    """As no test asserts a speed, the samples of a case are all one timing of it."""
+    capture = bench.Bench.capture
     with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(bench.Bench, "capture", lambda own, work: cache(capture(own, work)))
         patch.setattr(bench, "_CASE_S", 0)
         patch.setattr(bench, "_SAMPLE_S", 0)
         yield

@@ -174,6 +174,7 @@ def test_names_of_files_that_are_not_utf_8_reach_tables_and_figures(tmp_path, ca
         assert r"caf\udce9.py" in (tmp_path / each / "figures/table.csv").read_text()
 
 
+@pytest.mark.usefixtures("unrendered")
 def test_no_picture_is_left_beside_other_data_than_its_own(folders, tmp_path):
     for rate, ending in ((1, "png"), (30, "svg")):
         where = [f"request_rate={rate}"]

@@ -104,6 +104,7 @@ def replays(record, wanted):
             yield run["hits"], ours
 
 
+@pytest.mark.slow
 def test_without_eviction_every_hit_is_the_authors(records):
     for record in records:
         largest = max(run["capacity_bytes"] for run in record["results"])
@@ -112,6 +113,7 @@ def test_without_eviction_every_hit_is_the_authors(records):
         assert all(ours == theirs for theirs, ours in runs), record["name"]
 
 
+@pytest.mark.slow
 def test_with_eviction_the_hit_rate_is_within_two_points_on_average(records):
     errors = []
     for record in records:

@@ -52,6 +52,7 @@ def test_json_that_a_user_saved_does_not_make_a_folder_jsims(saved, others):
     refused_and_kept(WRITERS["run"], "no part of a jsim run")
 
 
+@pytest.mark.usefixtures("unrendered")
 @pytest.mark.parametrize(
     ("kind", "name"), [("run", "requests.csv"), ("comparison", "results.csv"), ("sweep", "speedups.csv")]
 )
@@ -65,6 +66,7 @@ def test_a_file_that_was_edited_is_the_users(kind, name):
     assert "notes" not in Path("out", name).read_text()
 
 
+@pytest.mark.usefixtures("unrendered")
 @pytest.mark.parametrize("kind", ["run", "comparison"])
 def test_a_released_folder_is_replaced_only_if_it_is_as_written(kind):
     shutil.copytree(RELEASED / kind, "out")
@@ -78,6 +80,7 @@ def test_a_released_folder_is_replaced_only_if_it_is_as_written(kind):
     assert str(WRITERS[kind]()) == str(jsim.load("out"))
 
 
+@pytest.mark.usefixtures("unrendered")
 @pytest.mark.parametrize("kind", ["run", "comparison"])
 def test_a_folder_that_was_copied_without_its_hidden_files_is_still_jsims(kind):
     WRITERS[kind]()
@@ -85,6 +88,7 @@ def test_a_folder_that_was_copied_without_its_hidden_files_is_still_jsims(kind):
     assert str(WRITERS[kind](input_len=500)) == str(jsim.load("out"))
 
 
+@pytest.mark.usefixtures("unrendered")
 @pytest.mark.parametrize(("kind", "figures"), [("run", None), ("run", "out"), ("comparison", "out/pictures")])
 def test_a_new_result_takes_the_old_figures_away_but_not_the_users_files(kind, figures):
     WRITERS[kind](model="llama-3.2-1b", **{"alloc": "paged"} if figures == "out" else {})
@@ -96,6 +100,7 @@ def test_a_new_result_takes_the_old_figures_away_but_not_the_users_files(kind, f
     assert set(contents()) - before == {folder / "mine.svg", folder / "notes.md"}
 
 
+@pytest.mark.usefixtures("unrendered")
 def test_a_new_result_leaves_the_figures_of_another():
     jsim.run(**SMALL, out="other")
     drawn = jsim.plot(folder="other", out="out/figures", **QUICKLY)
@@ -103,6 +108,7 @@ def test_a_new_result_leaves_the_figures_of_another():
     assert all(path.exists() for path in drawn)
 
 
+@pytest.mark.usefixtures("unrendered")
 def test_a_sweep_that_goes_on_takes_its_unfinished_figures_away():
     WRITERS["sweep"]()
     journal, manifest = Path("out/runs.jsonl"), Path("out/sweep.json")
@@ -116,6 +122,7 @@ def test_a_sweep_that_goes_on_takes_its_unfinished_figures_away():
     assert all(path.exists() for path in drawn)
 
 
+@pytest.mark.usefixtures("unrendered")
 def test_a_plot_that_fails_keeps_the_pictures_that_it_would_outdate(monkeypatch):
     jsim.run(**SMALL, out="first")
     jsim.run(**SMALL | {"input_len": 900}, out="second")
@@ -128,6 +135,7 @@ def test_a_plot_that_fails_keeps_the_pictures_that_it_would_outdate(monkeypatch)
     refused_and_kept(lambda: jsim.plot(folder="second", out="out", **QUICKLY), "No space")
 
 
+@pytest.mark.usefixtures("unrendered")
 def test_a_plot_keeps_a_table_that_was_edited():
     jsim.run(**SMALL, out="run")
     jsim.plot(folder="run", out="out", **QUICKLY)
@@ -198,6 +206,7 @@ def sweep_over_traces(files, out):
     return jsim.sweep(**files | {"trace": None}, vary={"trace": [files["trace"].as_posix()]}, jobs=1, out=out)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("write", "out"),
     [
