@@ -21,7 +21,7 @@ from jsim.policies.dated import DatedLru, LastUse
 from jsim.policies.eviction import EvictionOrder, EvictionSetup, Lru
 from jsim.policies.eviction_priority import EvictionPriorities
 from jsim.policies.layer import LayerPolicy
-from jsim.policies.pages import Keys, Pages, join
+from jsim.policies.pages import NO_PAGES, Keys, Pages, as_pages, join
 from jsim.policies.rules import Rules
 from jsim.request import Request
 from jsim.units import format_bytes
@@ -239,17 +239,6 @@ class Allocator(ABC):
         The arrays are good until the next call.
         """
 
-    def take_one_each(self, request: Request, groups: Sequence[int]) -> list[int] | None:
-        """A page for each of these groups, exactly as `take` would give them.
-
-        Most calls are a decode's, and so of this kind. Override it only to do without the arrays.
-        """
-        counts = [0] * len(self.layout)
-        for group in groups:
-            counts[group] = 1
-        taken = self.take(request, counts)
-        return None if taken is None else [taken[group].item() for group in groups]
-
     @abstractmethod
     def pin(self, pages: Sequence[Pages]) -> None:
         """Make cached pages held again, keys and all."""
@@ -269,6 +258,35 @@ class Allocator(ABC):
     @abstractmethod
     def address(self, group: int, page: int) -> int:
         """The offset in the pool of the page's first byte."""
+
+    # Most calls are a decode's. The next four only make those faster, and must choose the same pages.
+
+    def take_one_each(self, request: Request, groups: Sequence[int]) -> list[int] | None:
+        """`take` of a page for each of these groups."""
+        counts = [0] * len(self.layout)
+        for group in groups:
+            counts[group] = 1
+        taken = self.take(request, counts)
+        return None if taken is None else [taken[group].item() for group in groups]
+
+    def give_back_one_each(self, request: Request, pages: Mapping[int, int]) -> None:
+        """`give_back` of one page in each of some groups, which are in order. All end at the same token."""
+        groups = range(len(self.layout))
+        self.give_back(request, [as_pages(pages[group]) if group in pages else NO_PAGES for group in groups])
+
+    def room_in_bulk(self, groups: Sequence[int]) -> int:
+        """How many calls of `take_one_each` are sure to succeed, whoever makes them and whenever.
+
+        Until it needs the allocator for anything else, the cache then only counts them.
+        """
+        return 0
+
+    def take_in_bulk(self, groups: Sequence[int], most: int) -> Pages:
+        """A row of pages for each of the next calls that were counted: at least one, and at most so many.
+
+        Each call must change `usage` by the same amounts, as the ledger spreads the change evenly.
+        """
+        raise NotImplementedError
 
     def extents(self, group: int, page: int) -> Sequence[tuple[int, int]]:
         """The offset and length of each piece of a held page, in order."""

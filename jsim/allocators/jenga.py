@@ -1,7 +1,8 @@
 """Jenga (Zhang et al., SOSP 2025; sections 4 and 5 of arXiv 2503.18292v1)."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from operator import mul
 from typing import Any, Literal
 
 import numpy as np
@@ -9,8 +10,7 @@ import numpy as np
 from jsim.allocators.base import USAGE, Allocator, LargePages, Setup
 from jsim.allocators.device import Kernel
 from jsim.allocators.layouts import padded_to_divide, page_groups
-from jsim.allocators.pool import Pool
-from jsim.allocators.small_pages import CutPages
+from jsim.allocators.small_pages import CutPages, LargePagePool
 from jsim.config.settings import Factor
 from jsim.policies.eviction import longest_first
 from jsim.policies.pages import NO_KEY, NO_PAGES, Pages, by_key, join
@@ -54,7 +54,7 @@ class Jenga(Allocator):
         unpadded_bytes = math.lcm(*(group.page_bytes for group in layout))
         if unpadded_bytes > _MOST_LARGE_BYTES if pad == "auto" else pad:
             layout = padded_to_divide(layout)
-        self._padded = [(n, group.padding_bytes) for n, group in enumerate(layout) if group.padding_bytes]
+        self._paddings = [group.padding_bytes for group in layout]
         self._padding_bytes = 0
         self._large_bytes = math.lcm(*(group.page_bytes for group in layout))
         self._num_large, self._leftover_bytes = divmod(setup.pool_bytes, self._large_bytes)
@@ -83,8 +83,7 @@ class Jenga(Allocator):
 
     def _start_empty(self) -> None:
         self.orders.clear()
-        on_evict = self._on_evict if max(self._ratios) > 1 else None
-        self._large = Pool(range(self._num_large), self.keys, self.new_order(self._num_large), on_evict)
+        self._large = LargePagePool(range(self._num_large), self.keys, self.new_order(self._num_large))
         self._cutters = [
             CutPages(self.keys, self._large, ratio, self._reclaim, self.new_order(len(self.keys)))
             if ratio > 1 and self._num_large
@@ -93,6 +92,7 @@ class Jenga(Allocator):
         ]
         """None for a group whose small page is the large page. Only steps 2 and 3 apply to it."""
         self._cut = [(n, group) for n, group in enumerate(self._cutters) if group]
+        self._key_of = self.keys.data
 
     def fits(self, request: Request, counts: Sequence[int], pins: Sequence[Pages], watermark: float) -> bool:
         need = int(watermark * self._num_large)
@@ -107,7 +107,8 @@ class Jenga(Allocator):
         # is first come first served, or one group's step 2 would take the page that another has to have.
         slack = self._large.available - sum(counts)
         for index, group in self._cut:
-            slack += counts[index] - group.least_large(counts[index])
+            if counts[index]:
+                slack += counts[index] - group.least_large(counts[index])
         if slack < 0:
             return None
 
@@ -124,36 +125,39 @@ class Jenga(Allocator):
         for index, group in self._cut:
             if short := counts[index] - len(taken[index]):
                 taken[index] = join([taken[index], group.take_others(short)])
-        for index, padding in self._padded:
-            self._padding_bytes += counts[index] * padding
+        self._padding_bytes += sum(map(mul, counts, self._paddings))
         return taken
 
     def take_one_each(self, request: Request, groups: Sequence[int]) -> list[int] | None:
         large, pages = self._large, []
         if large.num_empty + large.cached.size < len(groups):  # they may compete
             return super().take_one_each(request, groups)
-        for index, padding in self._padded:
-            self._padding_bytes += (index in groups) * padding
         for index in groups:
+            self._padding_bytes += self._paddings[index]
             cutter = self._cutters[index]
-            pages.append(cutter.take_own(request.id, 1, 1)[0] if cutter else large.take_one())
+            pages.append(cutter.take_one(request.id) if cutter else large.take_one())
         return pages
 
-    def _on_evict(self, large: Pages) -> None:
-        for _, group in self._cut:
-            group.evict(large)
+    def room_in_bulk(self, groups: Sequence[int]) -> int:
+        """Where a small page comes from depends on its request, and a reclaimed large page is part empty."""
+        if self._reclaim or any(map(self._cutters.__getitem__, groups)):
+            return 0
+        return self._large.room_in_bulk(len(groups))
+
+    def take_in_bulk(self, groups: Sequence[int], most: int) -> Pages:
+        pages = self._large.take_in_bulk(len(groups), most)
+        self._padding_bytes += len(pages) * sum(map(self._paddings.__getitem__, groups))
+        return pages
 
     def pin(self, pages: Sequence[Pages]) -> None:
-        for index, padding in self._padded:
-            self._padding_bytes += len(pages[index]) * padding
+        self._padding_bytes += sum(map(mul, map(len, pages), self._paddings))
         for cutter, cached in zip(self._cutters, pages, strict=True):
             if len(cached):
                 self._large.cached.remove(cutter.pin(cached) if cutter else cached)
 
     def give_back(self, request: Request, pages: Sequence[Pages]) -> None:
         """A large page ranks as the newest small page in it."""
-        for index, padding in self._padded:
-            self._padding_bytes -= len(pages[index]) * padding
+        self._padding_bytes -= sum(map(mul, map(len, pages), self._paddings))
         evictable, newest = [], []
         for index, some in enumerate(pages):
             if len(some):
@@ -166,6 +170,22 @@ class Jenga(Allocator):
         if len(evictable) > 1:
             large, keys = large[order := longest_first(keys)], keys[order]
         self._large.cached.add(large, keys, request)
+
+    def give_back_one_each(self, request: Request, pages: Mapping[int, int]) -> None:
+        evictable, keys = [], []
+        for index, page in pages.items():
+            self._padding_bytes -= self._paddings[index]
+            key, large = self._key_of[page], None
+            if cutter := self._cutters[index]:
+                large = cutter.release_one(request, page)
+            elif key:
+                large = page
+            else:
+                self._large.put_one_empty(page)
+            if large is not None:
+                evictable.append(large)
+                keys.append(key)
+        self._large.cached.add_few(evictable, keys, request)
 
     def evict_all(self) -> None:
         self.keys[:], self._steps_before_reset = NO_KEY, self._steps()

@@ -103,6 +103,12 @@ class Paged(Allocator):
         pool = self._pages
         return [pool.take_one()] if pool.num_empty or pool.cached.size else None
 
+    def room_in_bulk(self, groups: Sequence[int]) -> int:
+        return self._pages.room_in_bulk(1)
+
+    def take_in_bulk(self, groups: Sequence[int], most: int) -> Pages:
+        return self._pages.take_in_bulk(1, most)
+
     def pin(self, pages: Sequence[Pages]) -> None:
         self._pages.cached.remove(pages[0])
 

@@ -1,27 +1,24 @@
 """Interchangeable pages."""
 
-from collections.abc import Callable
+from collections.abc import Iterable
 
 import numpy as np
 
 from jsim.policies.eviction import EvictionOrder
-from jsim.policies.pages import NO_KEY, Keys, Pages, as_index, as_pages, by_key
+from jsim.policies.pages import NO_KEY, Keys, Pages, by_key
 from jsim.request import Request
 
 
 class Pool:
     """The pages that can be handed out: empty ones on a stack, `cached` ones in eviction order."""
 
-    def __init__(
-        self, ids: range, keys: Keys, cached: EvictionOrder, on_evict: Callable[[Pages], None] | None = None
-    ) -> None:
-        """`on_evict` is shown victims while they still have their keys."""
+    def __init__(self, ids: range, keys: Keys, cached: EvictionOrder) -> None:
         self.size = self.num_empty = len(ids)
         self.cached = cached
         self.num_taken_empty = self.num_evicted = 0
         self._stack = np.arange(ids.stop - 1, ids.start - 1, -1, dtype=np.int64)
-        self._keys, self._key_of = keys, keys.data
-        self._on_evict = on_evict
+        self._keys = keys
+        self._page_at, self._key_of = self._stack.data, keys.data  # views that are fast for one page
 
     @property
     def available(self) -> int:
@@ -37,24 +34,32 @@ class Pool:
         self.num_empty = 0
         self.num_taken_empty += top
         self.num_evicted += count - top
-        evicted = self.cached.pop(count - top)
-        if self._on_evict:
-            self._on_evict(evicted)
-        self._keys[as_index(evicted)] = NO_KEY
+        self._evict(evicted := self.cached.pop(count - top))
         return np.concatenate((self._stack[:top][::-1], evicted)) if top else evicted
 
     def take_one(self) -> int:
-        """`take(1)`, without an array."""
         if self.num_empty:
             self.num_empty -= 1
             self.num_taken_empty += 1
-            return self._stack.item(self.num_empty)
-        page = self.cached.pop_one()
+            return self._page_at[self.num_empty]
         self.num_evicted += 1
-        if self._on_evict:
-            self._on_evict(as_pages(page))
-        self._key_of[page] = NO_KEY
+        self._evict_one(page := self.cached.pop_one())
         return page
+
+    def _evict(self, pages: Pages) -> None:
+        self._keys[pages] = NO_KEY
+
+    def _evict_one(self, page: int) -> None:
+        self._key_of[page] = NO_KEY
+
+    def room_in_bulk(self, each: int) -> int:
+        """As an allocator's, for takes of so many pages."""
+        return (self.num_empty + self.cached.size * self.cached.is_queue) // each
+
+    def take_in_bulk(self, each: int, most: int) -> Pages:
+        """Takes of empty pages, or of cached ones, or the one take that has some of both."""
+        count = min(most, self.num_empty // each or 1) if self.num_empty else most
+        return self.take(count * each).reshape(count, each)
 
     def give_back(self, request: Request, pages: Pages) -> None:
         """Those with a key stay cached."""
@@ -62,10 +67,24 @@ class Pool:
         self.cached.add(keyed, keys, request)
         self.put_empty(blank)
 
+    def give_back_few(self, request: Request, pages: Iterable[int]) -> None:
+        keyed, keys = [], []
+        for page in pages:
+            if key := self._key_of[page]:
+                keyed.append(page)
+                keys.append(key)
+            else:
+                self.put_one_empty(page)
+        self.cached.add_few(keyed, keys, request)
+
     def put_empty(self, pages: Pages) -> None:
         if count := len(pages):
             self._stack[self.num_empty : self.num_empty + count] = pages
             self.num_empty += count
+
+    def put_one_empty(self, page: int) -> None:
+        self._page_at[self.num_empty] = page
+        self.num_empty += 1
 
     def evict_all(self) -> None:
         self.put_empty(self.take(self.available).copy())

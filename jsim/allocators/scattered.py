@@ -1,6 +1,6 @@
 """One budget of bytes, for pages of several sizes that need not each be in one piece."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import accumulate, pairwise
 from operator import mul
 
@@ -9,12 +9,10 @@ import numpy as np
 from jsim.allocators.base import Allocator, PageGroup, Setup
 from jsim.allocators.pool import Pool
 from jsim.policies.eviction import longest_first
-from jsim.policies.pages import NO_KEY, Pages, as_index, by_key, join
+from jsim.policies.pages import NO_KEY, Pages, by_key, join
 from jsim.request import Request
 
 Extent = tuple[int, int]
-
-_FEW = 32  # NumPy takes as long to start a sum as Python takes to add so many
 
 
 class Pieces:
@@ -49,12 +47,13 @@ class ScatteredPages(Allocator):
         self._capacity = self._free_bytes = setup.pool_bytes - setup.pool_bytes % unit_bytes
         num_pages = self._capacity // min(self._sizes)
         super().__init__(setup, layout, num_pages)
-        self._padded = [(n, group.padding_bytes) for n, group in enumerate(layout) if group.padding_bytes]
+        self._paddings = [group.padding_bytes for group in layout]
         self._padding_bytes = self._cached_bytes = 0
         self._ids = Pool(range(num_pages), self.keys, self.new_order(num_pages))
         if setup.rules.retention == "likely":
             self._ids.cached = self.with_priorities(self._ids.cached)
         self._bytes_of = np.zeros(num_pages, np.int64)  # of cached pages
+        self._key_of, self._size_of = self.keys.data, self._bytes_of.data  # views that are fast for one page
         self._pieces = Pieces(self._capacity)
         self._placed: dict[int, list[Extent]] = {}
 
@@ -74,22 +73,57 @@ class ScatteredPages(Allocator):
 
     def take(self, request: Request, counts: Sequence[int]) -> Sequence[Pages] | None:
         need = self._bytes(counts)
-        if need > self._free_bytes:
-            if need > self._free_bytes + self._cached_bytes:
-                return None
-            self._evict(need - self._free_bytes)
+        if need > self._free_bytes + self._cached_bytes:
+            return None
+        self._evict(need - self._free_bytes)
         self._free_bytes -= need
         self._count_padding(counts, 1)
         pages = self._ids.take(sum(counts))
         return [pages[start:stop] for start, stop in pairwise(accumulate(counts, initial=0))]
 
+    def take_one_each(self, request: Request, groups: Sequence[int]) -> list[int] | None:
+        need = sum(map(self._sizes.__getitem__, groups))
+        if need > self._free_bytes + self._cached_bytes:
+            return None
+        while need > self._free_bytes:
+            victim = self._ids.cached.pop_one()
+            self._key_of[victim] = NO_KEY
+            self._cached_bytes -= self._size_of[victim]
+            self._empty_one(victim, self._size_of[victim])
+        self._free_bytes -= need
+        pages = []
+        for group in groups:
+            self._padding_bytes += self._paddings[group]
+            pages.append(self._ids.take_one())
+        return pages
+
+    def room_in_bulk(self, groups: Sequence[int]) -> int:
+        """Victims of several sizes, or guarded ones, would each change `usage` in their own way."""
+        alike = self._ids.cached.is_queue and len(set(self._sizes)) == 1 and not self.guarded_bytes()
+        return (self._free_bytes + self._cached_bytes * alike) // sum(map(self._sizes.__getitem__, groups))
+
+    def take_in_bulk(self, groups: Sequence[int], most: int) -> Pages:
+        """Takes of free bytes, or the one take that has the last of them, or takes that only evict."""
+        each = len(groups)
+        need = sum(map(self._sizes.__getitem__, groups))
+        if self._free_bytes >= min(self._sizes):
+            count = min(most, self._free_bytes // need or 1)
+            self._evict(count * need - self._free_bytes)
+            pages = self._ids.take(count * each).reshape(count, each)
+        else:
+            self._evict(most * need - self._free_bytes)
+            pages = self._ids.take(most * each).reshape(most, each)[::-1]  # the first victims lie deepest
+        self._free_bytes -= len(pages) * need
+        self._padding_bytes += len(pages) * sum(map(self._paddings.__getitem__, groups))
+        return pages
+
     def _evict(self, amount: int) -> None:
-        victims = self._ids.cached.pop_bytes(amount, self._bytes_of)
-        self.keys[victims] = NO_KEY
-        sizes = self._bytes_of[victims]
-        freed = sum(sizes.tolist()) if len(sizes) < _FEW else int(sizes.sum())
-        self._cached_bytes -= freed
-        self._empty(victims, freed)
+        if amount > 0:
+            victims = self._ids.cached.pop_bytes(amount, self._bytes_of)
+            self.keys[victims] = NO_KEY
+            freed = int(self._bytes_of[victims].sum())
+            self._cached_bytes -= freed
+            self._empty(victims, freed)
 
     def _empty(self, pages: Pages, size: int) -> None:
         self._free_bytes += size
@@ -98,9 +132,14 @@ class ScatteredPages(Allocator):
             for page in pages.tolist():
                 self._pieces.put(self._placed.pop(page, []))
 
-    def _count_padding(self, counts: Sequence[int], sign: int) -> None:
-        for number, padding in self._padded:
-            self._padding_bytes += sign * counts[number] * padding
+    def _empty_one(self, page: int, size: int) -> None:
+        self._free_bytes += size
+        self._ids.put_one_empty(page)
+        if self._placed:
+            self._pieces.put(self._placed.pop(page, []))
+
+    def _count_padding(self, counts: Iterable[int], sign: int) -> None:
+        self._padding_bytes += sign * sum(map(mul, counts, self._paddings))
 
     def pin(self, pages: Sequence[Pages]) -> None:
         counts = [len(some) for some in pages]
@@ -109,19 +148,32 @@ class ScatteredPages(Allocator):
         self._ids.cached.remove(join(list(pages)))
 
     def give_back(self, request: Request, pages: Sequence[Pages]) -> None:
-        if self._padded:
-            self._count_padding([len(some) for some in pages], -1)
+        self._count_padding(map(len, pages), -1)
         cached, keys = [], []
         for size, some in zip(self._sizes, pages, strict=True):
             if len(some):
                 blank, some, own = by_key(some, self.keys)
                 self._empty(blank, len(blank) * size)
-                self._bytes_of[as_index(some)] = size
+                self._bytes_of[some] = size
                 self._cached_bytes += len(some) * size
                 cached.append(some)
                 keys.append(own)
         order = longest_first(join(keys)) if len(keys) > 1 else slice(None)
         self._ids.cached.add(join(cached)[order], join(keys)[order], request)
+
+    def give_back_one_each(self, request: Request, pages: Mapping[int, int]) -> None:
+        cached, keys = [], []
+        for group, page in pages.items():
+            self._padding_bytes -= self._paddings[group]
+            size = self._sizes[group]
+            if key := self._key_of[page]:
+                self._size_of[page] = size
+                self._cached_bytes += size
+                cached.append(page)
+                keys.append(key)
+            else:
+                self._empty_one(page, size)
+        self._ids.cached.add_few(cached, keys, request)
 
     def evict_all(self) -> None:
         self._evict(self._cached_bytes)

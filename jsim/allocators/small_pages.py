@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from jsim.allocators.pool import Pool
 from jsim.policies.eviction import EvictionOrder
-from jsim.policies.pages import NO_KEY, Keys, Pages, as_pages
+from jsim.policies.pages import NO_KEY, NO_PAGES, Keys, Pages, as_pages, by_key
 from jsim.request import Request
 from jsim.units import ceil_div
 
@@ -27,6 +27,26 @@ class Vacated(NamedTuple):
     """For each evictable large page, of the small page in it that was released last."""
 
 
+class LargePagePool(Pool):
+    """Evicting a large page evicts the small ones that it is cut into."""
+
+    def __init__(self, ids: range, keys: Keys, cached: EvictionOrder) -> None:
+        super().__init__(ids, keys, cached)
+        self.cutters: list[CutPages] = []
+
+    def _evict(self, pages: Pages) -> None:
+        for cutter in self.cutters:
+            if cutter.num_evictable:
+                cutter.evict(pages[cutter.has[pages]])
+        self._keys[pages] = NO_KEY
+
+    def _evict_one(self, page: int) -> None:
+        for cutter in self.cutters:
+            if cutter.has_one[page]:
+                cutter.evict(as_pages(page))
+        self._key_of[page] = NO_KEY
+
+
 class CutPages:
     """A group that cuts each large page into `ratio` small ones.
 
@@ -34,7 +54,9 @@ class CutPages:
     paper's rule, it mixes empty and cached small pages. The empty ones in locked pages are *holes*.
     """
 
-    def __init__(self, keys: Keys, large: Pool, ratio: int, reclaim: bool, cached: EvictionOrder) -> None:
+    def __init__(
+        self, keys: Keys, large: LargePagePool, ratio: int, reclaim: bool, cached: EvictionOrder
+    ) -> None:
         num_large = large.size
         self.ratio = ratio
         self.num_held = 0
@@ -44,18 +66,20 @@ class CutPages:
         self.cached = cached
         self.num_taken_own = self.num_taken_others = self.num_evicted = 0
         """The small pages that steps 1, 4 and 5 have given."""
-        self._keys, self._large = keys, large
+        self._keys, self._key_of, self._large = keys, keys.data, large
+        large.cutters.append(self)
         self._num_large = num_large
         self._small: Pages = np.add.outer(np.arange(num_large), np.arange(ratio) * num_large)
         """A row for each large page."""
         self._most_empty = ratio - 1 if reclaim else 0  # in an evictable large page
-        self._mine = np.zeros(num_large, np.bool_)
+        self.has = np.zeros(num_large, np.bool_)
+        """Whether a large page is cut into this group's."""
         self._held = np.zeros(num_large, np.int64)
         self._empty = np.zeros(num_large, np.int64)
         self._tenant = np.zeros(num_large, np.int64)
         self._scratch = np.zeros(num_large, np.int64)
         self._held_in, self._empty_in = self._held.data, self._empty.data
-        self._is_mine, self._tenant_of = self._mine.data, self._tenant.data
+        self.has_one, self._tenant_of = self.has.data, self._tenant.data
         # The same lists of holes twice: by large page, oldest first; and by the request they are tied to.
         self._holes: OrderedDict[int, list[int]] = OrderedDict()
         self._tied: dict[int, dict[int, list[int]]] = {}
@@ -86,20 +110,31 @@ class CutPages:
             [*pages, *part] if whole is None else np.concatenate((as_pages(*pages), whole, as_pages(*part)))
         )
 
+    def take_one(self, request_id: int) -> int:
+        """`take_own` of one page, when there is a large page to be had."""
+        if not (tied := self._tied.get(request_id)):
+            return self._cut_part(request_id, 1)[0]
+        large = next(iter(tied))
+        page = tied[large].pop()
+        if not tied[large]:
+            self._drop_holes(large)
+        self._held_in[large] += 1
+        self._empty_in[large] -= 1
+        self.num_held += 1
+        self.num_holes -= 1
+        self.num_taken_own += 1
+        return page
+
     def _cut_whole(self, request_id: int, count: int) -> Pages:
         large = self._large.take(count)
-        self._mine[large], self._tenant[large], self._held[large], self._empty[large] = (
-            True,
-            request_id,
-            self.ratio,
-            0,
-        )
+        self.has[large], self._tenant[large] = True, request_id
+        self._held[large], self._empty[large] = self.ratio, 0
         self._count_cut(count, count * self.ratio)
         return self._small.take(large, axis=0).ravel()
 
     def _cut_part(self, request_id: int, count: int) -> range:
         large = self._large.take_one()
-        self._is_mine[large], self._tenant_of[large] = True, request_id
+        self.has_one[large], self._tenant_of[large] = True, request_id
         self._held_in[large], self._empty_in[large] = count, self.ratio - count
         self._count_cut(1, count)
         pages = range(large, self.ratio * self._num_large, self._num_large)
@@ -125,13 +160,12 @@ class CutPages:
         return np.concatenate((holes, victims))
 
     def evict(self, large: Pages) -> None:
-        """Drop the small pages in those of these evictable large pages that are this group's."""
-        large = large[self._mine[large]]
+        """Drop the small pages in these evictable large pages."""
         if len(large):
             pages = self._small.take(large, axis=0).ravel()
             self.cached.remove(pages[self._keys[pages] != NO_KEY] if self._most_empty else pages)
             self._keys[pages] = NO_KEY
-            self._mine[large] = False
+            self.has[large] = False
             self.num_evictable -= len(large)
 
     def large_for(self, count: int, cached: Pages) -> int:
@@ -143,7 +177,7 @@ class CutPages:
         """The evictable large pages that pinning these small pages would lock."""
         large = cached % self._num_large
         large = large[self._is_last(large)]
-        return large[(self._held[large] == 0) & (self._empty[large] <= self._most_empty)]  # type: ignore[no-any-return]
+        return large[~self._is_locked(large)]
 
     def pin(self, cached: Pages) -> Pages:
         """Hold cached small pages again. Returns the large pages that are no longer evictable."""
@@ -159,32 +193,55 @@ class CutPages:
         return locked
 
     def release(self, request: Request, pages: Pages) -> Vacated:
-        large = pages % self._num_large
-        keys = self._keys[pages]
-        blank = keys == NO_KEY
-        had_holes = self._empty[large] > 0
-        self.cached.add(pages[~blank], keys[~blank], request)
-        np.subtract.at(self._held, large, 1)
-        np.add.at(self._empty, large[blank], 1)
+        blank, keyed, keys = by_key(pages, self._keys)
+        self.cached.add(keyed, keys, request)
         self.num_held -= len(pages)
+        large = pages % self._num_large
+        np.subtract.at(self._held, large, 1)
+        if len(blank):
+            np.add.at(self._empty, under := blank % self._num_large, 1)
+            for page in blank[self._is_locked(under)].tolist():
+                self._add_holes(page % self._num_large, [page])
 
-        # Masks over `pages`, each true of a page when it is true of the large page around it.
-        num_empty = self._empty[large]
-        emptied = num_empty == self.ratio
-        evictable = (self._held[large] == 0) & (num_empty <= self._most_empty)
-        unlocked = emptied | evictable
-        once = self._is_last(large)
-
-        for page in pages[blank & ~unlocked].tolist():
-            self._add_holes(page % self._num_large, [page])
-        for page in large[once & unlocked & had_holes].tolist():
-            self.num_holes -= len(self._drop_holes(page))
-        evictable &= once
-        vacated = Vacated(large[once & emptied], large[evictable], keys[evictable])
-        self._mine[vacated.empty] = False
-        self.num_locked -= len(vacated.empty) + len(vacated.evictable)
+        newest = np.flatnonzero(self._is_last(large))
+        newest = newest[~self._is_locked(large[newest])]
+        large, keys = large[newest], self._keys[pages[newest]]
+        vacated = Vacated(NO_PAGES, large, keys)
+        if np.count_nonzero(num_empty := self._empty[large]):
+            for page in self._holes.keys() & large[num_empty > 0].tolist():
+                self.num_holes -= len(self._drop_holes(page))
+            emptied = num_empty == self.ratio
+            vacated = Vacated(large[emptied], large[~emptied], keys[~emptied])
+            self.has[vacated.empty] = False
+        self.num_locked -= len(large)
         self.num_evictable += len(vacated.evictable)
         return vacated
+
+    def release_one(self, request: Request, page: int) -> int | None:
+        """Returns its large page if that has become evictable. One that is empty goes back to its pool."""
+        large = page % self._num_large
+        self.num_held -= 1
+        self._held_in[large] -= 1
+        if key := self._key_of[page]:
+            self.cached.add_few([page], [key], request)
+        else:
+            self._empty_in[large] += 1
+            self._add_holes(large, [page])
+        if self._held_in[large] or self._most_empty < self._empty_in[large] < self.ratio:
+            return None
+        self.num_locked -= 1
+        if self._empty_in[large]:
+            self.num_holes -= len(self._drop_holes(large))
+        if self._empty_in[large] < self.ratio:
+            self.num_evictable += 1
+            return large
+        self.has_one[large] = False
+        self._large.put_one_empty(large)
+        return None
+
+    def _is_locked(self, large: Pages) -> NDArray[np.bool_]:
+        empty = self._empty[large]
+        return (self._held[large] > 0) | ((self._most_empty < empty) & (empty < self.ratio))
 
     def _is_last(self, large: Pages) -> NDArray[np.bool_]:
         """Marks the last mention of each large page: `np.unique` without the sort."""

@@ -1,7 +1,8 @@
 """One pool of one page size, on which every page group draws."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import accumulate, pairwise
+from operator import mul
 
 from jsim.allocators.base import Allocator, PageGroup, Setup
 from jsim.allocators.layouts import padded
@@ -18,9 +19,7 @@ class UniformPages(Allocator):
         self._page_bytes = max(group.page_bytes for group in layout)
         num_pages, self._leftover_bytes = divmod(setup.pool_bytes, self._page_bytes)
         super().__init__(setup, [padded(group, self._page_bytes) for group in layout], num_pages)
-        self._padded = [
-            (n, group.padding_bytes) for n, group in enumerate(self.layout) if group.padding_bytes
-        ]
+        self._paddings = [group.padding_bytes for group in self.layout]
         self._padding_bytes = 0
         self._pool = Pool(range(min(null_pages, num_pages), num_pages), self.keys, self.new_order(num_pages))
 
@@ -31,28 +30,39 @@ class UniformPages(Allocator):
     def take(self, request: Request, counts: Sequence[int]) -> Sequence[Pages] | None:
         if sum(counts) > self._pool.available:
             return None
-        for number, padding in self._padded:
-            self._padding_bytes += counts[number] * padding
+        self._padding_bytes += sum(map(mul, counts, self._paddings))
         pages = self._pool.take(sum(counts))
         return [pages[start:stop] for start, stop in pairwise(accumulate(counts, initial=0))]
 
     def take_one_each(self, request: Request, groups: Sequence[int]) -> list[int] | None:
         if len(groups) > self._pool.available:
             return None
-        for number, padding in self._padded:
-            self._padding_bytes += (number in groups) * padding
+        self._padding_bytes += self._padding_of(groups)
         pages: list[int] = self._pool.take(len(groups)).tolist()  # at once, as an eviction order may tell
         return pages
 
+    def room_in_bulk(self, groups: Sequence[int]) -> int:
+        return 0 if self.guarded_bytes() else self._pool.room_in_bulk(len(groups))
+
+    def take_in_bulk(self, groups: Sequence[int], most: int) -> Pages:
+        pages = self._pool.take_in_bulk(len(groups), most)
+        self._padding_bytes += len(pages) * self._padding_of(groups)
+        return pages
+
     def pin(self, pages: Sequence[Pages]) -> None:
-        for number, padding in self._padded:
-            self._padding_bytes += len(pages[number]) * padding
+        self._padding_bytes += sum(map(mul, map(len, pages), self._paddings))
         self._pool.cached.remove(join(list(pages)))
 
     def give_back(self, request: Request, pages: Sequence[Pages]) -> None:
-        for number, padding in self._padded:
-            self._padding_bytes -= len(pages[number]) * padding
+        self._padding_bytes -= sum(map(mul, map(len, pages), self._paddings))
         self._pool.give_back(request, self._in_order([some for some in pages if len(some)]))
+
+    def give_back_one_each(self, request: Request, pages: Mapping[int, int]) -> None:
+        self._padding_bytes -= self._padding_of(pages)
+        self._pool.give_back_few(request, pages.values())
+
+    def _padding_of(self, groups: Iterable[int]) -> int:
+        return sum(map(self._paddings.__getitem__, groups))
 
     def _in_order(self, groups: list[Pages]) -> Pages:
         """Pages released together, the first to be evicted first."""

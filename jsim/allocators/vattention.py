@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from jsim.allocators.base import PageGroup, Setup
+from jsim.allocators.base import Allocator, PageGroup, Setup
 from jsim.allocators.device import DriverCalls, Kernel, MappingCalls
 from jsim.allocators.layouts import block_sizes
 from jsim.allocators.scattered import ScatteredPages
@@ -53,6 +53,9 @@ class VAttention(ScatteredPages):
     fixed_rules = ("allocate_first",)  # rows are mapped into a slot, and which slot depends on the hit
     matched_options: ClassVar[Mapping[str, Any]] = {"unmap": True, "alias": True}
     follows_block_size = False
+    # Every row goes through its request's slot, so the short cuts of scattered pages do not apply.
+    take_one_each, give_back_one_each = Allocator.take_one_each, Allocator.give_back_one_each
+    room_in_bulk = Allocator.room_in_bulk
 
     def __init__(
         self,

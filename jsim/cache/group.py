@@ -50,9 +50,10 @@ class Group:
         self.prefix_caching = allocator.setup.prefix_caching and self.policy.reusable
         self.one_page_a_key = self.prefix_caching and allocator.setup.rules.allocate_first
         """Whether what a request computes again past its hit goes without a key, as a page has that one."""
-        self.keys = allocator.keys
+        self.keys, self.key_of = allocator.keys, allocator.keys.data
         self.key_step = max(allocator.hit_alignment, self.block_size)
         """Pages get their keys when the tokens computed reach a multiple of this."""
+        self.retains_all = self.policy.retains_all(self.block_size)
         self.keeps_tails = not self.policy.in_place and any(
             policy.retention.request_end and (policy.in_place or isinstance(policy.retention, Likely))
             for policy in (other.policy for other in allocator.layout)
@@ -75,6 +76,21 @@ class Group:
                 self._always_read_bytes += self.block_size * entry_bytes
             elif self.prefix_caching and not policy.in_place:
                 self.readers.append(Readers(policy, num_pages, self.block_size, entry_bytes))
+
+    @property
+    def _forgetting(self) -> list[LayerPolicy]:
+        """Those of its own and its readers' policies that leave something behind as text is decoded."""
+        policies = (self.policy, *(readers.policy for readers in self.readers))
+        saves = self.policy.in_place and self.prefix_caching
+        return [policy for policy in policies if saves or (policy.per_token and not policy.keeps_all)]
+
+    @property
+    def leaves_pages(self) -> bool:
+        return bool(self._forgetting)
+
+    @property
+    def slides(self) -> bool:
+        return all(policy.slides for policy in self._forgetting)
 
     def reread_bytes(self) -> int:
         """A page's bytes for each reader of it beyond the first."""

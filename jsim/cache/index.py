@@ -75,6 +75,9 @@ class PrefixIndex:
         """Give keys to private pages. Only their own request can hit them, so filing them can wait."""
         self._label(pages, self._keys_for(request.private_segment, start, len(pages)), chosen)
 
+    def private_key(self, request: Request, slot: int) -> int:
+        return self._key_for(request.private_segment, slot)
+
     def _label(self, pages: Pages, keys: Keys, chosen: Mask | None) -> None:
         if chosen is None:
             self._keys[pages] = keys
@@ -106,8 +109,12 @@ class PrefixIndex:
         return parts
 
     def _has(self, segment: int, slot: int, page: int) -> bool:
-        content = content_id(segment, self._group, self._num_groups)
-        return self._keys.item(page) == make_key(content, (slot + 1) * self._block_size, False)
+        return self._keys.item(page) == self._key_for(segment, slot)
+
+    def _key_for(self, segment: int, slot: int) -> int:
+        return make_key(
+            content_id(segment, self._group, self._num_groups), (slot + 1) * self._block_size, False
+        )
 
     def _keys_for(self, segment: int, start: int, count: int) -> Keys:
         content = content_id(segment, self._group, self._num_groups)

@@ -2,6 +2,7 @@
 
 import bisect
 import math
+from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from copy import copy
 from dataclasses import dataclass, field
@@ -43,16 +44,12 @@ class Holding:
     room: int
     free_at: int
     publish_at: int = 0
+    publish_by: int = 0
+    """The same, if nobody is looking for its tokens' pages."""
     room_elsewhere: int = 0
-    """In the tables of other groups than those that a decode fills most often."""
-    pages_only_until: int = 0
-    """Before this position a decode needs nothing but a page in each of those groups."""
+    """In the tables of other groups than the `decode_groups`."""
     new_pages: list[int] = field(default_factory=list)
-    """Pages that have yet to be entered in the tables."""
-
-    def next_change(self, lag: int) -> int:
-        """The next position at which `grow` has work for a decode, with so many tokens in flight."""
-        return min(self.room, self.free_at + lag, self.publish_at + lag - 1)
+    """A decode's, one in each of the `decode_groups` in turn, which have yet to be entered in the tables."""
 
 
 class KVCacheManager:
@@ -98,13 +95,18 @@ class KVCacheManager:
         growing = {n: g for n, g in enumerate(self._groups) if g.policy.per_token and not g.policy.in_place}
         self.decode_block_size = min((group.block_size for group in growing.values()), default=0)
         self.decode_groups = [n for n, group in growing.items() if group.block_size == self.decode_block_size]
-        self._decode_pages = sum(self._block_tables[n] for n in self.decode_groups)
-        self._decode_bytes = self.decode_block_size * sum(growing[n].token_bytes for n in self.decode_groups)
+        self.decode_pages = sum(self._block_tables[n] for n in self.decode_groups)
+        self.decode_bytes = self.decode_block_size * sum(growing[n].token_bytes for n in self.decode_groups)
+        self._sliding = _sliding_together(self._groups) if not self._protected else None
+        self._users: Counter[int] = Counter()
+        """How many running requests have each segment."""
+        self.before_use: Callable[[Request | None], None] = lambda looked_up: None
+        """Makes up any work that fast-forward has put off. It is told of a request that is looked up."""
+        self.was_used = True
+        """Since the pool was last logged."""
         self.holdings: dict[Request, Holding] = {}
         self.slot_bytes = self.reread_bytes = 0
         """For the ledger: the bytes of the slots that tokens fill, freed or not; and of pages read again."""
-        # With one table that never forgets, an eviction costs a waiting request at least what it frees.
-        self._evictions_can_help = len(layout) > 1 or not layout[0].policy.reads_all
 
         self.keeps_windows = any(
             group.policy.keeps_all and not self.policies[index].keeps_all
@@ -119,7 +121,7 @@ class KVCacheManager:
         if any(group.kind is Kind.CROSS for group in layer_groups):
             self.image_alignment = math.lcm(*(group.block_size for group in layout))
         self.openings = 0
-        """Rises whenever `grow` does something that might turn a no from `can_prefill` into a yes."""
+        """Rises whenever pages are freed or published, which might make room for a waiting request."""
         self.pages_taken = 0
         """For the step being scheduled. A page counts once for each block table that it is entered in."""
         self.token_bytes = sum(group.token_bytes for group in self._groups)
@@ -155,8 +157,21 @@ class KVCacheManager:
         for order in self.allocator.orders:
             order.dequeue(request)
 
+    def catch_up(self, looked_up: Request | None = None) -> None:
+        """Whoever reads the allocator other than through the cache calls this first."""
+        self.before_use(looked_up)
+        self.was_used = True
+
     def lookup(self, request: Request) -> Hit:
+        self.catch_up(request)
         return self._lookup.find(request)
+
+    def evictions_can_help(self, hit: Hit) -> bool:
+        """Whether others' taking pages might let a request with this hit in, by shortening the hit.
+
+        With one table that never forgets, an eviction costs it at least what that frees.
+        """
+        return bool(hit.tokens or hit.junction) and not (self.reads_all and len(self._groups) == 1)
 
     def clip(self, request: Request, start: int, end: int, hit: Hit | None = None) -> int:
         """Where a chunk must end instead: at a checkpoint, or past the images that cross-attention reads.
@@ -228,6 +243,8 @@ class KVCacheManager:
             free_at = min(free_at, table.next_free())
             tables.append(table)
         self.holdings[request] = Holding(tables, hit.tokens, free_at)
+        for segment, _ in request.segments:
+            self._users[segment] += 1
         for protected in self._protected.values():
             protected.begin(request)
         if shares:
@@ -241,34 +258,79 @@ class KVCacheManager:
         Pages are published before they are computed, so a request later in the same step can hit them.
         Returns False if there is no room; what was freed stays so. Repeating a call changes nothing.
         """
-        holding = self._with_new_pages(request)
-        tables, holding.pages_only_until = holding.tables, 0
+        holding = self.holdings[request]
+        known = min(upto, request.num_tokens)  # not a draft's, nor one in flight
         if request.num_computed >= holding.free_at:
-            freed = [table.free_skipped() for table in tables]
-            self._free(request, freed, self.step - self.allocator.setup.rules.backdate)
-            for number, protected in self._protected.items():
-                protected.note_freed(request, freed[number])
-            holding.free_at = min([table.next_free() for table in tables])
-            self.openings += 1
-        if upto > holding.room and not self._extend(request, holding, upto):
+            self._free_skipped(request)
+        if upto > holding.room and not self._extend(request, upto):
             return False
-        request.num_cacheable = known = min(upto, request.num_tokens)  # not a draft's, nor one in flight
+        request.num_cacheable = known
         if known >= holding.publish_at:
-            self._publish(holding, known)
+            self.publish(request, known)
         if upto <= request.prefill_len and request.segments:
             self.history.note(request, upto)
-        if upto >= request.prefill_len:
-            holding.pages_only_until = min(holding.free_at, holding.publish_at - 1, holding.room_elsewhere)
         return True
+
+    def _free_skipped(self, request: Request) -> None:
+        holding = self._with_new_pages(request)
+        freed = [table.free_skipped() for table in holding.tables]
+        self._free(request, freed, self.step - self.allocator.setup.rules.backdate)
+        for number, protected in self._protected.items():
+            protected.note_freed(request, freed[number])
+        holding.free_at = min([table.next_free() for table in holding.tables])
+        self.openings += 1
+
+    def free_one_each(self, request: Request, holding: Holding) -> None:
+        """What `grow` frees for a decode, which has passed at most one more page of any sliding window."""
+        if self._sliding is None or request.num_computed != holding.free_at or request.images:
+            return self._free_skipped(request)
+        pages, holding.free_at = {}, NEVER
+        for number in self._sliding:
+            table: TokenTable = holding.tables[number]  # type: ignore[assignment]
+            if table.first + 2 >= table.end:
+                self._with_new_pages(request)
+            if (page := table.slide()) is not None:
+                pages[number] = page
+            if (free_at := table.next_free()) < holding.free_at:
+                holding.free_at = free_at
+        if pages:
+            self.allocator.last_use.step = self.step - self.allocator.setup.rules.backdate
+            self.allocator.give_back_one_each(request, pages)
+        if self.reread_bytes:
+            self._count_rereads()
+        self.openings += 1
+        return None
+
+    def take_one_each(self, request: Request, holding: Holding) -> bool:
+        """What `grow` takes for a decode that has filled its pages in the `decode_groups`, if there is room."""
+        if not (pages := self.allocator.take_one_each(request, self.decode_groups)):
+            return False
+        holding.new_pages += pages
+        self.pages_taken += self.decode_pages
+        self.slot_bytes += self.decode_bytes
+        return True
+
+    def decodes_alone(self, request: Request) -> list[int]:
+        """The segments that a request has yet to publish, unless another that runs has one of them too."""
+        published = self.holdings[request].publish_at - 1
+        segments = [segment for segment, end in request.segments if end > published]
+        is_foreseen = any(order.oracle for order in self.allocator.orders)  # it looks others up at any time
+        return [] if is_foreseen or any(self._users[each] > 1 for each in segments) else segments
 
     def confirm(self, request: Request, upto: int) -> None:
         """Publish what had to wait for a token that is now known."""
         if upto >= self.holdings[request].publish_at:
-            self._publish(self._with_new_pages(request), upto)
+            self.publish(request, upto)
             self._saving.clear()
 
-    def _publish(self, holding: Holding, upto: int) -> None:
-        holding.publish_at = min([table.publish(upto) for table in holding.tables])
+    def publish(self, request: Request, upto: int) -> None:
+        """Let others hit the pages that are full of the request's first so many tokens."""
+        holding = self._with_new_pages(request)
+        holding.publish_at = holding.publish_by = NEVER
+        for table in holding.tables:
+            if (publish_at := table.publish(upto)) < NEVER:
+                holding.publish_at = min(holding.publish_at, publish_at)
+                holding.publish_by = min(holding.publish_by, max(publish_at, table.keeps_unpublished()))
         self.openings += 1
 
     def end_step(self) -> int:
@@ -277,7 +339,8 @@ class KVCacheManager:
         pages, self.pages_taken = self.pages_taken, 0
         return pages
 
-    def _extend(self, request: Request, holding: Holding, upto: int) -> bool:
+    def _extend(self, request: Request, upto: int) -> bool:
+        holding = self._with_new_pages(request)
         tables = holding.tables
         counts = [table.shortfall(upto) for table in tables]
         taken = self.allocator.take(request, counts)
@@ -292,17 +355,11 @@ class KVCacheManager:
                 holding.room_elsewhere = min(holding.room_elsewhere, room)
         if self._stateful:  # a new checkpoint is one more to free
             holding.free_at = min([table.next_free() for table in tables])
-        self.openings += self._evictions_can_help
         return True
-
-    def count_decode_pages(self, num_requests: int) -> None:
-        """So many requests have been given `new_pages`, one in each of the `decode_groups`."""
-        self.pages_taken += num_requests * self._decode_pages
-        self.slot_bytes += num_requests * self._decode_bytes
-        self.openings += num_requests * self._evictions_can_help
 
     def _with_new_pages(self, request: Request) -> Holding:
         """With its new pages entered in its tables."""
+        self.catch_up()
         holding = self.holdings[request]
         if pages := holding.new_pages:
             for column, number in enumerate(self.decode_groups):
@@ -322,6 +379,8 @@ class KVCacheManager:
         """Give up the request's pages. Full ones stay cached until evicted."""
         tables, allocator = self._with_new_pages(request).tables, self.allocator
         del self.holdings[request]
+        for segment, _ in request.segments:
+            self._users[segment] -= 1
         for table in tables:
             self.slot_bytes -= table.end * table.page_bytes
         # Protected pages or a latest checkpoint are freed again with the rest, so as to be no older.
@@ -351,6 +410,7 @@ class KVCacheManager:
 
     def reset(self) -> None:
         """Drop every cached prefix. No request may be running."""
+        self.catch_up()
         self.allocator.evict_all()
 
     @property
@@ -371,3 +431,12 @@ class KVCacheManager:
         self.reread_bytes = 0
         for group in self._groups:
             self.reread_bytes += group.reread_bytes()
+
+
+def _sliding_together(groups: Sequence[Group]) -> list[int] | None:
+    """The groups in which a decode of text has pages to leave behind, if all leave the same tokens."""
+    leaving = {n: group for n, group in enumerate(groups) if group.leaves_pages}
+    windows = {
+        (g.block_size, g.policy.release_of(0, g.block_size)) for g in leaving.values() if g.policy.slides
+    }
+    return list(leaving) if len(windows) <= 1 and all(group.slides for group in leaving.values()) else None

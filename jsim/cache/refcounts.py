@@ -3,14 +3,16 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from jsim.policies.pages import NO_PAGES, Pages, as_index
+from jsim.policies.pages import Pages
 
-_ONE = np.array(1, np.int32)  # NumPy takes as long to convert a 1 as to subtract it from a prompt's counts
+# NumPy takes as long to convert a 1 as to subtract it from a prompt's counts.
+_ZERO, _ONE = np.array(0, np.int32), np.array(1, np.int32)
 
 
 class RefCounts:
     def __init__(self, num_pages: int) -> None:
         self._counts = np.zeros(num_pages, np.int32)
+        self._count_of = self._counts.data
         self.surplus = 0
         """References beyond the first, summed over pages."""
 
@@ -32,15 +34,18 @@ class RefCounts:
     def drop(self, pages: Pages) -> Pages:
         """Returns those left with no reference."""
         if not self.surplus:
-            self._counts[as_index(pages)] = 0
+            self._counts[pages] = _ZERO
             return pages
-        if len(pages) == 1:  # a window's, in a decode
-            self._counts[pages.item()] = count = self._counts.item(pages.item()) - 1
-            self.surplus -= count > 0
-            return NO_PAGES if count else pages
         counts = self._counts[pages]
         counts -= _ONE
         self._counts[pages] = counts
         last: Pages = pages[np.logical_not(counts)]
         self.surplus -= len(pages) - len(last)
         return last
+
+    def drop_one(self, page: int) -> bool:
+        """Returns whether that was its last reference."""
+        self._count_of[page] = left = self._count_of[page] - 1
+        if left:
+            self.surplus -= 1
+        return not left

@@ -40,6 +40,10 @@ class BlockTable(ABC):
     def held(self) -> Pages:
         """Every page that it holds."""
 
+    def keeps_unpublished(self) -> int:
+        """The `upto` until which `publish` can wait, as far as the table itself is concerned."""
+        return 0
+
     def stale(self) -> Pages:
         """Cached pages that count as used for as long as the request runs, although it does not hold them."""
         return NO_PAGES

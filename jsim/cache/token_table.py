@@ -23,6 +23,8 @@ class _Reading:
     readers: Readers
     first: int
     stop: int
+    passes_at: int
+    """The `num_computed` at which the first is read no more."""
 
 
 class TokenTable(BlockTable):
@@ -44,6 +46,7 @@ class TokenTable(BlockTable):
         self.first = self.policy.resume_slots(hit_tokens, size).start
         self.public = self.end = self.first + len(hit_pages)
         self.pages: Pages = np.empty(request.num_tokens // size + _ROOM_TO_DECODE, np.int64)
+        self._release_at = self.policy.release_of(self.first, size)
         self._shareable = 0
         if request.segments and group.prefix_caching:
             shared_tokens = request.segments[-1][1]
@@ -56,7 +59,8 @@ class TokenTable(BlockTable):
         for readers in group.readers:
             policy = readers.policy.of(request)
             stop = NEVER if policy.per_token else policy.slots_for(request.num_tokens, size)
-            self._readings.append(_Reading(policy, readers, policy.first_needed(hit_tokens) // size, stop))
+            first = policy.first_needed(hit_tokens) // size
+            self._readings.append(_Reading(policy, readers, first, stop, policy.passes((first + 1) * size)))
         if len(hit_pages):
             self.pages[self.first : self.end] = hit_pages
             if hit_tokens % size:  # a part-filled page is not shared but taken over, and written on
@@ -85,10 +89,7 @@ class TokenTable(BlockTable):
         self.end = end = start + len(pages)
         if end > len(self.pages):
             self.pages = np.concatenate((self.pages, np.empty(end, np.int64)))
-        if end - start == 1:  # a slice takes three times as long
-            self.pages[start] = pages[0]
-        else:
-            self.pages[start:end] = pages
+        self.pages[start:end] = pages
 
     def publish(self, upto: int) -> int:
         group, size = self._group, self.block_size
@@ -96,7 +97,7 @@ class TokenTable(BlockTable):
             return NEVER
         start, stop = max(self.public, self.first), min(self._keyed_slots(upto), self._shareable)
         if stop > start:
-            chosen = self.policy.retained(self._request, range(start, stop), size)
+            chosen = self._retained(start, stop)
             if self._uncached is not None:
                 chosen = self._uncached[start:stop] & (True if chosen is None else chosen)
             group.index.publish(self._request, start, self.pages[start:stop], chosen)
@@ -108,6 +109,14 @@ class TokenTable(BlockTable):
             return NEVER
         return round_up((self.public + 1) * size, group.key_step)
 
+    def keeps_unpublished(self) -> int:
+        return self.policy.release_of(self.public, self.block_size)
+
+    def _retained(self, start: int, stop: int) -> Mask | None:
+        if self._group.retains_all:
+            return None
+        return self.policy.retained(self._request, range(start, stop), self.block_size)
+
     def _num_cacheable(self) -> int:
         return max(self._request.num_computed, self._request.num_cacheable)
 
@@ -115,16 +124,46 @@ class TokenTable(BlockTable):
         return (num_tokens - num_tokens % self._group.key_step) // self.block_size
 
     def free_skipped(self) -> Pages:
-        num_computed = self._request.num_computed
+        num_computed, size = self._request.num_computed, self.block_size
         for reading in self._readings:
-            self._stop_reading(reading, reading.policy.first_needed(num_computed) // self.block_size)
-        return self._free_to(self.policy.first_kept(num_computed, self.block_size))
+            if num_computed >= reading.passes_at:
+                self._stop_reading(reading, reading.policy.first_needed(num_computed) // size)
+                reading.passes_at = reading.policy.passes((reading.first + 1) * size)
+        if num_computed < self._release_at:
+            return NO_PAGES
+        pages = self._free_to(self.policy.first_kept(num_computed, size))
+        self._release_at = self.policy.release_of(self.first, size)
+        return pages
+
+    def slide(self) -> int | None:
+        """`free_skipped` for sliding windows, when `next_free` has only just come."""
+        group, num_computed = self._group, self._request.num_computed
+        for reading in self._readings:
+            if num_computed >= reading.passes_at:
+                if reading.first < self.public:
+                    reading.readers.counts.drop_one(self.pages.item(reading.first))
+                reading.first += 1
+                reading.passes_at += self.block_size
+        if num_computed < self._release_at:
+            return None
+        page = self.pages.item(slot := self.first)
+        self.first += 1
+        self._release_at += self.block_size
+        if slot < self.public:
+            return page if group.holders.drop_one(page) else None
+        if group.retains_all and group.key_step == self.block_size and group.prefix_caching:
+            group.key_of[page] = group.index.private_key(self._request, slot)
+        else:
+            self._label_private(slot, slot + 1)
+        return page
 
     def next_free(self) -> int:
-        soonest = self.policy.release_of(self.first, self.block_size)
+        soonest = self._release_at
         for reading in self._readings:
-            if reading.first < self.public or reading.first < self._shareable:
-                soonest = min(soonest, reading.policy.passes((reading.first + 1) * self.block_size))
+            if reading.passes_at < soonest and (
+                reading.first < self.public or reading.first < self._shareable
+            ):
+                soonest = reading.passes_at
         return soonest
 
     def release(self, *, finished: bool) -> Pages:
@@ -166,13 +205,17 @@ class TokenTable(BlockTable):
             return NO_PAGES
         self.first = stop
         split = min(max(start, self.public), stop)
-        filled = min(stop, self._keyed_slots(self._num_cacheable()))
-        if group.prefix_caching and filled > split:
-            slots = range(split, filled)
-            chosen = None if keep_all else self.policy.retained(self._request, slots, self.block_size)
-            group.index.label_private(self._request, split, self.pages[split:filled], chosen)
+        self._label_private(split, stop, keep_all=keep_all)
         pages = self.pages[split:stop]
         if split > start:
             last = group.holders.drop(self.pages[start:split])
             pages = np.concatenate((last, pages)) if stop > split else last
         return pages[::-1]
+
+    def _label_private(self, start: int, stop: int, *, keep_all: bool = False) -> None:
+        if (
+            self._group.prefix_caching
+            and (stop := min(stop, self._keyed_slots(self._num_cacheable()))) > start
+        ):
+            chosen = None if keep_all else self._retained(start, stop)
+            self._group.index.label_private(self._request, start, self.pages[start:stop], chosen)

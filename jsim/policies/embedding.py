@@ -19,7 +19,7 @@ class VisionEmbedding(LayerPolicy):
         self._end = images[-1].end if images else 0
 
     def of(self, request: Request) -> LayerPolicy:
-        return VisionEmbedding(request.images)
+        return VisionEmbedding(request.images) if request.images else self
 
     def _encoded(self, upto: int) -> int:
         """The end of the last image that a chunk up to `upto` reaches."""

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from jsim.policies.clocked import Clocked
 from jsim.policies.future import Future
-from jsim.policies.pages import Keys, Pages, join, prefix_lengths
+from jsim.policies.pages import Keys, Pages, as_pages, join, prefix_lengths
 from jsim.request import Request
 
 _MIN_SCAN = 256
@@ -64,6 +64,8 @@ class EvictionOrder(Clocked, ABC):
     oracle: ClassVar[bool] = False
     """Whether it is given `foresight`, as no real server's can be."""
     foresight: Foresight
+    is_queue = False
+    """Whether its next victims are settled, whenever and in whatever batches they are popped."""
 
     def __init__(self, num_pages: int, setup: EvictionSetup) -> None:
         """Page ids are below `num_pages`."""
@@ -81,6 +83,10 @@ class EvictionOrder(Clocked, ABC):
     @abstractmethod
     def pop(self, count: int) -> Pages:
         """The next `count` victims, at most `size`. The array is good until the next call."""
+
+    def add_few(self, pages: list[int], keys: list[int], request: Request) -> None:
+        """A decode frees and takes single pages, so an order may gain by doing without the arrays."""
+        self.add(as_pages(*pages), as_pages(*keys), request)
 
     def pop_one(self) -> int:
         return self.pop(1).item()
@@ -144,6 +150,8 @@ class Lru(EvictionOrder):
     A page that is removed leaves a gap in the queue, which `pop` passes over.
     """
 
+    is_queue = True
+
     def __init__(self, num_pages: int, setup: EvictionSetup) -> None:
         super().__init__(num_pages, setup)
         self._place = np.zeros(num_pages, np.int64)
@@ -155,17 +163,21 @@ class Lru(EvictionOrder):
     def add(self, pages: Pages, keys: Keys, request: Request) -> None:
         self.push(pages)
 
+    def add_few(self, pages: list[int], keys: list[int], request: Request) -> None:
+        for page in pages:
+            if self._tail == len(self._page_at):
+                self._make_room(1)
+            self._page_at[self._tail] = page
+            self._tail += 1
+            self.size += 1
+
     def push(self, pages: Pages) -> None:
-        count = len(pages)
-        if self._tail + count > len(self._queue):
-            self._make_room(count)
-        tail = self._tail
-        if count == 1:  # a window's, in a decode; slices take three times as long
-            self._page_at[tail] = pages.item()
-        elif count:
-            self._queue[tail : tail + count] = pages
-        self._tail += count
-        self.size += count
+        if count := len(pages):
+            if self._tail + count > len(self._queue):
+                self._make_room(count)
+            self._queue[self._tail : self._tail + count] = pages
+            self._tail += count
+            self.size += count
 
     def remove(self, pages: Pages) -> None:
         if not len(pages):

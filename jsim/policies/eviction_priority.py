@@ -15,7 +15,7 @@ class EvictionPriorities(EvictionOrder):
 
     def __init__(self, usual: EvictionOrder, num_pages: int, setup: EvictionSetup) -> None:
         super().__init__(num_pages, setup)
-        self._usual = usual
+        self._usual, self.is_queue = usual, usual.is_queue
         self._queues = {priority: Lru(num_pages, setup) for priority in (_DEMOTED, _PROTECTED)}
         self._orders = {_DEMOTED: self._queues[_DEMOTED], _USUAL: usual, _PROTECTED: self._queues[_PROTECTED]}
         self._priority_of = np.zeros(num_pages, np.int8)
@@ -44,6 +44,12 @@ class EvictionPriorities(EvictionOrder):
         self._usual.add(pages, keys, request)
         self.size += len(pages)
 
+    def add_few(self, pages: list[int], keys: list[int], request: Request) -> None:
+        for page in pages:
+            self._priority_of[page] = _USUAL
+        self._usual.add_few(pages, keys, request)
+        self.size += len(pages)
+
     def remove(self, pages: Pages) -> None:
         priorities = self._priority_of[pages]
         for priority in set(priorities.tolist()):
@@ -57,6 +63,12 @@ class EvictionPriorities(EvictionOrder):
                 victims.append(order.pop(some))
                 count -= some
         return self._left(join(victims))
+
+    def pop_one(self) -> int:
+        if self._queues[_DEMOTED].size or not self._usual.size:
+            return self.pop(1).item()
+        self.size -= 1
+        return self._usual.pop_one()
 
     def pop_bytes(self, amount: int, page_bytes: NDArray[np.int64]) -> Pages:
         victims = []

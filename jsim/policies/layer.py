@@ -28,6 +28,8 @@ class LayerPolicy(ABC):
     """Whether its pages can serve a later request."""
     restarts: ClassVar[bool] = False
     """Whether there are positions from which it needs nothing earlier, cached or not."""
+    slides: ClassVar[bool] = False
+    """Whether it leaves each page behind just a page's tokens after the one before."""
     in_place: ClassVar[bool] = False
     """Whether a request has one entry, which each step overwrites."""
 
@@ -109,9 +111,12 @@ class LayerPolicy(ABC):
 
     # Where a request can resume
 
-    def retained(self, request: Request, slots: range, block_size: int) -> NDArray[np.bool_] | None:
-        """Which of these slots are worth caching; None for all."""
-        return None
+    def retains_all(self, block_size: int) -> bool:
+        return True
+
+    def retained(self, request: Request, slots: range, block_size: int) -> NDArray[np.bool_]:
+        """Unless it `retains_all`: which of these slots are worth caching."""
+        raise NotImplementedError
 
     def longest_hit(self, present: NDArray[np.bool_], block_size: int) -> int:
         """The longest prefix, in slots, that the layer can resume from, given which slots are cached.

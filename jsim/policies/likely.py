@@ -93,7 +93,10 @@ class Likely(Retention):
 class _KeepsSpans(LayerPolicy):
     retention: Likely
 
-    def retained(self, request: Request, slots: range, block_size: int) -> NDArray[np.bool_] | None:
+    def retains_all(self, block_size: int) -> bool:
+        return False
+
+    def retained(self, request: Request, slots: range, block_size: int) -> NDArray[np.bool_]:
         ends, kept = np.arange(slots.start + 1, slots.stop + 1) * block_size, np.zeros(len(slots), np.bool_)
         for span in self.retention.spans(request):
             kept |= span.takes(self, ends)

@@ -49,11 +49,6 @@ def as_pages(*pages: int) -> Pages:
     return np.array(pages, np.int64)
 
 
-def as_index(pages: Pages) -> int | Pages:
-    """A decode takes one page at a time, and NumPy is three times as fast with a scalar index."""
-    return pages.item() if len(pages) == 1 else pages
-
-
 def join(parts: list[Pages]) -> Pages:
     """`np.concatenate`, without a copy in the usual case of one part."""
     return parts[0] if len(parts) == 1 else np.concatenate(parts or [NO_PAGES])

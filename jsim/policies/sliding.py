@@ -10,6 +10,8 @@ from jsim.units import NEVER, ceil_div
 
 
 class SlidingWindow(LayerPolicy):
+    slides = True
+
     def __init__(
         self, window: int, lag: int = 0, retention: Retention = KEEP_ALL, hit_margin: int = 0
     ) -> None:
@@ -37,12 +39,15 @@ class SlidingWindow(LayerPolicy):
         held = ceil_div(self.window - 1 + self.lag + chunk, block_size) + 1
         return min(held, ceil_div(num_tokens, block_size))
 
-    def retained(self, request: Request, slots: range, block_size: int) -> NDArray[np.bool_] | None:
+    def _retained_slots(self, block_size: int) -> int:
         """A window and its lag, or what a hit needs, below each of the retention's positions."""
-        every = self.retention.every
-        span = ceil_div(self.window - 1 + max(self.lag, self._hit_margin), block_size)
-        if every <= max(1, span) * block_size:
-            return None
+        return ceil_div(self.window - 1 + max(self.lag, self._hit_margin), block_size)
+
+    def retains_all(self, block_size: int) -> bool:
+        return self.retention.every <= max(1, self._retained_slots(block_size)) * block_size
+
+    def retained(self, request: Request, slots: range, block_size: int) -> NDArray[np.bool_]:
+        every, span = self.retention.every, self._retained_slots(block_size)
         kept = np.zeros(len(slots), np.bool_)
         if every < NEVER:
             kept |= -np.arange(slots.start + 1, slots.stop + 1) % (every // block_size) < span

@@ -49,6 +49,8 @@ class Batch:
         self._counts_images = self._setup.rules.count_image_tokens
         self.decodes = Decodes(0, 0, [0] * len(cache.policies), [0] * len(cache.policies))
         self.encoder_cache = EncoderCache(config.images, is_used=cache.allocator.has_encoder_cache)
+        self.head_hit = Hit(0, (), ())
+        """Of the waiting request that was last looked up."""
         self.clear(num_requests=0)
 
     def clear(self, num_requests: int) -> None:
@@ -88,7 +90,8 @@ class Batch:
         if num_running >= self._setup.max_num_seqs:
             return Bottleneck.SEQUENCE_CAP
         config, cache = self._config, self._cache
-        hit, watermark = cache.lookup(request), config.watermark if num_running else 0.0
+        self.head_hit = hit = cache.lookup(request)
+        watermark = config.watermark if num_running else 0.0
         if config.reserve_full_isl and not cache.can_prefill(request, hit, watermark, config.count_hits):
             return Bottleneck.MEMORY
         if cache.whole_prompt and not cache.whole_prompt.fits(request, watermark):

@@ -19,6 +19,13 @@ class Clock(simpy.Environment):
     now: int = property(attrgetter("_now"))  # type: ignore[assignment]
     """In whole picoseconds. It is SimPy's own, read without a call."""
 
+    def advance(self, time_ps: int) -> bool:
+        """Go on to that time if nothing else happens until after it, which saves a process its sleep."""
+        if self._queue and self._queue[0][0] <= time_ps:
+            return False
+        self._now = time_ps
+        return True
+
 
 class Alarm(simpy.Event):
     """A `simpy.Timeout` at a time, with a priority: a phase, plus a rank within it."""

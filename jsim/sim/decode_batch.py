@@ -5,125 +5,118 @@ So a request's position is the step number less a constant, what the batch reads
 number, and a request needs attention only in the steps that the cache's calendar has for it.
 """
 
-from collections.abc import Sequence
 from heapq import heappop, heappush
 from itertools import count
+from operator import add, sub
 
 from jsim.cache.calendar import Calendar, Slot
 from jsim.cache.manager import KVCacheManager
-from jsim.policies.layer import LayerPolicy
+from jsim.cache.pool_log import PoolLog
 from jsim.request import Chunk, Request
 from jsim.timing.executor import Decodes
 from jsim.units import NEVER
 
-
-class _Reads:
-    """The entries that the batch reads in a step and the `lag` before it, as a line for each layer group.
-
-    With `needs`, those that it needs in memory instead, which under sparse attention are more.
-    """
-
-    def __init__(self, policies: Sequence[LayerPolicy], lag: int, *, needs: bool = False) -> None:
-        self._policies, self._lag, self._needs = policies, lag, needs
-        self._intercepts, self._slopes = [0] * len(policies), [0] * len(policies)
-        self._origins = 0
-        self._lines: dict[Slot, list[tuple[int, int]]] = {}
-        self._breakpoints: list[tuple[int, int, Slot]] = []  # a heap, by step and rank
-
-    def add(self, slot: Slot, step: int) -> None:
-        start, until = step - slot.origin - self._lag, NEVER
-        self._lines[slot] = lines = []
-        self._origins += slot.origin
-        for group, kind in enumerate(self._policies):
-            policy = kind.of(slot.request)
-            slope, end = (policy.need_growth if self._needs else policy.read_growth)(start)
-            entries = (policy.needs if self._needs else policy.reads)(start, start + self._lag + 1)
-            lines.append((intercept := entries - slope * step, slope))
-            self._intercepts[group] += intercept
-            self._slopes[group] += slope
-            until = min(until, end)
-        if until < NEVER:
-            heappush(self._breakpoints, (step + until - start, slot.rank, slot))
-
-    def remove(self, slot: Slot) -> None:
-        self._origins -= slot.origin
-        for group, (intercept, slope) in enumerate(self._lines.pop(slot)):
-            self._intercepts[group] -= intercept
-            self._slopes[group] -= slope
-        if len(self._breakpoints) > 2 * len(self._lines) + 64:  # a window may be longer than any request
-            self._breakpoints = sorted(entry for entry in self._breakpoints if entry[-1] in self._lines)
-
-    def next_breakpoint(self) -> int:
-        """The next step that is not on the lines, as when a window fills."""
-        while self._breakpoints and self._breakpoints[0][-1] not in self._lines:
-            heappop(self._breakpoints)
-        return self._breakpoints[0][0] if self._breakpoints else NEVER
-
-    def at(self, step: int, longest: Slot | None = None) -> Decodes:
-        while self._breakpoints and self.next_breakpoint() <= step:
-            self.remove(slot := heappop(self._breakpoints)[-1])
-            self.add(slot, step)
-        size, reads = len(self._lines), self._intercepts.copy()
-        for group, slope in enumerate(self._slopes):
-            reads[group] += slope * step
-        token = Chunk(longest.request, start := step - longest.origin, start + 1) if longest else None
-        return Decodes(size, size * (step + 1) - self._origins, reads, self._slopes.copy(), token)
+_Heap = list[tuple[int, int, Slot]]
 
 
 class DecodeBatch:
-    """While a request is here its counts of tokens fall behind, until the calendar's `catch_up`."""
+    """While a request is here its counts of tokens fall behind, until the calendar's `update_counts`."""
 
-    def __init__(self, cache: KVCacheManager) -> None:
-        self.step = -1
-        """The number of the step being scheduled, or else of the latest."""
+    def __init__(self, cache: KVCacheManager, log: PoolLog) -> None:
         self.lag = cache.allocator.setup.max_concurrent_batches - 1
         """The steps in flight while one is scheduled."""
         self.slots: dict[Request, Slot] = {}
-        self.reads = _Reads(cache.policies, 0)
-        holds_more = self.lag or any(group.topk for group in cache.allocator.setup.groups)
-        self.held = _Reads(cache.policies, self.lag, needs=True) if holds_more else self.reads
-        self._all_reads = {self.reads, self.held}
-        self._cache = cache
+        self.calendar = Calendar(cache, log, self.lag)
+        self.next_finish = self.next_breakpoint = NEVER
+        """The next step that is some request's last; and that is off its lines, as when a window fills."""
+        self._cache, self._layers = cache, list(zip(cache.policies, cache.entry_bytes, strict=True))
         self._ranks = count()
-        self.calendar = Calendar(cache, self.lag)
-        self._origins: list[tuple[int, int, int, Slot]] = []  # a heap, by origin, request and rank
-        self._last_steps: list[tuple[int, int, Slot]] = []  # a heap, by step and rank
+        # Lines over the step number: for each layer group the entries read, then the bytes needed and the tokens.
+        self._intercepts = self._slopes = [0] * (len(cache.policies) + 2)
+        self._lines: dict[Slot, tuple[list[int], list[int]]] = {}
+        self._origins: list[tuple[int, int, int, Slot]] = []  # heaps, by a step and then by rank
+        self._last_steps: _Heap = []
+        self._breakpoints: _Heap = []
+        self.held = (0, 0, 0, 0)
+        """For the ledger, as of the latest `decodes`: the bytes needed and their growth, tokens and requests."""
 
     def join(self, request: Request, final_len: int) -> None:
-        step, holding = self.step, self._cache.holdings[request]
+        step, rank = self._cache.step, next(self._ranks)
         origin = step - request.num_scheduled
-        slot = self.slots[request] = Slot(next(self._ranks), request, holding, step, origin)
-        for reads in self._all_reads:
-            reads.add(slot, step)
-        self.calendar.book(slot)
-        heappush(self._origins, (origin, request.id, slot.rank, slot))
-        heappush(self._last_steps, (slot.origin + final_len - 2, slot.rank, slot))
+        slot = self.slots[request] = Slot(rank, request, self._cache.holdings[request], step, origin)
+        self._add_lines(slot)
+        self.calendar.join(slot)
+        heappush(self._origins, (origin, request.id, rank, slot))
+        heappush(self._last_steps, (origin + final_len - 2, rank, slot))
+        self.next_finish = self._last_steps[0][0]
 
     def leave(self, request: Request) -> Slot:
-        self.calendar.catch_up(slot := self.slots.pop(request), self.step)
+        self.calendar.leave(slot := self.slots.pop(request))
         slot.is_taken = False
-        for reads in self._all_reads:
-            reads.remove(slot)
+        self._remove_lines(slot)
+        self.next_finish, self.next_breakpoint = _soonest(self._last_steps), _soonest(self._breakpoints)
+        if len(self._breakpoints) + len(self._origins) > 4 * len(self.slots) + 64:  # few ever come to the top
+            self._breakpoints = sorted(entry for entry in self._breakpoints if entry[-1].is_taken)
+            self._origins = sorted(entry for entry in self._origins if entry[-1].is_taken)
         return slot
 
-    def longest(self) -> Slot | None:
+    def finishing(self) -> Request:
+        """The first in running order of those whose last step is the `next_finish`."""
+        return self._last_steps[0][-1].request
+
+    def decodes(self, *, with_longest: bool) -> Decodes:
+        """Of the cache's latest step. Only beside a chunk does it matter which is the longest."""
+        step = self._cache.step
+        while self.next_breakpoint <= step:
+            if (slot := heappop(self._breakpoints)[-1]).is_taken:
+                self._remove_lines(slot)
+                self._add_lines(slot)
+            self.next_breakpoint = _soonest(self._breakpoints)
+        *reads, needed, tokens = map(add, self._intercepts, map(step.__mul__, self._slopes))
+        *growth, needed_growth, size = self._slopes
+        self.held = needed, needed_growth, tokens, size
+        return Decodes(size, tokens, reads, growth, self._longest() if with_longest else None)
+
+    def _longest(self) -> Chunk | None:
         """Of several that are as long, the request with the lowest id."""
         heap = self._origins
         while heap and not heap[0][-1].is_taken:
             heappop(heap)
-        return heap[0][-1] if heap else None
+        if not heap:
+            return None
+        origin, _, _, slot = heap[0]
+        return Chunk(slot.request, start := self._cache.step - origin, start + 1)
 
-    def next_finish(self) -> int:
-        """The next step that is some request's last."""
-        heap = self._last_steps
-        while heap and not heap[0][-1].is_taken:
-            heappop(heap)
-        return heap[0][0] if heap else NEVER
+    def _add_lines(self, slot: Slot) -> None:
+        """A step needs what it reads, what the `lag` before it read, and under sparse attention more."""
+        step, lag = self._cache.step, self.lag
+        start, until, needed, needed_slope = step - slot.origin, NEVER, 0, 0
+        intercepts, slopes = [], []
+        for kind, size in self._layers:
+            policy = kind.of(slot.request)
+            (slope, end), (need_slope, need_end) = policy.read_growth(start), policy.need_growth(start - lag)
+            intercepts.append(policy.reads(start, start + 1) - slope * step)
+            slopes.append(slope)
+            needed += size * policy.needs(start - lag, start + 1)
+            needed_slope += size * need_slope
+            until = min(until, end, need_end + lag)
+        intercepts += needed - needed_slope * step, 1 - slot.origin
+        slopes += needed_slope, 1
+        self._lines[slot] = intercepts, slopes
+        self._intercepts = list(map(add, self._intercepts, intercepts))
+        self._slopes = list(map(add, self._slopes, slopes))
+        if until < NEVER:
+            heappush(self._breakpoints, (slot.origin + until, slot.rank, slot))
+            self.next_breakpoint = _soonest(self._breakpoints)
 
-    def finishing(self) -> list[Request]:
-        """Those whose last step has been scheduled, in running order."""
-        heap, requests = self._last_steps, []
-        while heap and heap[0][0] <= self.step:
-            if (slot := heappop(heap)[-1]).is_taken:
-                requests.append(slot.request)
-        return requests
+    def _remove_lines(self, slot: Slot) -> None:
+        intercepts, slopes = self._lines.pop(slot)
+        self._intercepts = list(map(sub, self._intercepts, intercepts))
+        self._slopes = list(map(sub, self._slopes, slopes))
+
+
+def _soonest(heap: _Heap) -> int:
+    """The first step in it of a slot that is still taken."""
+    while heap and not heap[0][-1].is_taken:
+        heappop(heap)
+    return heap[0][0] if heap else NEVER

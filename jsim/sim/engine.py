@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from jsim.cache.manager import KVCacheManager
+from jsim.cache.pool_log import PoolLog
 from jsim.errors import InputError
 from jsim.policies.eviction import Orders
 from jsim.request import Request
@@ -39,7 +40,8 @@ class Engine:
         watchers: Sequence[Watcher],
         on_end: Callable[[Request, Refusal | None], None],
     ) -> None:
-        self.replica, self.cache, self.ledger, self.token_log = replica, cache, Ledger(cache), TokenLog()
+        self.replica, self.cache, log = replica, cache, PoolLog(cache)
+        self.ledger, self.token_log = Ledger(cache, log), TokenLog()
         self.num_steps = self.last_step_ps = 0
         self._clock, self._executor = clock, executor
         self._meters, self._watchers, self._on_end = meters, watchers, on_end
@@ -51,8 +53,8 @@ class Engine:
         config = replace(config, policy=lambda: self._policy)
         self.scheduler: Scheduler
         if isinstance(executor, Predictor) and not cache.allocator.setup.num_speculative_tokens:
-            self.scheduler = BatchingScheduler(cache, config, self._finish, self.token_log.add)
-            self._fast_forward = FastForward(clock, self.scheduler, executor, self.ledger.note)
+            self.scheduler = BatchingScheduler(cache, config, self._finish, self.token_log.add, log)
+            self._fast_forward = FastForward(clock, cache, self.scheduler, executor, log)
         else:
             self.scheduler = Scheduler(cache, config, self._finish)
         self._future = future_of(cache)
@@ -77,6 +79,11 @@ class Engine:
     def load(self) -> tuple[int, int]:
         """How many requests run, and how many wait."""
         return len(self.scheduler.running), len(self.scheduler.waiting)
+
+    def usage(self) -> tuple[int, ...]:
+        """Its allocator's, as of now."""
+        self.cache.catch_up()
+        return self.cache.allocator.usage()
 
     def add(self, request: Request, max_tokens: int) -> None:
         if self._future:
@@ -107,9 +114,9 @@ class Engine:
                 span, meter = in_flight[0], self._meters.for_step()
                 load = *self.load, span.step.num_decodes
                 self.ledger.open_span(span.start_ps, *scheduler.holdings(), load, meter.is_measured)
-                if self._fast_forward and self._fast_forward.plan(in_flight):
-                    yield from self._fast_forward.run(in_flight)
-                else:
+                if self._fast_forward and self._fast_forward.plan(span, in_flight[-1]):
+                    yield from self._fast_forward.run(span, in_flight[-1])
+                elif not clock.advance(span.end_ps):
                     yield Alarm(clock, span.end_ps, STEP_END + self.replica)
                 meter.count(span, load)
                 self._update(in_flight.popleft())

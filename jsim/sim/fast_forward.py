@@ -8,17 +8,18 @@ of a *decode run*, which differ only in context length:
 """
 
 from collections import deque
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 
 from jsim.cache.calendar import Slot
 from jsim.cache.manager import KVCacheManager
+from jsim.cache.pool_log import PoolLog
 from jsim.request import Chunk, Request
 from jsim.sim.batch import Bottleneck
 from jsim.sim.clock import SCHEDULE, STEP_END, Alarm, Clock, Process
 from jsim.sim.decode_batch import DecodeBatch
-from jsim.sim.scheduler import Scheduler, SchedulerConfig
+from jsim.sim.scheduler import Held, Scheduler, SchedulerConfig
 from jsim.sim.span import Span
-from jsim.timing.executor import Decodes, Predictor, Step
+from jsim.timing.executor import Predictor, Step
 
 _PASSING = (Bottleneck.CHECKPOINT, Bottleneck.POLICY)
 """These can end although no page changes hands."""
@@ -33,10 +34,11 @@ class BatchingScheduler(Scheduler):
         config: SchedulerConfig,
         on_finish: Callable[[Request], None],
         on_decoded: Callable[[Request, int, int], None],
+        log: PoolLog,
     ) -> None:
         """`on_decoded` is told who leaves the batch, and the numbers of its first and last spans there."""
         super().__init__(cache, config, on_finish)
-        self.decoding, self._on_decoded = DecodeBatch(cache), on_decoded
+        self.decoding, self._on_decoded = DecodeBatch(cache, log), on_decoded
         self._num_spans = 0
         self._first_spans: dict[Request, int] = {}
         self._visited: dict[Request, None] = {}
@@ -46,7 +48,6 @@ class BatchingScheduler(Scheduler):
         self._reread_bytes = 0
 
     def schedule(self) -> Step:
-        self.decoding.step += 1
         step = super().schedule()
         for chunk in step.chunks:
             self._visited[chunk.request] = None
@@ -57,32 +58,34 @@ class BatchingScheduler(Scheduler):
         return step
 
     def update(self, step: Step) -> None:
-        for request in self.decoding.finishing():
-            self._leave(request)
+        while self.decoding.next_finish <= self._cache.step:
+            self._leave(request := self.decoding.finishing())
             last = Chunk(request, start := request.num_scheduled, start + 1)
             self._unlisted[-1].append(last)
             if request.num_in_flight:  # its last step is the next to run, and it holds its pages until then
-                self.running[request], self._visited[request] = last._replace(start=start - 1), None
+                self.running[request], self._visited[request] = Chunk(request, start - 1, start + 1), None
             request.num_computed, request.num_tokens, request.num_in_flight = start, start + 1, 1
         if unlisted := self._unlisted.popleft():
-            super().update(Step(step.decodes, [*unlisted, *step.chunks], ()))
-        elif step.chunks:
-            super().update(step)
+            self._hand_out(unlisted)
+        if step.chunks:
+            self._hand_out(step.chunks)
 
-    def holdings(self) -> tuple[Decodes, Collection[Chunk]]:
-        decoding = self.decoding
-        held = self._batch.decodes if decoding.held is decoding.reads else decoding.held.at(decoding.step)
-        return held, [self.running[request] for request in self._visited] if self._visited else ()
+    def holdings(self) -> tuple[Held, Iterable[Chunk]]:
+        return self.decoding.held, map(self.running.__getitem__, self._visited)
 
     def steps_alike(self) -> int:
         """How many steps from the latest on have the same batch, unless one of them finds no room."""
-        decoding = self.decoding
         if self._visited or self._unlisted[0] or self.bottleneck in _PASSING:
             return 1
-        stop = min(decoding.next_finish() + 1, decoding.reads.next_breakpoint())
-        if decoding.held is not decoding.reads:
-            stop = min(stop, decoding.held.next_breakpoint())
-        return stop - decoding.step
+        return min(self.decoding.next_finish + 1, self.decoding.next_breakpoint) - self._cache.step
+
+    @property
+    def minds_takes(self) -> bool:
+        """Whether a decode's taking pages might change what holds the head of the queue back."""
+        if not self.waiting or self.bottleneck is Bottleneck.SEQUENCE_CAP:
+            return False
+        is_stuck = self._checks_whole_prompt and self.bottleneck is Bottleneck.MEMORY
+        return not is_stuck or self._cache.evictions_can_help(self._batch.head_hit)
 
     def repeat(self, step: int, may_take_pages: bool) -> bool:
         """Make the page events of a later step of the same batch. Returns whether that is all there is to it.
@@ -91,13 +94,14 @@ class BatchingScheduler(Scheduler):
         waiting request can start or is held up by something else. What has been done by then, `schedule`
         would have done first.
         """
-        cache, self.decoding.step = self._cache, step
+        cache = self._cache
+        cache.step = step
         has_grown = self.decoding.calendar.grow(step)
         if not has_grown or cache.allocator.pending or (cache.pages_taken and not may_take_pages):
             return False
         if self._reread_bytes != (cache.reread_bytes and self._batch.reread_bytes()):
             return False
-        if self.waiting and (cache.openings != self._openings or not self._checks_whole_prompt):
+        if self.waiting and (cache.openings != self._openings or self.minds_takes):
             self._openings = cache.openings
             if self._check_head() is not self.bottleneck:
                 return False
@@ -111,11 +115,11 @@ class BatchingScheduler(Scheduler):
             decoding.join(first, self._final_len[first])
             self._first_spans[first] = self._num_spans
         batch.budget -= len(decoding.slots)
-        while not decoding.calendar.grow(decoding.step):
+        while not decoding.calendar.grow(self._cache.step):
             self._preempt(self._policy.victim(self._latest_first()))
         if visited:
             self._extend(list(visited))
-        batch.decodes = decoding.reads.at(decoding.step, decoding.longest())
+        batch.decodes = decoding.decodes(with_longest=bool(batch.chunks or self.waiting))
 
     def _can_join(self, request: Request) -> bool:
         decodes = request.prompt_len <= request.num_computed == request.num_tokens - 1
@@ -130,13 +134,13 @@ class BatchingScheduler(Scheduler):
     def _latest_first(self) -> Iterator[Request]:
         for request in super()._latest_first():
             if slot := self.decoding.slots.get(request):
-                self.decoding.calendar.catch_up(slot, self.decoding.step)
+                self.decoding.calendar.update_counts(slot)
             yield request
 
     def _preempt(self, victim: Request) -> None:
         if victim in self.decoding.slots:
             self._batch.budget += 1
-            if self._leave(victim).first_step < self.decoding.step and victim.num_in_flight:
+            if self._leave(victim).first_step < self._cache.step and victim.num_in_flight:
                 self._unlisted[0].append(Chunk(victim, victim.num_computed, victim.num_scheduled))
         super()._preempt(victim)
 
@@ -148,36 +152,37 @@ class BatchingScheduler(Scheduler):
 class FastForward:
     """Sleeps through a decode run. Every page event still happens, and nobody can see one early or late.
 
-    Only the allocator knows whether a page event will find room, so a run's end cannot be known for sure.
-    The engine therefore wakes for each, unless nothing else in the cluster happens before it.
+    The engine wakes for those that the calendar cannot put off, unless nothing else in the cluster happens
+    before them. Only the allocator knows whether they will find room, so any of them may end the run.
     """
 
     def __init__(
         self,
         clock: Clock,
+        cache: KVCacheManager,
         scheduler: BatchingScheduler,
         predictor: Predictor,
-        on_change: Callable[[int], None],
+        log: PoolLog,
     ) -> None:
-        """`on_change` is told the offset in the run of each step with a page event."""
-        self._clock, self._scheduler = clock, scheduler
-        self._predictor, self._on_change = predictor, on_change
-        self._asleep: tuple[Span, Alarm] | None = None
+        self._clock, self._cache, self._scheduler = clock, cache, scheduler
+        self._calendar, self._predictor, self._log = scheduler.decoding.calendar, predictor, log
         self._running: Span | None = None
+        self._alarm: Alarm | None = None
+        """While the engine sleeps in that span."""
         self._first, self._may_take_pages = 0, True
+        cache.before_use = self._catch_up
 
     def now_ps(self) -> int:
         """The time as it would be without fast-forward, whose page events may be made ahead of the clock."""
         if self._running is None:
             return self._clock.now
-        return max(self._clock.now, self._running.time_of(self._scheduler.decoding.step - self._first))
+        return max(self._clock.now, self._running.time_of(self._cache.step - self._first))
 
-    def plan(self, in_flight: Sequence[Span]) -> bool:
-        """Lengthen the oldest span in flight to the longest decode run that it may begin, if any."""
-        first, last = in_flight[0], in_flight[-1]
+    def plan(self, first: Span, last: Span) -> bool:
+        """Lengthen the first span in flight to the longest decode run that it may begin, if any."""
         if last.step.chunks or last.step.preempted or last.step.mapping:
             return False
-        if (steps := self._scheduler.steps_alike()) == 1:
+        if (steps := self._scheduler.steps_alike()) == 1 or first.step.chunks:
             return False
         slowdown_ps, most, self._may_take_pages = self._predictor.trend(last.step)
         if most == 1 or not (first is last or _goes_on(first, last, slowdown_ps)):
@@ -186,48 +191,62 @@ class FastForward:
         first.resize(min(steps, most))
         return True
 
-    def run(self, in_flight: Sequence[Span]) -> Process:
+    def run(self, span: Span, queued: Span) -> Process:
         """Sleep until the planned run has ended, and cut its span to the steps that it really had."""
-        clock, scheduler, span = self._clock, self._scheduler, in_flight[0]
-        decoding = scheduler.decoding
-        self._first = first = decoding.step
-        self._running = span
-        changes, undisturbed = decoding.calendar.steps, span.steps_until(clock.peek())
-        while (offset := changes[0] - first) < span.steps:
+        clock, scheduler, calendar = self._clock, self._scheduler, self._calendar
+        self._running, self._first = span, self._cache.step
+        first, undisturbed = self._first, 0
+        may_put_off = self._may_take_pages and not scheduler.minds_takes
+        while (offset := calendar.next_step(first + span.steps, may_put_off) - first) < span.steps:
             if offset >= undisturbed:
-                yield self._sleep(span, span.time_of(offset), SCHEDULE)
-                if offset >= span.steps:  # it was interrupted
-                    break
+                if not clock.advance(time_ps := span.time_of(offset)):
+                    yield from self._sleep(time_ps, SCHEDULE + span.replica)
+                    if offset >= span.steps:  # it was interrupted
+                        break
                 undisturbed = span.steps_until(clock.peek())
+            if may_put_off:
+                calendar.skip_to(first + offset - 1)
             if not scheduler.repeat(first + offset, self._may_take_pages):
                 span.resize(offset)
                 break
-            self._on_change(offset)
-        if clock.now < span.end_ps:
-            yield self._sleep(span, span.end_ps, STEP_END)
-        self._asleep, self._running, decoding.step = None, None, first + span.steps - 1
-        if (queued := in_flight[-1]) is not span:  # it now stands for the step after the run
+            may_put_off = may_put_off and not (scheduler.waiting and scheduler.minds_takes)
+            self._log.note()
+        if clock.now < span.end_ps and not clock.advance(span.end_ps):
+            yield from self._sleep(span.end_ps, STEP_END + span.replica)
+        calendar.skip_to(first + span.steps - 1)
+        self._running = None
+        if queued is not span:  # it now stands for the step after the run
             queued.start_ps, queued.first_ps = span.end_ps, span.first_ps + span.steps * span.slowdown_ps
-            queued.resize(1)
+            queued.end_ps = queued.start_ps + queued.first_ps
 
     def interrupt(self) -> None:
         """End any decode run with the step that is under way."""
-        if self._asleep:
-            (span, alarm), self._asleep = self._asleep, None
-            begun = self._scheduler.decoding.step - self._first + 1
-            span.resize(max(begun, span.steps_until(self._clock.now)))
-            alarm.hand_over(Alarm(self._clock, span.end_ps, STEP_END + span.replica))
+        if self._alarm and (span := self._running):
+            span.resize(self._skip_to_now(span))
+            self._alarm.hand_over(Alarm(self._clock, span.end_ps, STEP_END + span.replica))
+            self._alarm = None
 
-    def _sleep(self, span: Span, until_ps: int, phase: int) -> Alarm:
-        self._asleep = span, (alarm := Alarm(self._clock, until_ps, phase + span.replica))
-        return alarm
+    def _catch_up(self, looked_up: Request | None) -> None:
+        if self._alarm and self._running:
+            self._skip_to_now(self._running)
+        self._calendar.catch_up(looked_up)
+
+    def _skip_to_now(self, span: Span) -> int:
+        """Returns how many steps of the run have begun."""
+        begun = max(self._cache.step - self._first + 1, span.steps_until(self._clock.now))
+        self._calendar.skip_to(self._first + begun - 1)
+        return begun
+
+    def _sleep(self, until_ps: int, priority: int) -> Process:
+        self._alarm = Alarm(self._clock, until_ps, priority)
+        yield self._alarm
+        self._alarm = None
 
 
 def _goes_on(running: Span, queued: Span, slowdown_ps: int) -> bool:
     """Whether two steps in flight are consecutive steps of one decode run."""
     return (
-        not running.step.chunks
-        and running.step.decodes.size == queued.step.decodes.size
+        running.step.decodes.size == queued.step.decodes.size
         and running.bottleneck is queued.bottleneck
         and running.first_ps + slowdown_ps == queued.first_ps
     )

@@ -5,7 +5,7 @@ hands. Between two rows every quantity is linear in the step number, and so is t
 integrals have a closed form. NumPy works them out a bounded batch at a time.
 """
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from struct import Struct
@@ -14,18 +14,20 @@ import numpy as np
 
 from jsim.allocators.base import USAGE
 from jsim.cache.manager import KVCacheManager
+from jsim.cache.pool_log import PoolLog
 from jsim.request import Chunk
+from jsim.sim.scheduler import Held
 from jsim.sim.span import Span
 from jsim.sim.timeline import Floats, Timeline
-from jsim.timing.executor import Decodes
-from jsim.units import PS_PER_S
+from jsim.units import NEVER, PS_PER_S
 
 STATES = ("needed", "dead", "padding", "partial", "reserved", "stranded", "cached", "free")
 WASTE = ("dead", "padding", "partial", "reserved", "stranded")
 LOAD = ("busy", "running", "waiting", "decode_batch")
 
 _BATCH_BYTES = 1 << 20
-_pack_span = Struct("12d").pack
+_SPAN_FIELDS = 13
+_pack_span = Struct(f"{_SPAN_FIELDS}d").pack
 
 
 def waste(bytes_by_state: Mapping[str, float]) -> float:
@@ -75,55 +77,39 @@ def combined(accounts: Sequence[Accounts]) -> Accounts | None:
 
 
 class Ledger:
-    def __init__(self, cache: KVCacheManager) -> None:
-        self._cache = cache
-        self._usage = cache.allocator.usage
-        self._layers = [(n, size, cache.policies[n]) for n, size in enumerate(cache.entry_bytes)]
-        self._row_width = 3 + len(self._usage())
-        self._pack_row = Struct(f"{self._row_width}n").pack
-        self._rows, self._spans = bytearray(), bytearray()
+    def __init__(self, cache: KVCacheManager, log: PoolLog) -> None:
+        self._cache, self._log = cache, log
+        self._layers = [pair for pair in zip(cache.entry_bytes, cache.policies, strict=True) if pair[0]]
+        self._spans = bytearray()
         self._timeline = Timeline(len(STATES) + len(LOAD))
         self._busy_s, self._end_ps = 0.0, 0
-        self._state_integrals, self._usage_integrals = np.zeros(len(STATES)), np.zeros(len(self._usage()))
+        self._state_integrals = np.zeros(len(STATES))
+        self._usage_integrals = np.zeros(len(cache.allocator.usage()))
         self._open: tuple[int, ...] = ()
         self.note_idle()
 
-    def note(self, offset: int) -> None:
-        """Log the pool as it is from this step of the open span on."""
-        self._rows += self._pack_row(offset, self._cache.slot_bytes, self._cache.reread_bytes, *self._usage())
-
     def open_span(
-        self,
-        now_ps: int,
-        decodes: Decodes,
-        chunks: Collection[Chunk],
-        load: tuple[int, int, int],
-        is_measured: bool,
+        self, now_ps: int, held: Held, chunks: Iterable[Chunk], load: tuple[int, int, int], is_measured: bool
     ) -> None:
         """Given what the running requests hold pages for, and as `load` how many run, wait and decode."""
         if now_ps > self._end_ps:
             self._idle_until(now_ps)
-        self.note(0)
-        batch, length, reads, growths, _ = decodes
-        read = growth = 0
-        for group, size, policy in self._layers:
-            read += size * reads[group]
-            growth += size * growths[group]
-            for request, start, end in chunks:
+        read, growth, length, batch = held
+        for request, start, end in chunks:
+            length += end
+            for size, policy in self._layers:
                 read += size * policy.of(request).needs(start, end)
-        for chunk in chunks:
-            length += chunk.end
-        self._open = (read, growth, length, batch, is_measured, 1, *load)
+        self._open = (self._log.note(), read, growth, length, batch, is_measured, 1, *load)
 
     def close_span(self, span: Span) -> None:
         self._spans += _pack_span(span.steps, span.first_ps, span.slowdown_ps, *self._open)
         self._end_ps = span.end_ps
-        if len(self._rows) > _BATCH_BYTES:
+        if len(self._spans) + len(self._log.rows) > _BATCH_BYTES:
             self._integrate()
 
     def note_idle(self) -> None:
         """Log the pool as it stays while the server has no request."""
-        self._idle_row = self._pack_row(0, self._cache.slot_bytes, self._cache.reread_bytes, *self._usage())
+        self._idle_step = self._log.note_idle()
 
     def close(self, end_ps: int) -> Accounts:
         if end_ps > self._end_ps:
@@ -133,23 +119,26 @@ class Ledger:
 
     def _idle_until(self, time_ps: int) -> None:
         """Such a time shows in the timeline, and not in the averages."""
-        self._rows += self._idle_row
-        self._spans += _pack_span(1, time_ps - self._end_ps, *[0] * 10)
+        self._spans += _pack_span(1, time_ps - self._end_ps, 0, self._idle_step, *[0] * 9)
 
     def _integrate(self) -> None:
-        if not self._rows:
+        if not self._spans:
             return
-        rows = np.frombuffer(self._rows, np.intp).reshape(-1, self._row_width).T.astype(float)
-        offset, slots, reread, usage = rows[0], rows[1], rows[2], rows[3:]
-        opens = offset == 0
-        spans = np.frombuffer(self._spans, np.float64).reshape(np.count_nonzero(opens), -1)
-        by_row = spans[np.cumsum(opens) - 1].T
-        steps, first_ps, slowdown_ps, read, growth, length, batch, is_measured, *load = by_row
-        self._rows, self._spans = bytearray(), bytearray()
+        self._cache.catch_up()
+        spans = np.frombuffer(self._spans, np.float64).reshape(-1, _SPAN_FIELDS).T
+        self._spans, firsts = bytearray(), spans[3].astype(np.int64)
+        starts, pools = self._log.drain(firsts)
+        span_of = firsts.searchsorted(starts, "right") - 1
+        within = (span_of >= 0) & (starts < (firsts + spans[0])[span_of])
+        starts, (slots, reread, *usage) = starts[within], pools[:, within]
+        steps, first_ps, slowdown_ps, first, read, growth, length, batch, is_measured, *load = spans[
+            :, span_of[within]
+        ]
+        offset = starts - first
 
         # A row lasts for n steps, of which the i-th takes d + i * slowdown. Weighted so, a quantity that
         # is linear in i has its mean at i = `middle`.
-        n = np.where(np.append(opens[1:], True), steps, np.append(offset[1:], 0)) - offset
+        n = np.minimum(np.diff(starts, append=NEVER), steps - offset)
         d = first_ps + offset * slowdown_ps
         sum_i, sum_ii = n * (n - 1) / 2, n * (n - 1) * (2 * n - 1) / 6
         duration_ps = n * d + sum_i * slowdown_ps
@@ -168,5 +157,5 @@ class Ledger:
         columns = np.array([*(state[name] for name in STATES), *load])
         self._busy_s += float(busy_s.sum())
         self._state_integrals += (columns[: len(STATES)] * busy_s).sum(axis=1)
-        self._usage_integrals += (usage * busy_s).sum(axis=1)
+        self._usage_integrals += (np.array(usage) * busy_s).sum(axis=1)
         self._timeline.extend(duration_s, (columns * duration_s).T)

@@ -19,6 +19,7 @@ def page_map(cache: KVCacheManager, time_s: float) -> dict[str, NDArray[Any]]:
     allocator = cache.allocator
     if not (large := allocator.large_pages):
         return {name: np.empty(0) for name in COLUMNS}
+    cache.catch_up()
     is_held, owner = np.zeros(len(allocator.keys), np.bool_), np.full(large.number, -1)
     for request in cache.running:
         for group, table in enumerate(cache.tables(request)):

@@ -11,8 +11,8 @@ from jsim.sim.engine import Engine
 class Router(ABC):
     """It is asked as a request arrives.
 
-    It may read what a server reports, all of which is as of that instant: an engine's `load`, and its cache's
-    `lookup` and `allocator.usage`. A running request's own counts are not for it: they lag in a decode run.
+    It may read what a server reports, all of which is as of that instant: an engine's `load` and `usage`, and
+    its cache's `lookup`. A running request's own counts are not for it: they lag in a decode run.
     """
 
     def __init__(self, engines: Sequence[Engine]) -> None:

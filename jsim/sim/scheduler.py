@@ -1,6 +1,6 @@
 """Continuous batching by the rules of vLLM's V1 scheduler (0.35.0), one step at a time."""
 
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from heapq import heappop, heappush
 from itertools import count
@@ -12,7 +12,10 @@ from jsim.request import Chunk, Request
 from jsim.sim.batch import Batch, BatchConfig, Bottleneck
 from jsim.sim.scheduling_policies import SchedulingPolicy
 from jsim.sim.speculation import Drafts
-from jsim.timing.executor import Decodes, Step
+from jsim.timing.executor import Step
+
+Held = tuple[int, int, int, int]
+"""Of some decodes: the bytes that they need, how much that grows each step, their tokens and their number."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -67,7 +70,10 @@ class Scheduler:
 
     def update(self, step: Step) -> None:
         """Hand out the step's tokens in batch order, and finish the requests that have all of theirs."""
-        for request, start, end in step.chunks:
+        self._hand_out(step.chunks)
+
+    def _hand_out(self, chunks: Iterable[Chunk]) -> None:
+        for request, start, end in chunks:
             if self._drafts.count:
                 end = self._drafts.confirm(request, start, end)
             if end >= request.num_tokens:
@@ -104,9 +110,9 @@ class Scheduler:
         self.num_cache_resets += 1
         return None
 
-    def holdings(self) -> tuple[Decodes, Collection[Chunk]]:
-        """For the ledger: what the running requests hold pages for."""
-        return self._batch.decodes, self.running.values()
+    def holdings(self) -> tuple[Held, Iterable[Chunk]]:
+        """For the ledger: what the running requests hold pages for, as totals and as chunks."""
+        return (0, 0, 0, 0), self.running.values()
 
     def _schedule_running(self) -> None:
         self._extend(list(self.running))

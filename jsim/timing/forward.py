@@ -1,7 +1,7 @@
 """The operators of one forward pass of one model, on one GPU."""
 
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, lru_cache
 from operator import mul
 from typing import NamedTuple
 
@@ -12,9 +12,11 @@ from jsim.request import Chunk, Request
 from jsim.timing.costs import Decoding, Prefill, attention_term, group_cost
 from jsim.timing.curves.paging import KernelFactors
 from jsim.timing.dense import DenseCost
-from jsim.timing.executor import Decodes, Step
+from jsim.timing.executor import Step
 from jsim.timing.profile import Terms
 from jsim.units import PS_PER_US
+
+_RECENT = 1024
 
 
 class Operators(NamedTuple):
@@ -62,6 +64,7 @@ class ForwardPass:
         self._head_ps = cache(lambda rows: self._ps(dense.head_us(rows)))
         self._first_chunk = cache(lambda tokens: self._prefills([Chunk(Request(0, tokens), 0, tokens)]))
         self._decode_ps = cache(self._decode_line)
+        self._hit_ps = lru_cache(_RECENT)(self._hit_time_ps)
 
     def operators(self, step: Step) -> Operators:
         decodes = tokens = logits = step.decodes.size
@@ -86,8 +89,7 @@ class ForwardPass:
             fixed_ps, read_ps, context_ps = self._decode_ps(decodes)
             reading = sum(map(mul, read_ps, reads))
             if step.reread_bytes:
-                hit_ps = min(self._hit_ps(step.reread_bytes, decodes), reading)
-                saved = round((1 - self._terms.factor("shared_prefix")) * hit_ps)
+                saved = self._saved_ps(step.reread_bytes, decodes, reading)
             total = fixed_ps + reading - saved + context_ps * context
             if logits > decodes + len(prefills):  # a draft's tokens are checked with one read of the cache
                 total = round(total * self._terms["verify"].factor)
@@ -116,19 +118,31 @@ class ForwardPass:
         total += dense_ps + self._head_ps(logits)
         return Operators(tokens, total, arithmetic + gemms_ps, prefill_ps, encoder_ps)
 
-    def slowdown_ps(self, decodes: Decodes) -> int:
-        """How much longer each step of this batch takes than the one before."""
-        _, read_ps, context_ps = self._decode_ps(decodes.size)
-        return sum(map(mul, read_ps, decodes.growth[self._groups])) + context_ps * decodes.size
+    def reading_ps(self, step: Step) -> int:
+        """What a step that only has `decodes` takes more than if they had nothing to read."""
+        size, tokens, reads, _, _ = step.decodes
+        _, read_ps, context_ps = self._decode_ps(size)
+        reading = sum(map(mul, read_ps, reads))
+        if step.reread_bytes:
+            reading -= self._saved_ps(step.reread_bytes, size, reading)
+        return reading + context_ps * tokens
 
-    def is_linear(self, step: Step) -> bool:
-        """Whether that holds. It does not if a batch shares more than it reads, as in sparse attention."""
-        if not step.reread_bytes:
-            return True
-        reading = sum(map(mul, self._decode_ps(step.decodes.size)[1], step.decodes.reads[self._groups]))
-        return self._hit_ps(step.reread_bytes, step.decodes.size) <= reading
+    def slowdown_ps(self, step: Step) -> int | None:
+        """How much longer each such step takes than the one before.
 
-    def _hit_ps(self, reread_bytes: int, decodes: int) -> int:
+        None if that varies, because the batch shares more than it reads, as in sparse attention.
+        """
+        size, _, reads, growth, _ = step.decodes
+        _, read_ps, context_ps = self._decode_ps(size)
+        if step.reread_bytes and self._hit_ps(step.reread_bytes, size) > sum(map(mul, read_ps, reads)):
+            return None
+        return sum(map(mul, read_ps, growth)) + context_ps * size
+
+    def _saved_ps(self, reread_bytes: int, decodes: int, reading_ps: int) -> int:
+        hit_ps = self._hit_ps(reread_bytes, decodes)
+        return round((1 - self._terms.factor("shared_prefix")) * min(hit_ps, reading_ps))
+
+    def _hit_time_ps(self, reread_bytes: int, decodes: int) -> int:
         """What the reads that the L2 cache serves would take without it."""
         hit = self._terms["shared_prefix"].hit_bytes(reread_bytes, (decodes - 1) * self._attention_layers)
         return self._ps(hit / self._terms["decode"].bytes_per_us)

@@ -3,7 +3,7 @@
 from dataclasses import asdict, replace
 from functools import cache
 from itertools import accumulate
-from typing import Any
+from typing import Any, NamedTuple
 
 from jsim.allocators.base import Allocator
 from jsim.allocators.device import DriverCalls, Kernel
@@ -16,7 +16,7 @@ from jsim.request import Chunk
 from jsim.timing.costs import group_cost
 from jsim.timing.curves.paging import HostTime, KernelFactors
 from jsim.timing.engine import EngineCost, Serving
-from jsim.timing.executor import Parts, Step, Trend
+from jsim.timing.executor import Decodes, Parts, Step, Trend
 from jsim.timing.forward import ForwardPass
 from jsim.timing.front_end import FrontEndCost
 from jsim.timing.profile import Profile, Terms
@@ -28,6 +28,14 @@ _NO_GRAPH = (
     "some steps decoded over {0:,} tokens, which is the most that a CUDA graph has, and the GPU waited "
     "for the host to launch their kernels. A lower --max-num-seqs may serve more."
 )
+
+
+class _Line(NamedTuple):
+    """The time of a step in which so many requests only decode."""
+
+    gpu_ps: int
+    """If they had nothing to read, and the GPU never waited."""
+    least_ps: int
 
 
 class FixedTime:
@@ -94,10 +102,29 @@ class OperatorTime:
         self._is_given = kernel.prefill_factor or kernel.decode_factor
         self._is_plain = all(each == _PAGED for each in kernels) and not (self._tables_ps or self._page_ps)
         self._plain = cache(lambda: OperatorTime(deployment, profile, None, serving))
+        self._line, self._num_groups = cache(self._decode_line), len(deployment.groups)
         self._parts: dict[Chunk, Parts] = {}
         """Of the steps in flight that prefill, by their last chunks."""
 
     def execute(self, step: Step) -> int:
+        if step.chunks or step.mapping or self._drafts or not step.is_queued:
+            return self._any_step_ps(step)
+        line = self._line(step.decodes.size)
+        gpu_ps = line.gpu_ps + self._target.reading_ps(step)
+        if gpu_ps < line.least_ps or step.pages * self._page_ps:
+            return self._any_step_ps(step)
+        return gpu_ps
+
+    def _decode_line(self, size: int) -> _Line:
+        nothing = [0] * self._num_groups
+        step = Step(Decodes(size, 0, nothing, nothing), (), ())
+        kernels_ps, least_ps = self._engine.pass_ps(self._target, self._target.operators(step))
+        gpu_ps, host_ps = self._around_ps(step)
+        if self._engine.overlaps:
+            return _Line(kernels_ps + gpu_ps, max(least_ps + gpu_ps, host_ps))
+        return _Line(kernels_ps + gpu_ps + host_ps, least_ps + gpu_ps + host_ps)
+
+    def _any_step_ps(self, step: Step) -> int:
         try:
             total = self._pass_ps(self._target, step)
             for draft in self._drafts:
@@ -116,14 +143,12 @@ class OperatorTime:
         return total
 
     def trend(self, step: Step) -> Trend:
-        slowdown_ps, blind = self._target.slowdown_ps(step.decodes), not self._page_ps
-        if (step.pages and not blind) or not (step.is_queued and self._target.is_linear(step)):
+        slowdown_ps, blind = self._target.slowdown_ps(step), not self._page_ps
+        if slowdown_ps is None or (step.pages and not blind) or not step.is_queued:
             return Trend(0, steps=1)
-        kernels_ps, least_ps = self._engine.pass_ps(self._target, self._target.operators(step))
-        if self._engine.overlaps:
-            gpu_ps, host_ps = self._around_ps(step)
-            least_ps = max(least_ps, host_ps - gpu_ps)
-        if (idle_ps := least_ps - kernels_ps) > 0:  # until the GPU's reads have grown to fill its gaps
+        line = self._line(step.decodes.size)
+        if (idle_ps := line.least_ps - line.gpu_ps - self._target.reading_ps(step)) > 0:
+            # until the GPU's reads have grown to fill its gaps
             return Trend(0, idle_ps // slowdown_ps + 1 if slowdown_ps else NEVER, blind)
         return Trend(slowdown_ps, NEVER, blind)
 

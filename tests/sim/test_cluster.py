@@ -94,7 +94,7 @@ class Emptiest(Router):
 
     def route(self, request):
         loads = [
-            (-each.cache.lookup(request).tokens, each.load[::-1], each.cache.allocator.usage())
+            (-each.cache.lookup(request).tokens, each.load[::-1], each.usage())
             for each in self.engines
         ]
         self.seen.append(loads)

@@ -1,0 +1,85 @@
+"""What the pool held in each step, for the ledger.
+
+A row is logged when pages change hands. Pages that decodes take in bulk get one row for many steps, and the
+steps between are interpolated:
+
+    step      3   4   5   6   7
+    takes         1       2   1        4 in one call
+    held     10  11  11  13  14        only the first and the last are logged
+"""
+
+from array import array
+from collections.abc import Iterable
+from struct import Struct
+
+import numpy as np
+from numpy.typing import NDArray
+
+from jsim.cache.manager import KVCacheManager
+
+Ints = NDArray[np.int64]
+
+
+class PoolLog:
+    """It numbers steps as the cache does, but for counting each time that the server was idle as one more."""
+
+    def __init__(self, cache: KVCacheManager) -> None:
+        self._cache, self._usage = cache, cache.allocator.usage
+        self._struct = Struct(f"{4 + len(self._usage())}q")
+        self._pack = self._struct.pack
+        self.rows = bytearray()
+        """Each has a step, the takes in bulk so far, `slot_bytes`, `reread_bytes` and the `usage`."""
+        self._take_steps, self._take_counts = array("q"), array("q")
+        self._num_idles = self._num_taken = self._noted_step = 0
+
+    def note(self) -> int:
+        """Log the pool as it is from the cache's latest step on. Returns the log's number for that."""
+        cache = self._cache
+        step = cache.step + self._num_idles
+        if cache.was_used:
+            cache.was_used, self._noted_step = False, step
+            self.rows += self._pack(
+                step, self._num_taken, cache.slot_bytes, cache.reread_bytes, *self._usage()
+            )
+        return step
+
+    def note_idle(self) -> int:
+        """The same, for the time until the next step."""
+        self._num_idles += 1
+        self._cache.was_used = True
+        return self.note()
+
+    def expect_takes(self, steps: Iterable[int], counts: Iterable[int]) -> None:
+        """Those that are about to be made in bulk, and the cache's steps in which they were due."""
+        self._take_steps.extend(map(self._num_idles.__add__, steps))
+        self._take_counts.extend(counts)
+
+    def note_takes(self, count: int) -> None:
+        """So many of them have been made, each with the same effect."""
+        cache = self._cache
+        self._num_taken += count
+        self.rows += self._pack(
+            self._noted_step, self._num_taken, cache.slot_bytes, cache.reread_bytes, *self._usage()
+        )
+
+    def drain(self, steps: Ints) -> tuple[Ints, NDArray[np.float64]]:
+        """These steps and all in which the pool changed, in order; and a column of the pool for each.
+
+        The log keeps only its last row. No take may be due.
+        """
+        rows = np.frombuffer(self.rows, np.int64).reshape(-1, self._struct.size // 8).T
+        noted_steps, noted_takes, pools = rows[0], rows[1], rows[2:].astype(float)
+        take_steps = np.array(self._take_steps, np.int64)
+        steps = np.sort(np.concatenate((steps, noted_steps, take_steps)), kind="stable")
+        steps = steps[np.append(True, steps[1:] != steps[:-1])]
+
+        takes = np.cumsum([noted_takes[0], *self._take_counts])[take_steps.searchsorted(steps, "right")]
+        row = (
+            np.minimum(noted_steps.searchsorted(steps, "right"), noted_takes.searchsorted(takes, "right")) - 1
+        )
+        each_take = np.diff(pools, append=0) / np.maximum(1, np.diff(noted_takes, append=0))
+        columns = pools[:, row] + each_take[:, row] * (takes - noted_takes[row])
+
+        self.rows = self.rows[-self._struct.size :]
+        self._take_steps, self._take_counts = array("q"), array("q")
+        return steps, columns
