@@ -281,7 +281,7 @@ class Allocator(ABC):
         """
         return 0
 
-    def take_in_bulk(self, groups: Sequence[int], most: int) -> Pages:
+    def take_in_bulk(self, groups: Sequence[int], most: int) -> list[list[int]]:
         """A row of pages for each of the next calls that were counted: at least one, and at most so many.
 
         Each call must change `usage` by the same amounts, as the ledger spreads the change evenly.

@@ -144,7 +144,7 @@ class Jenga(Allocator):
             return 0
         return self._large.room_in_bulk(len(groups))
 
-    def take_in_bulk(self, groups: Sequence[int], most: int) -> Pages:
+    def take_in_bulk(self, groups: Sequence[int], most: int) -> list[list[int]]:
         pages = self._large.take_in_bulk(len(groups), most)
         self._padding_bytes += len(pages) * sum(map(self._paddings.__getitem__, groups))
         return pages

@@ -106,7 +106,7 @@ class Paged(Allocator):
     def room_in_bulk(self, groups: Sequence[int]) -> int:
         return self._pages.room_in_bulk(1)
 
-    def take_in_bulk(self, groups: Sequence[int], most: int) -> Pages:
+    def take_in_bulk(self, groups: Sequence[int], most: int) -> list[list[int]]:
         return self._pages.take_in_bulk(1, most)
 
     def pin(self, pages: Sequence[Pages]) -> None:

@@ -56,10 +56,12 @@ class Pool:
         """As an allocator's, for takes of so many pages."""
         return (self.num_empty + self.cached.size * self.cached.is_queue) // each
 
-    def take_in_bulk(self, each: int, most: int) -> Pages:
+    def take_in_bulk(self, each: int, most: int) -> list[list[int]]:
         """Takes of empty pages, or of cached ones, or the one take that has some of both."""
+        if self.num_empty == each == 1:  # as after a request has given back its last, unfilled page
+            return [[self.take_one()]]
         count = min(most, self.num_empty // each or 1) if self.num_empty else most
-        return self.take(count * each).reshape(count, each)
+        return self.take(count * each).reshape(count, each).tolist()  # type: ignore[no-any-return]
 
     def give_back(self, request: Request, pages: Pages) -> None:
         """Those with a key stay cached."""

@@ -102,7 +102,7 @@ class ScatteredPages(Allocator):
         alike = self._ids.cached.is_queue and len(set(self._sizes)) == 1 and not self.guarded_bytes()
         return (self._free_bytes + self._cached_bytes * alike) // sum(map(self._sizes.__getitem__, groups))
 
-    def take_in_bulk(self, groups: Sequence[int], most: int) -> Pages:
+    def take_in_bulk(self, groups: Sequence[int], most: int) -> list[list[int]]:
         """Takes of free bytes, or the one take that has the last of them, or takes that only evict."""
         each = len(groups)
         need = sum(map(self._sizes.__getitem__, groups))
@@ -115,7 +115,7 @@ class ScatteredPages(Allocator):
             pages = self._ids.take(most * each).reshape(most, each)[::-1]  # the first victims lie deepest
         self._free_bytes -= len(pages) * need
         self._padding_bytes += len(pages) * sum(map(self._paddings.__getitem__, groups))
-        return pages
+        return pages.tolist()  # type: ignore[no-any-return]
 
     def _evict(self, amount: int) -> None:
         if amount > 0:

@@ -44,7 +44,7 @@ class UniformPages(Allocator):
     def room_in_bulk(self, groups: Sequence[int]) -> int:
         return 0 if self.guarded_bytes() else self._pool.room_in_bulk(len(groups))
 
-    def take_in_bulk(self, groups: Sequence[int], most: int) -> Pages:
+    def take_in_bulk(self, groups: Sequence[int], most: int) -> list[list[int]]:
         pages = self._pool.take_in_bulk(len(groups), most)
         self._padding_bytes += len(pages) * self._padding_of(groups)
         return pages

@@ -46,7 +46,7 @@ class Group:
         """`saving` gains the key of each checkpoint that the step being scheduled has yet to compute."""
         layout, num_pages = allocator.layout[number], len(allocator.keys)
         self.policy = layout.policy
-        self.block_size = layout.block_size
+        self.block_size, self.block_tables = layout.block_size, layout.block_tables
         self.prefix_caching = allocator.setup.prefix_caching and self.policy.reusable
         self.one_page_a_key = self.prefix_caching and allocator.setup.rules.allocate_first
         """Whether what a request computes again past its hit goes without a key, as a page has that one."""
@@ -78,19 +78,11 @@ class Group:
                 self.readers.append(Readers(policy, num_pages, self.block_size, entry_bytes))
 
     @property
-    def _forgetting(self) -> list[LayerPolicy]:
-        """Those of its own and its readers' policies that leave something behind as text is decoded."""
+    def forgetting(self) -> list[LayerPolicy]:
+        """Those of its own and its readers' policies that leave pages behind as text is decoded."""
         policies = (self.policy, *(readers.policy for readers in self.readers))
         saves = self.policy.in_place and self.prefix_caching
         return [policy for policy in policies if saves or (policy.per_token and not policy.keeps_all)]
-
-    @property
-    def leaves_pages(self) -> bool:
-        return bool(self._forgetting)
-
-    @property
-    def slides(self) -> bool:
-        return all(policy.slides for policy in self._forgetting)
 
     def reread_bytes(self) -> int:
         """A page's bytes for each reader of it beyond the first."""

@@ -6,7 +6,6 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from copy import copy
 from dataclasses import dataclass, field
-from typing import cast
 
 import numpy as np
 
@@ -73,31 +72,26 @@ class KVCacheManager:
         """For each layer group; 0 for one that the allocator does not keep."""
 
         self._saving: set[int] = set()
-        self._groups = [Group(allocator, n, self.policies, self._saving) for n in range(len(layout))]
-        self._lookup = Lookup(self._groups, allocator.hit_alignment)
+        self.groups = [Group(allocator, n, self.policies, self._saving) for n in range(len(layout))]
+        self._lookup = Lookup(self.groups, allocator.hit_alignment)
         self.history = self._lookup.history
-        allocates_first = any(group.one_page_a_key for group in self._groups)
-        self.whole_prompt = WholePrompt(allocator, self._groups, self._lookup) if allocates_first else None
+        allocates_first = any(group.one_page_a_key for group in self.groups)
+        self.whole_prompt = WholePrompt(allocator, self.groups, self._lookup) if allocates_first else None
         """Under `allocate_first`, what has to fit, and is allocated, before a request is admitted."""
         self.step = -1
         """The number of the step being scheduled, or else of the latest."""
         self._stateful = list({id(g.policy): g.policy for g in layout if g.policy.in_place}.values())
         self._protected = {
             number: ProtectedPages(allocator, number, group, group.policy.retention)
-            for number, group in enumerate(self._groups)
+            for number, group in enumerate(self.groups)
             if group.prefix_caching and isinstance(group.policy.retention, Likely)
         }
-        self.protects_pages = bool(self._protected)
         self._branches = next((each.branches for each in self._protected.values()), None)
         self._max_chunk = allocator.setup.max_in_flight_tokens
-        self._block_tables = [group.block_tables for group in layout]
         # The groups whose pages a decode fills most often, and all at once.
-        growing = {n: g for n, g in enumerate(self._groups) if g.policy.per_token and not g.policy.in_place}
+        growing = {n: g for n, g in enumerate(self.groups) if g.policy.per_token and not g.policy.in_place}
         self.decode_block_size = min((group.block_size for group in growing.values()), default=0)
         self.decode_groups = [n for n, group in growing.items() if group.block_size == self.decode_block_size]
-        self.decode_pages = sum(self._block_tables[n] for n in self.decode_groups)
-        self.decode_bytes = self.decode_block_size * sum(growing[n].token_bytes for n in self.decode_groups)
-        self._sliding = _sliding_together(self._groups) if not self._protected else None
         self._users: Counter[int] = Counter()
         """How many running requests have each segment."""
         self.before_use: Callable[[Request | None], None] = lambda looked_up: None
@@ -108,12 +102,6 @@ class KVCacheManager:
         self.slot_bytes = self.reread_bytes = 0
         """For the ledger: the bytes of the slots that tokens fill, freed or not; and of pages read again."""
 
-        self.keeps_windows = any(
-            group.policy.keeps_all and not self.policies[index].keeps_all
-            for group in layout
-            for index in group.layer_groups
-        )
-        """Whether some layers hold on to tokens that they have left behind."""
         self.reads_all = all(group.policy.reads_all for group in layout)
         """Whether every table is one of full attention."""
         self.image_alignment = 0
@@ -124,7 +112,7 @@ class KVCacheManager:
         """Rises whenever pages are freed or published, which might make room for a waiting request."""
         self.pages_taken = 0
         """For the step being scheduled. A page counts once for each block table that it is entered in."""
-        self.token_bytes = sum(group.token_bytes for group in self._groups)
+        self.token_bytes = sum(group.token_bytes for group in self.groups)
         """What one more token fills in a request's tables."""
         self.longest_request = bisect.bisect(
             range(1, MAX_TOKENS + 1),
@@ -133,12 +121,25 @@ class KVCacheManager:
         )
         """The longest prompt of text that fits with the pool to itself."""
 
+    @property
+    def protects_pages(self) -> bool:
+        return bool(self._protected)
+
+    @property
+    def keeps_windows(self) -> bool:
+        """Whether some layers hold on to tokens that they have left behind."""
+        return any(
+            group.policy.keeps_all and not self.policies[index].keeps_all
+            for group in self.allocator.layout
+            for index in group.layer_groups
+        )
+
     def could_hold(self, request: Request, num_tokens: int) -> bool:
         """Whether the request could prefill, and then decode up to `num_tokens`. The pool must be unused."""
         if self.whole_prompt and not self.whole_prompt.fits(request, 0.0):
             return False
         counts = []
-        for group in self._groups:
+        for group in self.groups:
             policy, size = group.policy.of(request), group.block_size
             prefill = policy.max_pages(request.prompt_len, self._max_chunk, size)
             counts.append(
@@ -171,7 +172,7 @@ class KVCacheManager:
 
         With one table that never forgets, an eviction costs it at least what that frees.
         """
-        return bool(hit.tokens or hit.junction) and not (self.reads_all and len(self._groups) == 1)
+        return bool(hit.tokens or hit.junction) and not (self.reads_all and len(self.groups) == 1)
 
     def clip(self, request: Request, start: int, end: int, hit: Hit | None = None) -> int:
         """Where a chunk must end instead: at a checkpoint, or past the images that cross-attention reads.
@@ -196,7 +197,7 @@ class KVCacheManager:
     def can_admit(self, request: Request, hit: Hit, upto: int, watermark: float) -> bool:
         """Whether there is room for the hit and a first chunk that ends at `upto`."""
         resuming = self._resuming(request, hit)
-        counts = [g.policy.of(resuming).first_pages(hit.tokens, upto, g.block_size) for g in self._groups]
+        counts = [g.policy.of(resuming).first_pages(hit.tokens, upto, g.block_size) for g in self.groups]
         if self.whole_prompt and not hit.tokens:
             hit = self.whole_prompt.with_shared(request, hit, upto)
             counts = [count - len(shared) for count, shared in zip(counts, hit.pages, strict=True)]
@@ -207,7 +208,7 @@ class KVCacheManager:
         resuming, hit = self._resuming(request, hit), hit if count_hit else self._lookup.miss
         counts = [
             g.policy.of(resuming).prefill_pages(hit.tokens, request.num_tokens, self._max_chunk, g.block_size)
-            for g in self._groups
+            for g in self.groups
         ]
         return self.allocator.fits(request, counts, hit.idle, watermark)
 
@@ -235,20 +236,21 @@ class KVCacheManager:
             self._branches.begin(request)
         self.allocator.begin(request, hit.pages)
         tables, free_at = [], NEVER
-        for number, group in enumerate(self._groups):
+        for number, group in enumerate(self.groups):
             table = _STATE_TABLES.get(type(group.policy), TokenTable)(
                 group, request, hit.tokens, hit.pages[number]
             )
             self.slot_bytes += table.end * table.page_bytes
             free_at = min(free_at, table.next_free())
             tables.append(table)
-        self.holdings[request] = Holding(tables, hit.tokens, free_at)
+        publish_at = 0 if request.segments or self._stateful else NEVER
+        self.holdings[request] = Holding(tables, hit.tokens, free_at, publish_at)
         for segment, _ in request.segments:
             self._users[segment] += 1
         for protected in self._protected.values():
             protected.begin(request)
         if shares:
-            self._count_rereads()
+            self.count_rereads()
         if not self.grow(request, upto):
             raise AssertionError(f"{type(self.allocator).__name__}.take refused what fits had promised")
 
@@ -261,7 +263,7 @@ class KVCacheManager:
         holding = self.holdings[request]
         known = min(upto, request.num_tokens)  # not a draft's, nor one in flight
         if request.num_computed >= holding.free_at:
-            self._free_skipped(request)
+            self.free_skipped(request)
         if upto > holding.room and not self._extend(request, upto):
             return False
         request.num_cacheable = known
@@ -271,7 +273,7 @@ class KVCacheManager:
             self.history.note(request, upto)
         return True
 
-    def _free_skipped(self, request: Request) -> None:
+    def free_skipped(self, request: Request) -> None:
         holding = self._with_new_pages(request)
         freed = [table.free_skipped() for table in holding.tables]
         self._free(request, freed, self.step - self.allocator.setup.rules.backdate)
@@ -279,36 +281,6 @@ class KVCacheManager:
             protected.note_freed(request, freed[number])
         holding.free_at = min([table.next_free() for table in holding.tables])
         self.openings += 1
-
-    def free_one_each(self, request: Request, holding: Holding) -> None:
-        """What `grow` frees for a decode, which has passed at most one more page of any sliding window."""
-        if self._sliding is None or request.num_computed != holding.free_at or request.images:
-            return self._free_skipped(request)
-        pages, holding.free_at = {}, NEVER
-        for number in self._sliding:
-            table: TokenTable = holding.tables[number]  # type: ignore[assignment]
-            if table.first + 2 >= table.end:
-                self._with_new_pages(request)
-            if (page := table.slide()) is not None:
-                pages[number] = page
-            if (free_at := table.next_free()) < holding.free_at:
-                holding.free_at = free_at
-        if pages:
-            self.allocator.last_use.step = self.step - self.allocator.setup.rules.backdate
-            self.allocator.give_back_one_each(request, pages)
-        if self.reread_bytes:
-            self._count_rereads()
-        self.openings += 1
-        return None
-
-    def take_one_each(self, request: Request, holding: Holding) -> bool:
-        """What `grow` takes for a decode that has filled its pages in the `decode_groups`, if there is room."""
-        if not (pages := self.allocator.take_one_each(request, self.decode_groups)):
-            return False
-        holding.new_pages += pages
-        self.pages_taken += self.decode_pages
-        self.slot_bytes += self.decode_bytes
-        return True
 
     def decodes_alone(self, request: Request) -> list[int]:
         """The segments that a request has yet to publish, unless another that runs has one of them too."""
@@ -348,7 +320,7 @@ class KVCacheManager:
             return False
         holding.room = holding.room_elsewhere = NEVER
         for number, table in enumerate(tables):
-            self.pages_taken += counts[number] * self._block_tables[number]
+            self.pages_taken += counts[number] * self.groups[number].block_tables
             self.slot_bytes += counts[number] * table.page_bytes
             holding.room = min(holding.room, room := table.extend(taken[number], upto))
             if number not in self.decode_groups:
@@ -363,7 +335,7 @@ class KVCacheManager:
         holding = self.holdings[request]
         if pages := holding.new_pages:
             for column, number in enumerate(self.decode_groups):
-                cast("TokenTable", holding.tables[number]).append(pages[column :: len(self.decode_groups)])
+                holding.tables[number].append(pages[column :: len(self.decode_groups)])  # type: ignore[attr-defined]
             pages.clear()
         return holding
 
@@ -425,18 +397,9 @@ class KVCacheManager:
         if any(map(len, pages)):
             self.allocator.last_use.step = last_used
             self.allocator.give_back(request, pages)
-        self._count_rereads()
+        self.count_rereads()
 
-    def _count_rereads(self) -> None:
+    def count_rereads(self) -> None:
         self.reread_bytes = 0
-        for group in self._groups:
+        for group in self.groups:
             self.reread_bytes += group.reread_bytes()
-
-
-def _sliding_together(groups: Sequence[Group]) -> list[int] | None:
-    """The groups in which a decode of text has pages to leave behind, if all leave the same tokens."""
-    leaving = {n: group for n, group in enumerate(groups) if group.leaves_pages}
-    windows = {
-        (g.block_size, g.policy.release_of(0, g.block_size)) for g in leaving.values() if g.policy.slides
-    }
-    return list(leaving) if len(windows) <= 1 and all(group.slides for group in leaving.values()) else None

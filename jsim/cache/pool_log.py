@@ -8,8 +8,6 @@ steps between are interpolated:
     held     10  11  11  13  14        only the first and the last are logged
 """
 
-from array import array
-from collections.abc import Iterable
 from struct import Struct
 
 import numpy as np
@@ -29,7 +27,7 @@ class PoolLog:
         self._pack = self._struct.pack
         self.rows = bytearray()
         """Each has a step, the takes in bulk so far, `slot_bytes`, `reread_bytes` and the `usage`."""
-        self._take_steps, self._take_counts = array("q"), array("q")
+        self._takes: list[int] = []
         self._num_idles = self._num_taken = self._noted_step = 0
 
     def note(self) -> int:
@@ -49,10 +47,9 @@ class PoolLog:
         self._cache.was_used = True
         return self.note()
 
-    def expect_takes(self, steps: Iterable[int], counts: Iterable[int]) -> None:
-        """Those that are about to be made in bulk, and the cache's steps in which they were due."""
-        self._take_steps.extend(map(self._num_idles.__add__, steps))
-        self._take_counts.extend(counts)
+    def expect_takes(self, step: int, count: int) -> None:
+        """So many are due in that step of the cache's, and will be made in bulk."""
+        self._takes += step + self._num_idles, count
 
     def note_takes(self, count: int) -> None:
         """So many of them have been made, each with the same effect."""
@@ -69,11 +66,11 @@ class PoolLog:
         """
         rows = np.frombuffer(self.rows, np.int64).reshape(-1, self._struct.size // 8).T
         noted_steps, noted_takes, pools = rows[0], rows[1], rows[2:].astype(float)
-        take_steps = np.array(self._take_steps, np.int64)
+        take_steps, counts = np.array(self._takes, np.int64).reshape(-1, 2).T
         steps = np.sort(np.concatenate((steps, noted_steps, take_steps)), kind="stable")
         steps = steps[np.append(True, steps[1:] != steps[:-1])]
 
-        takes = np.cumsum([noted_takes[0], *self._take_counts])[take_steps.searchsorted(steps, "right")]
+        takes = np.append(noted_takes[0], counts).cumsum()[take_steps.searchsorted(steps, "right")]
         row = (
             np.minimum(noted_steps.searchsorted(steps, "right"), noted_takes.searchsorted(takes, "right")) - 1
         )
@@ -81,5 +78,5 @@ class PoolLog:
         columns = pools[:, row] + each_take[:, row] * (takes - noted_takes[row])
 
         self.rows = self.rows[-self._struct.size :]
-        self._take_steps, self._take_counts = array("q"), array("q")
+        self._takes = []
         return steps, columns

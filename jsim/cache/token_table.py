@@ -139,7 +139,7 @@ class TokenTable(BlockTable):
         """`free_skipped` for sliding windows, when `next_free` has only just come."""
         group, num_computed = self._group, self._request.num_computed
         for reading in self._readings:
-            if num_computed >= reading.passes_at:
+            if num_computed == reading.passes_at:
                 if reading.first < self.public:
                     reading.readers.counts.drop_one(self.pages.item(reading.first))
                 reading.first += 1

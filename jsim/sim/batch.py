@@ -1,11 +1,12 @@
 """A step in the making: how many tokens each request may have in it, and whether a waiting one fits."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 
 from jsim.cache.lookup import Hit
 from jsim.cache.manager import KVCacheManager
-from jsim.request import Chunk, Request
+from jsim.request import Chunk, Image, Request
 from jsim.sim.encoder_cache import EncoderCache, ImageLimits
 from jsim.sim.speculation import Drafts
 from jsim.timing.executor import Decodes, Step
@@ -134,8 +135,20 @@ class Batch:
             request.num_in_flight = end - request.num_computed
             if request.images:
                 images += cache.to_encode(chunk)
+        return self.launch_decodes(self.decodes, chunks, self.preempted, images)
+
+    def launch_decodes(
+        self,
+        decodes: Decodes,
+        chunks: Sequence[Chunk] = (),
+        preempted: Sequence[Request] = (),
+        images: Sequence[Image] = (),
+    ) -> Step:
+        cache = self._cache
         mapping, pages = cache.allocator.drain(), cache.end_step()
-        return Step(self.decodes, chunks, self.preempted, images, mapping, pages, self.reread_bytes())
+        return Step(
+            decodes, chunks, preempted, images, mapping, pages, cache.reread_bytes and self.reread_bytes()
+        )
 
     def reread_bytes(self) -> int:
         """To a few leading bits, so that a decode run outlasts a window's leaving a shared page."""

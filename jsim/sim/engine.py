@@ -45,6 +45,8 @@ class Engine:
         self.num_steps = self.last_step_ps = 0
         self._clock, self._executor = clock, executor
         self._meters, self._watchers, self._on_end = meters, watchers, on_end
+        self._meter = meters.for_step()
+        """Of the step under way."""
         self._depth = cache.allocator.setup.max_concurrent_batches
         self._in_flight: deque[Span] = deque()
         self._work_arrived = clock.event()
@@ -100,39 +102,56 @@ class Engine:
             self._fast_forward.interrupt()
 
     def _run(self) -> Process:
-        clock, scheduler, in_flight = self._clock, self.scheduler, self._in_flight
+        clock, scheduler, in_flight, fast_forward = (
+            self._clock,
+            self.scheduler,
+            self._in_flight,
+            self._fast_forward,
+        )
         while True:
-            if clock.peek() == (now_ps := clock.now):  # all else that happens at this instant goes first
-                yield Alarm(clock, now_ps, SCHEDULE + self.replica)
+            if clock.peek() == clock.now:  # all else that happens at this instant goes first
+                yield Alarm(clock, clock.now, SCHEDULE + self.replica)
             if not (in_flight or scheduler.waiting or scheduler.running):
                 self.ledger.note_idle()
                 self._work_arrived = clock.event()
                 yield self._work_arrived
                 continue
-            self._schedule(now_ps)
+            self._schedule()
             if in_flight:
-                span, meter = in_flight[0], self._meters.for_step()
-                load = *self.load, span.step.num_decodes
-                self.ledger.open_span(span.start_ps, *scheduler.holdings(), load, meter.is_measured)
-                if self._fast_forward and self._fast_forward.plan(span, in_flight[-1]):
-                    yield from self._fast_forward.run(span, in_flight[-1])
+                self._begin(span := in_flight[0])
+                if fast_forward and fast_forward.plan(span, in_flight[-1]):
+                    yield from fast_forward.run(span, in_flight[-1])
                 elif not clock.advance(span.end_ps):
                     yield Alarm(clock, span.end_ps, STEP_END + self.replica)
-                meter.count(span, load)
                 self._update(in_flight.popleft())
             if scheduler.stuck and not in_flight and (dropped := scheduler.rescue()):
                 self._end(dropped, Refusal.STUCK)
 
-    def _schedule(self, now_ps: int) -> None:
+    def _schedule(self) -> None:
         """Launch steps until the queue is full, or there is nothing more to launch."""
         scheduler, in_flight = self.scheduler, self._in_flight
-        schedule = self._reorder_and_schedule if self._policy.reorders else scheduler.schedule
-        while len(in_flight) < self._depth and not (step := schedule()).is_empty:
-            if self._depth > 1 and not in_flight:
-                step = step._replace(is_queued=False)
-            start_ps, time_ps = in_flight[-1].end_ps if in_flight else now_ps, self._executor.execute(step)
-            end_ps = start_ps + time_ps
-            in_flight.append(Span(self.replica, step, scheduler.bottleneck, start_ps, end_ps, time_ps))
+        while len(in_flight) < self._depth:
+            step = self._reorder_and_schedule() if self._policy.reorders else scheduler.schedule()
+            if not (step.decodes.size or step.chunks):
+                return
+            if in_flight:
+                start_ps = in_flight[-1].end_ps
+            else:
+                start_ps, step.is_queued = self._clock.now, self._depth == 1
+            time_ps = self._executor.execute(step)
+            in_flight.append(
+                Span(self.replica, step, scheduler.bottleneck, start_ps, start_ps + time_ps, time_ps)
+            )
+
+    def _begin(self, span: Span) -> None:
+        scheduler, step = self.scheduler, span.step
+        self._meter = self._meters.for_step()
+        span.load = (
+            len(scheduler.running),
+            len(scheduler.waiting),
+            step.num_decodes if step.chunks else step.decodes.size,
+        )
+        self.ledger.open_span(span, scheduler.holdings(), self._meter.is_measured)
 
     def _reorder_and_schedule(self) -> Step:
         """Steps that only decode leave the queue as it is, so that fast-forward may skip them."""
@@ -147,6 +166,7 @@ class Engine:
         """The span has ended. Account for it, and hand out its tokens."""
         self.num_steps += span.steps
         self.last_step_ps = now_ps = span.end_ps
+        self._meter.count(span)
         self.ledger.close_span(span)
         self.token_log.ran(span)
         for watcher in self._watchers:

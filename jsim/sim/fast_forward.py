@@ -44,26 +44,38 @@ class BatchingScheduler(Scheduler):
         self._visited: dict[Request, None] = {}
         self._unlisted: deque[list[Chunk]] = deque()
         """For each step in flight, the decodes in it of requests that have since left the batch."""
-        self._openings, self._checks_whole_prompt = 0, config.reserve_full_isl
-        self._reread_bytes = 0
+        self._ending: dict[Request, tuple[int, int]] = {}
+        """Those whose last step is in flight, with the bytes that they need until it ends, and their tokens."""
+        self._max_batch = cache.allocator.setup.max_num_batched_tokens
+        self._bottlenecks = Bottleneck.ARRIVALS, Bottleneck.TOKEN_BUDGET
+        self._checks_whole_prompt = config.reserve_full_isl
 
     def schedule(self) -> Step:
-        step = super().schedule()
-        for chunk in step.chunks:
-            self._visited[chunk.request] = None
-        if step.chunks or step.decodes.size:
-            self._unlisted.append([])
-            self._num_spans += 1
-        self._openings, self._reread_bytes = self._cache.openings, step.reread_bytes
+        cache, decoding = self._cache, self.decoding
+        cache.step += 1
+        if self._visited and self._policy.mixed_batches:
+            self._join_batch()
+        if self.waiting or self._visited or not (decoding.slots and decoding.calendar.grow(cache.step)):
+            step = self._make_step()
+            for chunk in step.chunks:
+                self._visited[chunk.request] = None
+            if not (step.chunks or step.decodes.size):
+                return step
+        else:
+            step = self._batch.launch_decodes(decoding.decodes(with_longest=False))
+            self.bottleneck = self._bottlenecks[step.decodes.size >= self._max_batch]
+        self._unlisted.append([])
+        self._num_spans += 1
         return step
 
     def update(self, step: Step) -> None:
         while self.decoding.next_finish <= self._cache.step:
-            self._leave(request := self.decoding.finishing())
-            last = Chunk(request, start := request.num_scheduled, start + 1)
-            self._unlisted[-1].append(last)
-            if request.num_in_flight:  # its last step is the next to run, and it holds its pages until then
-                self.running[request], self._visited[request] = Chunk(request, start - 1, start + 1), None
+            slot = self.decoding.finishing()
+            if self.decoding.lag:
+                self._ending[slot.request] = self.decoding.held_by(slot)
+            self._leave(request := slot.request)
+            start = self._cache.step - slot.origin
+            self._unlisted[-1].append(Chunk(request, start, start + 1))
             request.num_computed, request.num_tokens, request.num_in_flight = start, start + 1, 1
         if unlisted := self._unlisted.popleft():
             self._hand_out(unlisted)
@@ -71,7 +83,10 @@ class BatchingScheduler(Scheduler):
             self._hand_out(step.chunks)
 
     def holdings(self) -> tuple[Held, Iterable[Chunk]]:
-        return self.decoding.held, map(self.running.__getitem__, self._visited)
+        needed, growth, tokens, size = held = self.decoding.held
+        for own_needed, own_tokens in self._ending.values():
+            held = (needed := needed + own_needed), growth, (tokens := tokens + own_tokens), size
+        return held, [self.running[request] for request in self._visited] if self._visited else ()
 
     def steps_alike(self) -> int:
         """How many steps from the latest on have the same batch, unless one of them finds no room."""
@@ -87,7 +102,7 @@ class BatchingScheduler(Scheduler):
         is_stuck = self._checks_whole_prompt and self.bottleneck is Bottleneck.MEMORY
         return not is_stuck or self._cache.evictions_can_help(self._batch.head_hit)
 
-    def repeat(self, step: int, may_take_pages: bool) -> bool:
+    def repeat(self, step: int, reread_bytes: int, may_take_pages: bool) -> bool:
         """Make the page events of a later step of the same batch. Returns whether that is all there is to it.
 
         It is not if a request cannot grow, the driver is called, the batch comes to share more or less, or a
@@ -95,36 +110,42 @@ class BatchingScheduler(Scheduler):
         would have done first.
         """
         cache = self._cache
-        cache.step = step
+        cache.step, openings = step, cache.openings
         has_grown = self.decoding.calendar.grow(step)
         if not has_grown or cache.allocator.pending or (cache.pages_taken and not may_take_pages):
             return False
-        if self._reread_bytes != (cache.reread_bytes and self._batch.reread_bytes()):
+        if reread_bytes != (cache.reread_bytes and self._batch.reread_bytes()):
             return False
-        if self.waiting and (cache.openings != self._openings or self.minds_takes):
-            self._openings = cache.openings
-            if self._check_head() is not self.bottleneck:
-                return False
+        if (
+            self.waiting
+            and (cache.openings != openings or self.minds_takes)
+            and self._check_head() is not self.bottleneck
+        ):
+            return False
         cache.end_step()
         return True
 
+    def _join_batch(self) -> None:
+        """Those at the front of the visited whose next chunk is a decode, and not their last."""
+        decoding, visited = self.decoding, self._visited
+        while visited and len(decoding.slots) < self._max_batch:
+            request = next(iter(visited))
+            start = request.num_computed + request.num_in_flight
+            is_ready = start == request.num_tokens - 1 + decoding.lag and start >= request.prompt_len
+            if not is_ready or start >= self._final_len[request] - 1 or request.num_in_flight < decoding.lag:
+                return
+            del visited[request]
+            decoding.join(request, self._final_len[request])
+            self._first_spans[request] = self._num_spans
+
     def _schedule_running(self) -> None:
-        batch, decoding, visited = self._batch, self.decoding, self._visited
-        while visited and len(decoding.slots) < batch.budget and self._can_join(first := next(iter(visited))):
-            del visited[first]
-            decoding.join(first, self._final_len[first])
-            self._first_spans[first] = self._num_spans
+        batch, decoding = self._batch, self.decoding
         batch.budget -= len(decoding.slots)
         while not decoding.calendar.grow(self._cache.step):
             self._preempt(self._policy.victim(self._latest_first()))
-        if visited:
-            self._extend(list(visited))
-        batch.decodes = decoding.decodes(with_longest=bool(batch.chunks or self.waiting))
-
-    def _can_join(self, request: Request) -> bool:
-        decodes = request.prompt_len <= request.num_computed == request.num_tokens - 1
-        has_more = request.num_scheduled < self._final_len[request] - 1
-        return decodes and has_more and request.num_in_flight == self.decoding.lag
+        if self._visited:
+            self._extend(list(self._visited))
+        batch.decodes = decoding.decodes(with_longest=True)
 
     def _leave(self, request: Request) -> Slot:
         if (first := self._first_spans.pop(request)) < self._num_spans:
@@ -146,6 +167,7 @@ class BatchingScheduler(Scheduler):
 
     def _stop(self, request: Request, *, finished: bool) -> None:
         self._visited.pop(request, None)
+        self._ending.pop(request, None)
         super()._stop(request, finished=finished)
 
 
@@ -170,7 +192,6 @@ class FastForward:
         self._alarm: Alarm | None = None
         """While the engine sleeps in that span."""
         self._first, self._may_take_pages = 0, True
-        cache.before_use = self._catch_up
 
     def now_ps(self) -> int:
         """The time as it would be without fast-forward, whose page events may be made ahead of the clock."""
@@ -204,9 +225,9 @@ class FastForward:
                     if offset >= span.steps:  # it was interrupted
                         break
                 undisturbed = span.steps_until(clock.peek())
-            if may_put_off:
+            if may_put_off and calendar.puts_off:
                 calendar.skip_to(first + offset - 1)
-            if not scheduler.repeat(first + offset, self._may_take_pages):
+            if not scheduler.repeat(first + offset, queued.step.reread_bytes, self._may_take_pages):
                 span.resize(offset)
                 break
             may_put_off = may_put_off and not (scheduler.waiting and scheduler.minds_takes)
@@ -238,9 +259,9 @@ class FastForward:
         return begun
 
     def _sleep(self, until_ps: int, priority: int) -> Process:
-        self._alarm = Alarm(self._clock, until_ps, priority)
+        self._alarm, self._cache.before_use = Alarm(self._clock, until_ps, priority), self._catch_up
         yield self._alarm
-        self._alarm = None
+        self._alarm, self._cache.before_use = None, self._calendar.catch_up
 
 
 def _goes_on(running: Span, queued: Span, slowdown_ps: int) -> bool:

@@ -88,21 +88,19 @@ class Ledger:
         self._open: tuple[int, ...] = ()
         self.note_idle()
 
-    def open_span(
-        self, now_ps: int, held: Held, chunks: Iterable[Chunk], load: tuple[int, int, int], is_measured: bool
-    ) -> None:
-        """Given what the running requests hold pages for, and as `load` how many run, wait and decode."""
-        if now_ps > self._end_ps:
-            self._idle_until(now_ps)
-        read, growth, length, batch = held
+    def open_span(self, span: Span, holdings: tuple[Held, Iterable[Chunk]], is_measured: bool) -> None:
+        """Given what the running requests hold pages for."""
+        if span.start_ps > self._end_ps:
+            self._idle_until(span.start_ps)
+        (read, growth, length, batch), chunks = holdings
         for request, start, end in chunks:
             length += end
             for size, policy in self._layers:
                 read += size * policy.of(request).needs(start, end)
-        self._open = (self._log.note(), read, growth, length, batch, is_measured, 1, *load)
+        self._open = self._log.note(), read, growth, length, batch, is_measured, 1
 
     def close_span(self, span: Span) -> None:
-        self._spans += _pack_span(span.steps, span.first_ps, span.slowdown_ps, *self._open)
+        self._spans += _pack_span(*(span.steps, span.first_ps, span.slowdown_ps) + self._open + span.load)
         self._end_ps = span.end_ps
         if len(self._spans) + len(self._log.rows) > _BATCH_BYTES:
             self._integrate()

@@ -43,21 +43,20 @@ class Meter:
     _prefilled: dict[Request, int] = field(default_factory=dict)
     """How far each request has come that is yet to have its first token."""
 
-    def count(self, span: Span, load: tuple[int, int, int]) -> None:
-        """`load` is how many requests ran, waited and decoded."""
-        duration_ps, (num_running, _, num_decodes) = span.end_ps - span.start_ps, load
+    def count(self, span: Span) -> None:
+        step, duration_ps, (num_running, _, num_decodes) = span.step, span.end_ps - span.start_ps, span.load
         self.limited_ps[span.bottleneck] += duration_ps
         if num_running > self.peak_running:
             self.peak_running = num_running
         if num_decodes:
             self.decode_steps += span.steps
             self.decodes += span.steps * num_decodes
-        if num_decodes == span.step.decodes.size + len(span.step.chunks):
+        if not step.chunks or num_decodes == step.decodes.size + len(step.chunks):
             self.pure_steps += span.steps
             self.pure_ps += duration_ps
         else:
-            self._count_prefills(span.step.chunks)
-        if self.itemizer and (parts := self.itemizer.parts(span.step, duration_ps)):
+            self._count_prefills(step.chunks)
+        if self.itemizer and (parts := self.itemizer.parts(step, duration_ps)):
             self.prefill_ps += parts.prefill_ps
             self.encoder_ps += parts.encoder_ps
             self.kernel_ps += parts.kernel_ps

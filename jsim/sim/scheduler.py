@@ -58,6 +58,9 @@ class Scheduler:
     def schedule(self) -> Step:
         """Running requests first, then waiting ones unless somebody had to be preempted."""
         self._cache.step += 1
+        return self._make_step()
+
+    def _make_step(self) -> Step:
         self._batch.clear(len(self._final_len))
         if self._policy.mixed_batches:
             self._schedule_running()

@@ -20,6 +20,8 @@ class Span:
     first_ps: int
     steps: int = 1
     slowdown_ps: int = 0
+    load: tuple[int, int, int] = (0, 0, 0)
+    """How many requests ran, waited and decoded as it began."""
 
     def resize(self, steps: int) -> None:
         self.steps, self.end_ps = steps, self.time_of(steps)

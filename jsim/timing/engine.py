@@ -50,7 +50,7 @@ class EngineCost:
 
     def pass_ps(self, model: ForwardPass, operators: Operators) -> tuple[int, int]:
         """How long its kernels take, and how long it lasts at least."""
-        tokens, time_ps, arithmetic_ps, _, _ = operators
+        tokens, time_ps, arithmetic_ps = operators.tokens, operators.time_ps, operators.arithmetic_ps
         routing_ps = model.expert_layers * (self._routing_ps + tokens * self._routing_token_ps)
         launch_ps = self._large_launch_ps if tokens > self.graph_tokens else self._small_launch_ps
         return time_ps + routing_ps, max(launch_ps * model.blocks, round(self._power_limit * arithmetic_ps))

@@ -1,6 +1,7 @@
 """A step, and the contract of whatever runs it or predicts its time."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import NamedTuple, Protocol, runtime_checkable
 
 from jsim.allocators.device import DriverCalls
@@ -8,7 +9,8 @@ from jsim.request import Chunk, Image, Request
 from jsim.units import NEVER
 
 
-class Decodes(NamedTuple):
+@dataclass(slots=True)
+class Decodes:
     """Requests that each compute one token, as totals."""
 
     size: int
@@ -16,14 +18,15 @@ class Decodes(NamedTuple):
     """Their lengths once this step is done."""
     reads: list[int]
     """For each of the model's layer groups, the entries that one of its layers reads: tokens, or states."""
-    growth: list[int]
+    growth: Sequence[int]
     """How much `reads` rises with each further step of the same batch."""
     longest: Chunk | None = None
     """The token of the one with the longest context."""
 
 
-class Step(NamedTuple):
-    """One forward pass."""
+@dataclass(slots=True)
+class Step:
+    """One forward pass. It is not changed once it is launched; a frozen class would be slower to make."""
 
     decodes: Decodes
     """Decodes that are not listed one by one. An executor that is no `Predictor` gets none."""
@@ -39,10 +42,6 @@ class Step(NamedTuple):
     """About how much of the cache the running requests share: a page counts for each reader but the first."""
     is_queued: bool = True
     """Whether the host prepared it while the GPU ran another, if its scheduling is asynchronous."""
-
-    @property
-    def is_empty(self) -> bool:
-        return not (self.chunks or self.decodes.size)
 
     @property
     def num_decodes(self) -> int:

@@ -1,9 +1,9 @@
 """The operators of one forward pass of one model, on one GPU."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import cache, lru_cache
 from operator import mul
-from typing import NamedTuple
 
 from jsim.models.blocks import TokenMixer
 from jsim.models.model import Model
@@ -19,7 +19,8 @@ from jsim.units import PS_PER_US
 _RECENT = 1024
 
 
-class Operators(NamedTuple):
+@dataclass(slots=True)
+class Operators:
     tokens: int
     time_ps: int
     """Of all of them, each as if it ran alone."""
@@ -120,19 +121,19 @@ class ForwardPass:
 
     def reading_ps(self, step: Step) -> int:
         """What a step that only has `decodes` takes more than if they had nothing to read."""
-        size, tokens, reads, _, _ = step.decodes
-        _, read_ps, context_ps = self._decode_ps(size)
-        reading = sum(map(mul, read_ps, reads))
+        decodes = step.decodes
+        _, read_ps, context_ps = self._decode_ps(decodes.size)
+        reading = sum(map(mul, read_ps, decodes.reads))
         if step.reread_bytes:
-            reading -= self._saved_ps(step.reread_bytes, size, reading)
-        return reading + context_ps * tokens
+            reading -= self._saved_ps(step.reread_bytes, decodes.size, reading)
+        return reading + context_ps * decodes.tokens
 
     def slowdown_ps(self, step: Step) -> int | None:
         """How much longer each such step takes than the one before.
 
         None if that varies, because the batch shares more than it reads, as in sparse attention.
         """
-        size, _, reads, growth, _ = step.decodes
+        size, reads, growth = step.decodes.size, step.decodes.reads, step.decodes.growth
         _, read_ps, context_ps = self._decode_ps(size)
         if step.reread_bytes and self._hit_ps(step.reread_bytes, size) > sum(map(mul, read_ps, reads)):
             return None

@@ -1,9 +1,9 @@
 """Executors that predict a step's duration and run nothing."""
 
-from dataclasses import asdict, replace
+from dataclasses import asdict, dataclass, replace
 from functools import cache
 from itertools import accumulate
-from typing import Any, NamedTuple
+from typing import Any
 
 from jsim.allocators.base import Allocator
 from jsim.allocators.device import DriverCalls, Kernel
@@ -30,7 +30,8 @@ _NO_GRAPH = (
 )
 
 
-class _Line(NamedTuple):
+@dataclass(slots=True)
+class _Line:
     """The time of a step in which so many requests only decode."""
 
     gpu_ps: int
@@ -157,7 +158,7 @@ class OperatorTime:
         own = self._parts.pop(step.chunks[-1], None) if step.chunks else None
         if self._is_plain and not step.mapping:
             return own
-        plain, unmapped = self._plain(), step._replace(mapping=None)
+        plain, unmapped = self._plain(), replace(step, mapping=None)
         own_ps = duration_ps if step.chunks or step.mapping else self.execute(step)
         kernel_share = 1 - plain.execute(unmapped) / own_ps
         return (plain.parts(unmapped, duration_ps) or Parts())._replace(kernel_ps=kernel_share * duration_ps)
@@ -181,13 +182,13 @@ class OperatorTime:
         return gpu_ps, host_ps + sequences * self._tables_ps + step.pages * self._page_ps
 
     def _draft_ps(self, draft: ForwardPass, step: Step) -> int:
-        step = step._replace(images=[], reread_bytes=0)  # what sharing saves is all counted in the target
+        step = replace(step, images=[], reread_bytes=0)  # what sharing saves is all counted in the target
         guesses = [chunk._replace(end=chunk.start + 1) for chunk in step.chunks if chunk.is_decode]
         prefills = [chunk for chunk in step.chunks if not chunk.is_decode]
-        total = self._pass_ps(draft, step._replace(chunks=guesses + prefills))
+        total = self._pass_ps(draft, replace(step, chunks=guesses + prefills))
         passes = max((chunk.end - chunk.start - 1 for chunk in step.chunks if chunk.is_decode), default=0)
         if passes > 1:
-            total += (passes - 1) * self._pass_ps(draft, step._replace(chunks=guesses))
+            total += (passes - 1) * self._pass_ps(draft, replace(step, chunks=guesses))
         return total
 
     def _stalled(self, compute_ps: int, mapping: DriverCalls) -> int:

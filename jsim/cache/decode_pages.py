@@ -1,0 +1,87 @@
+"""What `KVCacheManager.grow` does for a decode, without arrays: free a page, or take one, in each group.
+
+Where the allocator allows it, the takes are only counted, and made in bulk when the cache is next used.
+"""
+
+from collections.abc import Collection, Sequence
+
+from jsim.cache.group import Group
+from jsim.cache.manager import Holding, KVCacheManager
+from jsim.cache.pool_log import PoolLog
+from jsim.cache.token_table import TokenTable
+from jsim.request import Request
+from jsim.units import NEVER
+
+
+class DecodePages:
+    def __init__(self, cache: KVCacheManager, log: PoolLog) -> None:
+        self._cache, self._allocator, self._log = cache, cache.allocator, log
+        self._groups = cache.decode_groups
+        growing = [cache.groups[number] for number in self._groups]
+        self._table_entries = sum(group.block_tables for group in growing)
+        self._slot_bytes = sum(group.block_size * group.token_bytes for group in growing)
+        self._sliding = None if cache.protects_pages else _sliding_together(cache.groups)
+        self._backdate = self._allocator.setup.rules.backdate
+        self.in_bulk = bool(growing and self._allocator.room_in_bulk(self._groups))
+        """Whether takes can ever be put off."""
+        self.put_off: list[Holding] = []
+        """Whose they are, in order."""
+
+    def free(self, request: Request, holding: Holding) -> None:
+        """What the request has left behind."""
+        cache = self._cache
+        if self._sliding is None or request.num_computed != holding.free_at or request.images:
+            cache.free_skipped(request)
+            return
+        pages, free_at = {}, NEVER
+        for number in self._sliding:
+            table: TokenTable = holding.tables[number]  # type: ignore[assignment]
+            if table.first == table.end:
+                cache.tables(request)
+            if (page := table.slide()) is not None:
+                pages[number] = page
+            if (own := table.next_free()) < free_at:
+                free_at = own
+        holding.free_at = free_at
+        if pages:
+            self._allocator.last_use.step = cache.step - self._backdate
+            self._allocator.give_back_one_each(request, pages)
+        if cache.reread_bytes:
+            cache.count_rereads()
+        cache.openings += 1
+
+    def take(self, request: Request, holding: Holding) -> bool:
+        """A page in each of the cache's `decode_groups`, if there is room."""
+        if pages := self._allocator.take_one_each(request, self._groups):
+            holding.new_pages += pages
+            self._cache.pages_taken += self._table_entries
+            self._cache.slot_bytes += self._slot_bytes
+        return pages is not None
+
+    def room(self) -> int:
+        """How many more takes can be put off."""
+        return self._allocator.room_in_bulk(self._groups) - len(self.put_off)
+
+    def take_later(self, step: int, holdings: Collection[Holding]) -> None:
+        self.put_off += holdings
+        self._log.expect_takes(step, len(holdings))
+        self._cache.pages_taken += len(holdings) * self._table_entries
+
+    def catch_up(self) -> None:
+        """Make the takes that were put off."""
+        holdings, self.put_off = self.put_off, []
+        while holdings:
+            rows = self._allocator.take_in_bulk(self._groups, len(holdings))
+            for place, pages in enumerate(rows):
+                holdings[place].new_pages += pages
+            del holdings[: len(rows)]
+            self._cache.slot_bytes += len(rows) * self._slot_bytes
+            self._log.note_takes(len(rows))
+
+
+def _sliding_together(groups: Sequence[Group]) -> list[int] | None:
+    """The groups in which a decode leaves pages behind, if those are sliding windows and all alike."""
+    leaving = {number: group for number, group in enumerate(groups) if group.forgetting}
+    slide = all(policy.slides for group in leaving.values() for policy in group.forgetting)
+    windows = {(g.block_size, g.policy.release_of(0, g.block_size)) for g in groups if g.policy.slides}
+    return list(leaving) if slide and len(windows) <= 1 else None
