@@ -5,7 +5,7 @@
     print(jsim.run(workload="arxivqa", alloc="jenga"))
 
 The names in `__all__` are the public interface, and later releases keep it. So are `jsim.plots` and
-`jsim.plugin`; the other submodules are private. docs/library.md lists them all.
+`jsim.plugin`; the other submodules are private. docs/library.md is the guide.
 """
 
 from importlib import import_module

@@ -12,11 +12,11 @@ from jsim.config.settings import Factor
 
 
 class GcdPages(ScatteredPages):
-    """A page is the greatest common divisor of the groups' entries, so an entry spans several.
+    """Pages have the greatest common divisor of the layer groups' sizes, so what a group stores is cut up.
 
     Args:
-        guard: As for `slab`.
-        prefill_factor, decode_factor: The time of a kernel that gathers such entries, over a paged one's.
+        guard: Start no request at the cost of the cached pages that `retention=likely` protects.
+        prefill_factor, decode_factor: The time of a kernel that gathers such pieces, over a paged one's.
     """
 
     def __init__(

@@ -14,7 +14,7 @@ from jsim.request import Request
 
 
 class Ideal(ScatteredPages):
-    """A page is one entry, lies anywhere, and is let go of as soon as no layer will read it."""
+    """A yardstick: a page is one token or state, lies anywhere, and is freed once no layer will read it."""
 
     default_rules: ClassVar[Mapping[str, Any]] = {"lag": 0, "checkpoint": "marconi"}
     follows_block_size = False

@@ -24,7 +24,7 @@ _STEPS = ("own_small_page", "empty_large_page", "evict_large_page", "any_small_p
 
 
 class Jenga(Allocator):
-    """Each layer group has its own small page. The pool is cut into large pages of their LCM.
+    """Each layer group has its own small page. These nest in large pages of their least common multiple.
 
     A small page for a request comes from the first of these that has one:
 
@@ -35,7 +35,7 @@ class Jenga(Allocator):
     5. the group's least recently used cached small page.
 
     Args:
-        reclaim: Let step 3 take a large page that mixes empty and cached small pages. The paper does not.
+        reclaim: Evict even a large page that mixes empty and cached small pages. The paper does not.
         pad: Pad the small pages a little, so that a few times the largest is a multiple of all. The paper
             does not. `auto` does so only where the LCM would be over 64 GiB.
         prefill_factor, decode_factor: The time of a kernel that strides over layers, over a paged one's.

@@ -13,7 +13,7 @@ class MaxPages(UniformPages):
     """Every layer group's page is as large as the largest.
 
     Args:
-        fill: Give a smaller group more blocks a page in place of padding. Hits are then coarser.
+        fill: Put more tokens in a smaller group's page, in place of padding. Prefix hits are then coarser.
     """
 
     def __init__(self, setup: Setup, *, fill: bool = False) -> None:

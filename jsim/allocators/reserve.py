@@ -33,9 +33,9 @@ class Reserve(Allocator):
     Every attention layer keeps every token, and there is no prefix cache.
 
     Args:
-        length: `max`, the model's; `pow2`, the prompt and the true output rounded up to a power of two; or
-            `known`, the prompt and the true output. The last two are oracles.
-        buddy: Place ranges with a buddy allocator, as that paper assumes, and not by first fit.
+        length: How much is reserved. `max` is the model's length, and `known` the prompt and the true
+            output. `pow2` rounds that output up to a power of two. The last two know the future.
+        buddy: Place ranges with a buddy allocator, as PagedAttention's paper assumes, not by first fit.
     """
 
     fixed_rules = tuple(

@@ -36,7 +36,8 @@ class _Slot:
 
 
 class VAttention(ScatteredPages):
-    """A request has a *slot*: a contiguous virtual range in each buffer. Physical pages are mapped in rows.
+    """A request has a *slot*, which is a contiguous virtual range in each layer's buffers. Physical pages are
+    mapped into it on demand, a *row* at a time: one page in each buffer.
 
     Args:
         page: The physical page. A stock driver has only 2 MB; the authors' has 64, 128 and 256 KB.

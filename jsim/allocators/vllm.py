@@ -13,13 +13,13 @@ from jsim.policies.pages import Pages, join
 
 
 class Vllm(UniformPages):
-    """Layers of one type are dealt into groups of equal width, which free pages each for itself.
+    """vLLM's hybrid manager: layers are dealt into groups that share one page size, and each frees its own.
 
     One page is the null block. A request's pages are evicted group by group. Vision embeddings are kept
     outside the pool.
 
     Args:
-        guard: As for `slab`. vLLM has no such thing.
+        guard: Start no request at the cost of the cached pages that `retention=likely` protects. Not in vLLM.
     """
 
     default_rules: ClassVar[Mapping[str, Any]] = VLLM_RULES

@@ -51,6 +51,12 @@ _PLAIN = {
 
 
 def keywords(function: Callable[..., Any]) -> dict[str, inspect.Parameter]:
+    """Its keyword-only arguments. A sweep asks at every point, so they are inspected once."""
+    return dict(_keywords(function))
+
+
+@lru_cache
+def _keywords(function: Callable[..., Any]) -> dict[str, inspect.Parameter]:
     """Annotations are evaluated only if there are any such, as others may name what is not imported."""
     if all(each.kind is not each.KEYWORD_ONLY for each in inspect.signature(function).parameters.values()):
         return {}

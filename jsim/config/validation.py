@@ -160,12 +160,14 @@ def with_known_keys(what: str, known: Collection[str], values: Any) -> Any:
     return values
 
 
+def _filled(block: Any, values: Any) -> Any:
+    return _adapter(block).validate_python(with_known_keys("field", block.__dataclass_fields__, values))
+
+
 KNOWN_FIELDS = GetPydanticSchema(
-    lambda source, handler: core_schema.no_info_before_validator_function(
-        partial(with_known_keys, "field", source.__dataclass_fields__), handler(source)
-    )
+    lambda source, _: core_schema.no_info_plain_validator_function(partial(_filled, source))
 )
-"""Of a dataclass that a table fills."""
+"""Of a dataclass that a table fills. Its checks are built only if a file has that table."""
 
 
 class Table(BaseModel):

@@ -11,8 +11,6 @@ from jsim.errors import InputError
 from jsim.experiments.server import DEFAULT_MODEL
 from jsim.experiments.shelf import Shelf
 from jsim.models.model import Kind, Model
-from jsim.traces.columns import Hints
-from jsim.traces.reader import read_trace
 from jsim.traces.trace import Source, Stream
 from jsim.workloads.arrivals import at_rate, time_scaled
 
@@ -53,6 +51,9 @@ class Requests:
         if self.workload:
             assert model is not None
             return self.workload.requests(model, max_model_len, self._shelf)
+        from jsim.traces.columns import Hints  # a workload need not wait for the readers
+        from jsim.traces.reader import read_trace
+
         options = self._options
         hints = Hints(
             format=options.trace_format,

@@ -37,8 +37,12 @@ class _StudyTable(Design):
     """The keys of the file that are no options of its sweep."""
 
     cases_of: str | None = None
+    """Another study, whose options and cases it takes, but for those that it sets or varies itself."""
     data: dict[str, str] = Field(default_factory=dict)
+    """The public files that it needs, each with where it is published."""
     sensitivity: dict[str, Any] = Field(default_factory=dict)
+    """The settings that its answer should not depend on, written as axes are. Each value is one change, which
+    overrides the study's options and cases. It may not be of an axis, or of what an allocator's text sets."""
 
 
 def questions() -> dict[str, str]:

@@ -18,7 +18,9 @@ _STALE = -1
 
 
 class Belady(EvictionOrder):
-    """An awaited request *claims* the pages that it would hit now, unless a sooner one has.
+    """An oracle that knows the requests to come, and evicts the page whose next use is furthest away.
+
+    An awaited request *claims* the pages that it would hit now, unless a sooner one has.
 
     The cache itself says which those are. So a window's page or a state is claimed only by a request that
     would resume there, and a second copy of a page by none. Unclaimed pages go first, and then the claim of

@@ -15,7 +15,9 @@ _NO_NODE = -1
 
 
 class FlopAware(EvictionOrder):
-    """A page belongs to the node in whose edge it ends.
+    """Marconi's order, which weighs how recently a prefix was used against the FLOPs it saves for each byte.
+
+    Prefixes form a tree, and a page belongs to the node in whose edge it ends.
 
     Evicting a leaf dooms its pages. Evicting a node with one child dooms its state, and the child takes the
     rest. Doomed pages go first, as does a second copy of a page: the tree holds each prefix once.

@@ -15,7 +15,7 @@ _ABSENT, _UNWANTED = -2, -1
 
 
 class QueueAware(EvictionOrder):
-    """Pages in no waiting request's prefix go first, then those whose first taker arrived last.
+    """Spares the pages that waiting requests will hit, and longest those of the earliest to arrive.
 
     Between equals the least recently used goes first, so with no queue this is `Lru`. A page's *turn* is the
     `arrival_order` of its first taker. Turns are brought up to date only when a page has to go.

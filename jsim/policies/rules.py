@@ -33,33 +33,35 @@ class Rules:
     """The defaults are those of Jenga's paper."""
 
     rules: Literal["paper", "artifact"] = "paper"
-    """One of `RULE_SETS`."""
+    """Whose defaults apply: those of Jenga's paper, or those of its published code."""
     lag: int = 192
-    """Tokens by which a window's release trails it. A later request on the same document resumes before
-    the last question, so it needs the pages that question and answer pushed out first."""
+    """For how many more tokens a request holds the pages that have left its sliding window. A later request
+    on the same document resumes before the last question, so it needs the pages that question and answer
+    pushed out."""
     hit_margin: int = 0
-    """Tokens before a sliding window that a hit needs cached too."""
+    """How many tokens before a sliding window must be cached too for a prefix hit."""
     trim_prefill: bool = False
     """Without a prefix cache or chunked prefill, a prefill takes pages only for its last window."""
     retention: int | Literal["all", "likely"] = "all"
-    """Which window pages and checkpoints stay cached: all; or those at the prompt's end, at a branch point,
-    and every so many tokens (0 for no others); or those where a later request is likely to resume, in which
-    case the `lag` is cached and not held."""
+    """Which window pages and checkpoints stay cached. `all` keeps every one. `0` keeps those at the prompt's
+    end and at a branch point, and a larger number adds its multiples. `likely` keeps those where a later
+    request is likely to resume, and caches the `lag` in place of holding it."""
     checkpoint: int | Literal["marconi", "vllm"] = 512
-    """Where a state can be saved: every so many tokens (0 for nowhere); at a branch point and at the last
-    token; or where a chunk ends on a block boundary."""
+    """Where a recurrent state is saved for later requests. A number saves it every so many tokens, and `0`
+    never. `marconi` saves it at a branch point and the last token, and `vllm` where a chunk ends a block."""
     held_checkpoints: int = 0
     """How many of its latest checkpoints a request holds until it ends."""
     decode_checkpoints: bool = True
     """Whether a decode saves the checkpoints that it passes."""
     working_state: Literal["first", "last"] = "first"
-    """Whether its page is taken before those of a prefill's checkpoints, or after them. That decides which
-    of them lie in one large page."""
+    """Whether a request's own state gets its page before its prefill's checkpoints do, or after them. Under
+    `jenga`, `first` puts them in one large page, which then cannot be evicted once that page is empty."""
     allocate_first: bool = False
     """Allocate the whole prompt, and only then find the hit. A prefix is then cached in one page at most."""
     evict: Callable[[int, EvictionSetup], EvictionOrder] = Lru
+    """The order in which cached pages are evicted."""
     backdate: int = 0
-    """Steps by which `evict=lru` dates back the window pages and checkpoints that a request leaves behind."""
+    """By how many steps `evict=lru` ages the window pages and checkpoints that a request leaves behind."""
     alpha: float | Literal["tuned"] = "tuned"
     """The weight of FLOPs against recency in Marconi's eviction."""
     keep_embeddings: bool = True

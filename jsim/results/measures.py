@@ -32,19 +32,30 @@ Where = dict[str, _Some]
 
 
 class Measure(Table):
-    """docs/studies.md defines the fields."""
+    """Figures to take from a study's sweep: a row for each of its allocators at each point."""
 
     what: str
+    """Its heading."""
     metric: str = "speedup"
+    """A column of results.csv."""
     alloc: _Some = Field(default_factory=list)
+    """One allocator or a list, each by its text or its label. By default all but those in `over`."""
     over: _Some = Field(default_factory=list)
+    """The allocator to divide by, seed by seed. Of a list, the one with the highest mean at each point."""
     where: Where = Field(default_factory=dict)
+    """The value or values to keep, of any axes."""
     by: _Some = Field(default_factory=list)
+    """The axes that `across` keeps apart."""
     across: Annotated[str, one_of("across", (*_MEANS, "max", "min", "nearest"))] | None = None
+    """Makes one row of many points: their `geomean`, `mean`, `max` or `min`, or the `nearest` to `published`.
+    Points with no figure are left out. The interval of a picked point does not allow for the picking."""
     published: _Published = Field(default_factory=dict)
-    """By `key`."""
+    """The source's figure, or a table of them by row. A row's key is the values of the axes that differ
+    between rows, and then the allocator if there are several, joined by `/`."""
     least: _Bound = -math.inf
+    """A target: the lowest figure that each point, or their mean, should have."""
     most: _Bound = math.inf
+    """Likewise, the highest."""
 
     @property
     def is_ratio(self) -> bool:

@@ -23,24 +23,37 @@ class Panel(Table):
     """One plot of a study's figure."""
 
     kind: Annotated[str, one_of("kind", PANEL_KINDS)]
+    """`lines`, `bars` of the speed-up, a heat `map`, the `ledger`, the `timeline` of the first run that
+    `where` keeps, or the `ranges` of a measure: its figures, each with a tick for each change."""
     metric: str = "speedup"
+    """The column of results.csv to draw."""
     x: str | None = None
+    """The axis to draw it against."""
     y: str | None = None
+    """A map's second axis."""
     measure: str | None = None
+    """For `ranges`, the `what` of the measure whose rows it draws."""
     where: Where = Field(default_factory=dict)
+    """The value or values to keep, of any axes. Unless it names a change, the study is drawn as stated."""
     each: str | None = None
+    """An axis, or `alloc`, to draw a panel for each of its values."""
     log: StrictBool = False
+    """Whether the scale is logarithmic."""
     wide: StrictBool = False
+    """Whether it has a row to itself."""
 
 
 class Design(Table):
     """What a study asks of its sweep."""
 
     question: str
+    """What the study asks."""
     source: str = ""
-    """Of its settings and published figures."""
+    """Where its settings and published figures come from."""
     measures: Annotated[list[Measure], Field(min_length=1)]
+    """The rows of its table."""
     panels: Annotated[list[Panel], Field(min_length=1)]
+    """The plots of its figure."""
 
 
 class StudyData:

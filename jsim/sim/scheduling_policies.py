@@ -18,9 +18,10 @@ _MOST_REPEATS = 100
 
 
 class SchedulingPolicy(Clocked):
-    """First come, first served. A subclass overrides what it does differently, and changes no request.
+    """First come, first served. The request that started last is preempted first.
 
-    Each replica has an instance of its own. `running` yields the running requests, the latest admitted first.
+    A subclass overrides what it does differently, and changes no request. Each replica has an instance of its
+    own. `running` yields the running requests, the latest admitted first.
     """
 
     mixed_batches = True
@@ -61,7 +62,7 @@ class Priority(SchedulingPolicy):
 
 
 class PrefillFirst(SchedulingPolicy):
-    """The order of vLLM's V0 scheduler, which the papers of 2023 and 2024 ran."""
+    """Decodes wait for prefills, as in vLLM's V0 scheduler, which the papers of 2023 and 2024 ran."""
 
     mixed_batches = False
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TypeVar
 
 import numpy as np
@@ -43,10 +44,7 @@ class Lengths:
         self, count: int, draw: Draw, mean: float | None = None, within: tuple[int, int] | None = None
     ) -> list[int]:
         """Scaled to another `mean` if given, which then holds after the lengths are clipped to `within`."""
-        body = float(self._at(_GRID * _TAIL, 1).mean())
-        tail_mean = (self.mean - body * _TAIL) / (1 - _TAIL)
-        power = _solve(lambda power: -self._at(_TAIL + _GRID * (1 - _TAIL), power).mean(), -tail_mean)
-        least, most = within or (1, None)
+        power, (least, most) = self._tail_power, within or (1, None)
         scale = (mean or self.mean) / self.mean
         if within:
             whole = self._at(_GRID, power)
@@ -59,6 +57,12 @@ class Lengths:
             drawn = self._at(shares, power)
         lengths = np.clip(np.rint(drawn * scale), least, most)
         return lengths.astype(np.int64).tolist()  # type: ignore[no-any-return]
+
+    @cached_property
+    def _tail_power(self) -> float:
+        body = float(self._at(_GRID * _TAIL, 1).mean())
+        tail_mean = (self.mean - body * _TAIL) / (1 - _TAIL)
+        return _solve(lambda power: -self._at(_TAIL + _GRID * (1 - _TAIL), power).mean(), -tail_mean)
 
     def _at(self, shares: Floats, power: float) -> Floats:
         into_tail = np.maximum(shares - _TAIL, 0) / (1 - _TAIL)

@@ -19,7 +19,7 @@ from jsim.gpu_validate.campaign.conclusion import CAMPAIGN_FILE, conclude, devic
 from jsim.gpu_validate.campaign.host import JOB_FILE, JOBS, LOG_FILE
 from jsim.timing.profile_file import shipped_names
 from offline.clone import ROOT, git
-from offline.publishing import DATA, PAGE, PROFILES, README, renew_docs, ship, with_measured
+from offline.publishing import DATA, PAGE, PROFILES, README, REFERENCE, renew_docs, ship, with_measured
 from offline.tables import NOTES_FILE, section
 
 _NOT_COMMITTED = ("**/.*", "**/*.pdf", *(f"{JOBS}/{name}" for name in (LOG_FILE, PROFILE_FILE, SERVER_FILE)))
@@ -37,7 +37,7 @@ def import_archives(archives: Sequence[Path]) -> None:
                 f"{section(work)}\nThe archive is accepted. It is a CPU's rehearsal, so nothing was changed."
             )
             return
-        if changes := git("status", "--porcelain", "--", DATA, PROFILES, PAGE, README):
+        if changes := git("status", "--porcelain", "--", DATA, PROFILES, PAGE, README, REFERENCE):
             raise InputError(
                 f"the import would commit these changes too. Commit or undo them first.\n{changes}"
             )
@@ -95,7 +95,7 @@ def _commit(summary: dict[str, Any], work: Path, earlier: Path | None) -> None:
     if profile:
         ship(profile)
     renew_docs()
-    paths = (folder, PROFILES, PAGE, README)
+    paths = (folder, PROFILES, PAGE, README, REFERENCE)
     git("add", "--", *paths)
     if not git("status", "--porcelain", "--", *paths):
         print("These archives have been imported already.")

@@ -6,6 +6,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import reference
 from jsim.gpu_validate.campaign.conclusion import CAMPAIGN_FILE
 from jsim.timing.profile import Profile
 from jsim.timing.profile_file import load_profile, to_toml
@@ -14,6 +15,7 @@ from offline.tables import section
 
 DATA, PROFILES = ROOT / "benchmarks/data", ROOT / "jsim/timing/profiles"
 PAGE, README = ROOT / "docs/measurements.md", ROOT / "README.md"
+REFERENCE = reference.FOLDER / "gpus.md"
 
 _MARK = "<!-- scripts/offline_gpu.py import writes all that follows. -->\n"
 _README_COMMAND = ("run", "--workload", "arxivqa", "--alloc", "jenga")
@@ -36,8 +38,9 @@ def page() -> str:
 
 
 def renew_docs() -> None:
-    """The README shows a run, whose times rest on a shipped profile."""
+    """The reference lists a shipped profile's measured terms, and the README's run rests on them."""
     PAGE.write_text(page(), encoding="utf-8")
+    REFERENCE.write_text(reference.pages()[REFERENCE], encoding="utf-8")
     printed = subprocess.check_output(
         [sys.executable, "-m", "jsim", *_README_COMMAND],
         cwd=ROOT,

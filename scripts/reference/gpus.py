@@ -26,9 +26,9 @@ def page() -> Iterator[str]:
         "the time of one call in one layer on one GPU."
     )
     yield table(
-        ("file", "numbers", "text", "optional numbers"),
+        ("file", "numbers", "text", "optional numbers", "what a row times"),
         [
-            (code(f"{name}.csv"), codes(each.numbers), codes(each.texts), codes(each.optional))
+            (code(f"{name}.csv"), codes(each.numbers), codes(each.texts), codes(each.optional), each.meaning)
             for name, each in TABLES.items()
         ],
     )

@@ -50,7 +50,7 @@ def jsim(monkeypatch, capsys, tmp_path):
 def test_the_summary_at_a_glance(jsim):
     status, out, _ = jsim("run", *SMALL)
     assert status == 0
-    words = ("8 completed", "requests/s", "first token", "Prefix hits", "Simulated", "synthetic")
+    words = ("8 completed", "requests/s", "first token", "Prefix hits", "are simulated", "synthetic")
     for word in (*words, *STATES):
         assert word in out
 

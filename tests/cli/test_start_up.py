@@ -21,7 +21,7 @@ OTHER_POLICIES = ("allocators.jenga", "allocators.slab", "policies.marconi", "po
     ("requests", "used", "unused"),
     [
         ("--trace trace.csv", "traces.reader", ["workloads.catalog", "workloads.lengths"]),
-        ("--workload fixed --num-requests 1", "workloads.catalog", []),
+        ("--workload fixed --num-requests 1", "workloads.catalog", ["traces.reader", "traces.columns"]),
     ],
 )
 def test_a_plain_run_loads_nothing_that_it_does_not_use(tmp_path, requests, used, unused):

@@ -35,7 +35,7 @@ def test_a_run_has_its_releases_defaults_and_names_it(engine, version, block_siz
     assert (config["engine"], config["block_size"]) == (f"vllm:{version}", block_size)
     assert (config["gpu_memory_utilization"], config["async_scheduling"]) == (utilization, is_async)
     assert result.summary["alloc"] == ("vllm" if engine else "jenga")
-    assert f"vLLM {version}." in str(result)
+    assert f"vLLM {version}." in " ".join(str(result).split())
     assert jsim.run(**config).summary == result.summary
 
 

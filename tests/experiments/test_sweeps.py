@@ -27,6 +27,7 @@ from jsim.allocators.paged import Paged
 from jsim.allocators.registry import ALLOCATORS, AllocatorSpec
 from jsim.cli import app
 from jsim.experiments.sweep import run as sweeping
+from jsim.traces import reader
 
 SMALL = {"num_requests": 8, "input_len": 3000, "kv_cache_memory_bytes": "1GiB", "jobs": 1}
 PAIR = {"alloc": ["paged", "jenga"], **SMALL}
@@ -256,10 +257,8 @@ def test_repeating_a_saved_sweep_warns_of_a_changed_input_and_a_flag_displaces_i
 
 def test_a_trace_is_read_once(tmp_path, monkeypatch):
     (trace := tmp_path / "trace.csv").write_text(TRACE)
-    reads, read = [], jsim.experiments.sources.read_trace
-    monkeypatch.setattr(
-        jsim.experiments.sources, "read_trace", lambda *given: reads.append(1) or read(*given)
-    )
+    reads, read = [], reader.read_trace
+    monkeypatch.setattr(reader, "read_trace", lambda *given: reads.append(1) or read(*given))
     sweep = jsim.sweep(trace=trace, vary="time-scale=1,3", seeds=2, alloc="jenga", jobs=1)
     assert (len(reads), [round(each["source"]["span_s"]) for each in sweep.summaries]) == (1, [1, 1, 3, 3])
 

@@ -149,7 +149,7 @@ def test_notes_name_an_oracle_and_a_tuning_that_never_ran(sweep):
 def test_notes_count_only_the_seeds_that_ran_and_differ(sweep):
     _, *runs = sweep.summaries
     first, *_, last = seed_notes(3, runs)
-    assert first.startswith("Means of 3 seeds")
+    assert first.startswith("Figures are means of 3 seeds")
     assert last.startswith("Only 2 of the 3 seeds")
     assert last.endswith("paged at window 4,096, request_rate 0.1.")
     assert "In effect one seed" in next(seed_notes(3, [runs[0] | {"seed": seed} for seed in range(3)]))

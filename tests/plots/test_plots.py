@@ -76,7 +76,7 @@ def test_plot_writes_each_figure_in_each_form_with_its_data(folders, tmp_path):
     assert b"/FontFile2" in pdf
     assert b"/Type3" not in pdf
     assert float(re.search(rb"/MediaBox \[ 0 0 ([\d.]+)", pdf)[1]) == pytest.approx(3.33 * 72)
-    assert "Simulated" in (tmp_path / "notes.md").read_text()
+    assert "are simulated" in (tmp_path / "notes.md").read_text()
 
     drawn = pd.read_csv(tmp_path / "waste-by-window.csv")
     (rate,) = set(drawn["request_rate"])

@@ -110,9 +110,9 @@ def test_an_import_commits_the_rows_the_profile_and_the_docs(tmp_path):
     clone, profile = tmp_path / "clone", "jsim/timing/profiles/h200.toml"
     for name in ("jsim", "scripts"):
         shutil.copytree(name, clone / name)
-    for name in ("docs", "benchmarks/data"):
+    for name in ("docs/reference", "benchmarks/data"):
         (clone / name).mkdir(parents=True)
-    for name in ("docs/measurements.md", ".gitignore"):
+    for name in ("docs/measurements.md", "docs/plugins.md", ".gitignore"):
         shutil.copy(name, clone / name)
     (clone / "README.md").write_text(Path("README.md").read_text().replace("64 completed", "outdated"))
     (clone / profile).write_text(Path(profile).read_text().replace("floor_us = 3.267", "floor_us = 9"))
@@ -135,7 +135,8 @@ def test_an_import_commits_the_rows_the_profile_and_the_docs(tmp_path):
 
     assert not run("git", "status", "--porcelain")
     assert not run("git", "grep", "someone")
-    assert (clone / "README.md").read_text() == Path("README.md").read_text()
+    for name in ("README.md", "docs/reference/gpus.md"):
+        assert (clone / name).read_text() == Path(name).read_text()
     ours, shipped = (load_profile(str(each)).own["elementwise"].curve for each in (clone / profile, profile))
     assert vars(ours) == pytest.approx(vars(shipped), rel=0.01)
     page = (clone / "docs/measurements.md").read_text()

@@ -79,7 +79,8 @@ def test_a_name_as_people_write_it_gets_the_right_suggestion(typed, meant):
 
 
 def test_a_report_says_that_the_times_are_estimates():
-    assert "Step times: rtx4090, estimates" in str(jsim.run(workload="fixed", num_requests=1, gpu="rtx4090"))
+    result = jsim.run(workload="fixed", num_requests=1, gpu="rtx4090")
+    assert "the rtx4090 profile, which is an estimate" in " ".join(str(result).split())
 
 
 def test_no_estimate_runs_4_bit_experts_faster_than_marlin_was_timed():
