@@ -11,7 +11,8 @@ The takes go round in a cycle, and all other work is booked for its step. A requ
 running one shares *publishes late*: only when a lookup could find its pages, or when it stops.
 """
 
-from bisect import bisect, insort
+from bisect import insort
+from collections import deque
 from dataclasses import dataclass
 from heapq import heappop, heappush
 from operator import attrgetter
@@ -22,7 +23,7 @@ from jsim.cache.pool_log import PoolLog
 from jsim.request import Request
 from jsim.units import NEVER, round_up
 
-_RANK = attrgetter("rank")
+_RANK, _TAKE_STEP = attrgetter("rank"), attrgetter("take_step")
 _FAR = NEVER // 2
 """A step that never comes, although `NEVER` may have had an origin added to it."""
 
@@ -40,38 +41,39 @@ class Slot:
     """The step number less the position of the request's token in that step."""
     is_taken: bool = True
     publishes_late: bool = False
+    take_step: int = NEVER
     grow_step: int = NEVER
     """The next in which it needs more than to free pages, and to take one in each of the decode groups."""
     booked_step: int = NEVER
 
 
 class Calendar:
-    def __init__(self, cache: KVCacheManager, log: PoolLog, lag: int) -> None:
+    def __init__(self, cache: KVCacheManager, log: PoolLog, lag: int, *, may_put_off: bool) -> None:
         """`lag` is the steps in flight while one is scheduled."""
         self._cache, self._pages, self._lag = cache, DecodePages(cache, log), lag
-        self.puts_off = self._pages.in_bulk
+        self._puts_off = may_put_off and self._pages.room_in_bulk() > 0
         self._period = cache.decode_block_size or NEVER
-        self._cycle: dict[int, dict[Slot, Holding]] = {}
-        """Who takes pages in each step of a period, in running order."""
-        self._phases: list[int] = []
-        """The keys of that, sorted."""
-        self._num_in_cycle = 0
+        self._cycle: deque[Slot] = deque()
+        """By the step of the next take that has not been made, and then in running order."""
         self._booked: dict[int, list[Slot]] = {}
         self._booked_steps = [NEVER]  # a heap
         self._step = -1
+        self._quiet_until = 0
+        """Before this step no work is booked, and there is room for all takes. It is 0 if not known."""
+        self._put_off: list[Holding] = []
+        self._put_off_steps: list[int] = []
         self._unserved: list[Slot] = []
-        """Those who are still due in that step, because the first of them found no room."""
+        """Those who are still due in the latest step, because the first of them found no room."""
         self._unpublished: dict[int, Slot] = {}
         """Those who publish late, by the segments that they decode."""
         cache.before_use = self.catch_up
 
     def join(self, slot: Slot) -> None:
         if self._period < NEVER:
-            if (phase := slot.origin % self._period) not in self._cycle:
-                self._cycle[phase] = {}
-                insort(self._phases, phase)
-            self._cycle[phase][slot] = slot.holding
-            self._num_in_cycle += 1
+            slot.take_step = slot.first_step + (slot.origin - slot.first_step) % self._period
+            if self._cycle and self._cycle[0].take_step < slot.first_step:
+                self._put_off_to(self._step)
+            insort(self._cycle, slot, key=_TAKE_STEP)
         if slot.holding.publish_at < NEVER and (segments := self._cache.decodes_alone(slot.request)):
             slot.publishes_late = True
             self._unpublished |= dict.fromkeys(segments, slot)
@@ -82,11 +84,9 @@ class Calendar:
         if slot.publishes_late:
             self._publish(slot)
         if self._period < NEVER:
-            del self._cycle[phase := slot.origin % self._period][slot]
-            self._num_in_cycle -= 1
-            if not self._cycle[phase]:
-                del self._cycle[phase]
-                self._phases.remove(phase)
+            if slot.take_step <= self._step:
+                self._put_off_to(self._step)
+            self._cycle.remove(slot)
         if slot in self._unserved:
             self._unserved.remove(slot)
         self._cancel(slot)
@@ -105,22 +105,24 @@ class Calendar:
 
         It may then be called again for the same step.
         """
+        if step < self._quiet_until or self.next_step(may_put_off=True) > step:
+            self._step = step
+            return True
         if step == self._step:
             return self._serve(self._unserved)
-        self._step, taking = step, self._cycle.get(step % self._period, ())
-        if step == self._booked_steps[0]:
-            due = self._booked.pop(heappop(self._booked_steps))
-            return self._serve(due if due == [*taking] else sorted({*due, *taking}, key=_RANK))
-        if not taking:
-            return True
-        if self.puts_off and len(taking) <= self._pages.room():
-            self._pages.take_later(step, taking.values())
-            return True
-        return self._serve([*taking])
+        if self._puts_off:
+            self._step = step - 1
+            self.catch_up(None)
+        self._step, due, cycle = step, [], self._cycle
+        while cycle and (slot := cycle[0]).take_step == step:
+            due.append(slot)
+            slot.take_step += self._period
+            cycle.rotate(-1)
+        if step == self._booked_steps[0] and (booked := self._booked.pop(heappop(self._booked_steps))) != due:
+            due = sorted({*due, *booked}, key=_RANK)
+        return self._serve(due)
 
     def _serve(self, due: list[Slot]) -> bool:
-        if self._pages.put_off:
-            self._pages.catch_up()
         self._cache.was_used, self._unserved = True, []
         for slot in due:
             if not self._attend(slot):
@@ -146,7 +148,7 @@ class Calendar:
         return position % self._period > 0 or self._pages.take(request, holding)
 
     def _plan(self, slot: Slot, least_step: int) -> None:
-        holding = slot.holding
+        holding, self._quiet_until = slot.holding, 0
         publish_at = holding.publish_by if slot.publishes_late else holding.publish_at
         slot.grow_step = slot.origin + min(holding.room_elsewhere, publish_at + self._lag - 1)
         self._book(slot, least_step)
@@ -166,42 +168,45 @@ class Calendar:
         if slot.booked_step in self._booked:
             self._booked[slot.booked_step].remove(slot)
 
-    def next_step(self, stop: int, may_put_off: bool) -> int:
-        """The first step after the latest that has to `grow`, or else `stop`. The others may be skipped."""
-        if stop > self._booked_steps[0]:
-            stop = self._booked_steps[0]
+    def next_step(self, *, may_put_off: bool) -> int:
+        """The first that has to `grow`. Those before it may be skipped."""
+        if self._unserved:
+            return self._step
+        step = self._booked_steps[0]
         if not self._cycle:
-            return stop
-        if may_put_off and self.puts_off and (periods := self._pages.room() // self._num_in_cycle) > 0:
-            step = self._step + 1 + periods * self._period
-        else:
-            phase = self._step % self._period
-            place = bisect(self._phases, phase)
-            following = self._phases[place] if place < len(self._phases) else self._phases[0] + self._period
-            step = self._step + following - phase
-        return step if step < stop else stop
+            return step
+        if self._puts_off:
+            if may_put_off:
+                periods = (self._pages.room_in_bulk() - len(self._put_off)) // len(self._cycle)
+                self._quiet_until = min(step, self._cycle[0].take_step + periods * self._period)
+                return self._quiet_until
+            self._put_off_to(self._step)
+        take_step = self._cycle[0].take_step
+        return step if step < take_step else take_step
 
     def skip_to(self, step: int) -> None:
-        """Make that step the latest, and put off the takes up to it. It lies before the `next_step`."""
-        if step > self._step and self._cycle and self.puts_off:
-            phase = self._step % self._period
-            place, start = bisect(self._phases, phase), self._step - phase
-            while True:
-                if place == len(self._phases):
-                    place, start = 0, start + self._period
-                if start + (phase := self._phases[place]) > step:
-                    break
-                self._pages.take_later(start + phase, self._cycle[phase].values())
-                place += 1
-            self._cache.end_step()
+        """Make that step the latest. It lies before the `next_step`."""
+        self._cache.step = step
         if step > self._step:
             self._step = step
-        self._cache.step = step
+
+    def _put_off_to(self, step: int) -> None:
+        """Go round the cycle, and list the takes that are due by then."""
+        cycle, period, holdings, steps = self._cycle, self._period, self._put_off, self._put_off_steps
+        while (slot := cycle[0]).take_step <= step:
+            holdings.append(slot.holding)
+            steps.append(slot.take_step)
+            slot.take_step += period
+            cycle.rotate(-1)
 
     def catch_up(self, looked_up: Request | None) -> None:
         """Make the takes that were put off, and publish any pages that the lookup of a request could find."""
-        if self._pages.put_off:
-            self._pages.catch_up()
+        self._quiet_until = 0
+        if self._cycle and self._cycle[0].take_step <= self._step:
+            self._put_off_to(self._step)
+        if self._put_off:
+            holdings, steps, self._put_off, self._put_off_steps = self._put_off, self._put_off_steps, [], []
+            self._pages.take_in_bulk(holdings, steps)
         if self._unpublished and looked_up:
             for segment, _ in looked_up.segments:
                 if slot := self._unpublished.get(segment):

@@ -3,7 +3,7 @@
 Where the allocator allows it, the takes are only counted, and made in bulk when the cache is next used.
 """
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 
 from jsim.cache.group import Group
 from jsim.cache.manager import Holding, KVCacheManager
@@ -22,10 +22,6 @@ class DecodePages:
         self._slot_bytes = sum(group.block_size * group.token_bytes for group in growing)
         self._sliding = None if cache.protects_pages else _sliding_together(cache.groups)
         self._backdate = self._allocator.setup.rules.backdate
-        self.in_bulk = bool(growing and self._allocator.room_in_bulk(self._groups))
-        """Whether takes can ever be put off."""
-        self.put_off: list[Holding] = []
-        """Whose they are, in order."""
 
     def free(self, request: Request, holding: Holding) -> None:
         """What the request has left behind."""
@@ -46,8 +42,6 @@ class DecodePages:
         if pages:
             self._allocator.last_use.step = cache.step - self._backdate
             self._allocator.give_back_one_each(request, pages)
-        if cache.reread_bytes:
-            cache.count_rereads()
         cache.openings += 1
 
     def take(self, request: Request, holding: Holding) -> bool:
@@ -58,23 +52,18 @@ class DecodePages:
             self._cache.slot_bytes += self._slot_bytes
         return pages is not None
 
-    def room(self) -> int:
-        """How many more takes can be put off."""
-        return self._allocator.room_in_bulk(self._groups) - len(self.put_off)
+    def room_in_bulk(self) -> int:
+        return self._allocator.room_in_bulk(self._groups) if self._groups else 0
 
-    def take_later(self, step: int, holdings: Collection[Holding]) -> None:
-        self.put_off += holdings
-        self._log.expect_takes(step, len(holdings))
-        self._cache.pages_taken += len(holdings) * self._table_entries
-
-    def catch_up(self) -> None:
-        """Make the takes that were put off."""
-        holdings, self.put_off = self.put_off, []
-        while holdings:
-            rows = self._allocator.take_in_bulk(self._groups, len(holdings))
-            for place, pages in enumerate(rows):
-                holdings[place].new_pages += pages
-            del holdings[: len(rows)]
+    def take_in_bulk(self, holdings: list[Holding], steps: list[int]) -> None:
+        """Make those requests' takes, which were due in those steps."""
+        self._log.expect_takes(steps)
+        done = 0
+        while done < len(holdings):
+            rows = self._allocator.take_in_bulk(self._groups, len(holdings) - done)
+            for pages in rows:
+                holdings[done].new_pages += pages
+                done += 1
             self._cache.slot_bytes += len(rows) * self._slot_bytes
             self._log.note_takes(len(rows))
 

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from jsim.allocators.base import Allocator
 from jsim.cache.index import PrefixIndex
 from jsim.cache.points import PointIndex
-from jsim.cache.refcounts import RefCounts
+from jsim.cache.refcounts import RefCounts, Rereads
 from jsim.policies.chains import Chains
 from jsim.policies.layer import LayerPolicy
 from jsim.policies.likely import Likely
@@ -18,30 +18,33 @@ from jsim.policies.pages import Pages
 class Readers:
     """For the ledger: how many requests read each page in a layer group that does not read all it holds."""
 
-    def __init__(self, policy: LayerPolicy, num_pages: int, block_size: int, entry_bytes: int) -> None:
-        self.policy = policy
-        self.counts = RefCounts(num_pages)
-        self._block_size = block_size
-        self._entry_bytes = entry_bytes
-        self._unfilled = 0
+    def __init__(self, policy: LayerPolicy, counts: RefCounts, rereads: Rereads, entry_bytes: int) -> None:
+        self.policy, self.counts = policy, counts
+        self._rereads, self._entry_bytes = rereads, entry_bytes
 
     def add(self, pages: Pages, unfilled: NDArray[np.int64] | None) -> None:
-        if unfilled is not None:
-            self._unfilled += int(unfilled[self.counts.referenced(pages)].sum())
+        self._rereads.size_bytes -= self._shared_bytes(pages, unfilled)
         self.counts.add(pages)
 
     def drop(self, pages: Pages, unfilled: NDArray[np.int64] | None) -> None:
         self.counts.drop(pages)
-        if unfilled is not None:
-            self._unfilled -= int(unfilled[self.counts.referenced(pages)].sum())
+        self._rereads.size_bytes += self._shared_bytes(pages, unfilled)
 
-    def reread_bytes(self) -> int:
-        return (self.counts.surplus * self._block_size - self._unfilled) * self._entry_bytes
+    def _shared_bytes(self, pages: Pages, unfilled: NDArray[np.int64] | None) -> int:
+        """Of the positions that nobody reads, in those of the pages that another request has."""
+        return (
+            0 if unfilled is None else int(unfilled[self.counts.referenced(pages)].sum()) * self._entry_bytes
+        )
 
 
 class Group:
     def __init__(
-        self, allocator: Allocator, number: int, model_policies: Sequence[LayerPolicy], saving: set[int]
+        self,
+        allocator: Allocator,
+        number: int,
+        model_policies: Sequence[LayerPolicy],
+        saving: set[int],
+        rereads: Rereads,
     ) -> None:
         """`saving` gains the key of each checkpoint that the step being scheduled has yet to compute."""
         layout, num_pages = allocator.layout[number], len(allocator.keys)
@@ -63,19 +66,20 @@ class Group:
         self.points = PointIndex(self.keys, number, len(allocator.layout), of_states=self.policy.in_place)
         self.chains = Chains(self.keys)
         self.index = PrefixIndex(allocator.keys, self.block_size, number, len(allocator.layout))
-        self.holders = RefCounts(num_pages)
         self.saving = saving
         self.readers: list[Readers] = []
         self.token_bytes = 0
         """What a decoded token fills in a table of this group."""
-        self._always_read_bytes = 0
+        always_read_bytes = 0
         for index, entry_bytes in layout.entries(allocator.setup.groups):
             policy = model_policies[index]
             self.token_bytes += entry_bytes * self.policy.per_token
             if policy.reads_all:
-                self._always_read_bytes += self.block_size * entry_bytes
+                always_read_bytes += self.block_size * entry_bytes
             elif self.prefix_caching and not policy.in_place:
-                self.readers.append(Readers(policy, num_pages, self.block_size, entry_bytes))
+                counts = RefCounts(num_pages, rereads, self.block_size * entry_bytes)
+                self.readers.append(Readers(policy, counts, rereads, entry_bytes))
+        self.holders = RefCounts(num_pages, rereads, always_read_bytes)
 
     @property
     def forgetting(self) -> list[LayerPolicy]:
@@ -83,10 +87,3 @@ class Group:
         policies = (self.policy, *(readers.policy for readers in self.readers))
         saves = self.policy.in_place and self.prefix_caching
         return [policy for policy in policies if saves or (policy.per_token and not policy.keeps_all)]
-
-    def reread_bytes(self) -> int:
-        """A page's bytes for each reader of it beyond the first."""
-        total = self.holders.surplus * self._always_read_bytes
-        for readers in self.readers:
-            total += readers.reread_bytes()
-        return total

@@ -13,6 +13,7 @@ from jsim.allocators.base import Allocator
 from jsim.cache.group import Group
 from jsim.cache.lookup import Hit, Lookup
 from jsim.cache.protected import ProtectedPages
+from jsim.cache.refcounts import Rereads
 from jsim.cache.rolling_table import RollingStateTable
 from jsim.cache.state_table import CopiedStateTable
 from jsim.cache.table import BlockTable
@@ -72,7 +73,10 @@ class KVCacheManager:
         """For each layer group; 0 for one that the allocator does not keep."""
 
         self._saving: set[int] = set()
-        self.groups = [Group(allocator, n, self.policies, self._saving) for n in range(len(layout))]
+        self.rereads = Rereads()
+        self.groups = [
+            Group(allocator, n, self.policies, self._saving, self.rereads) for n in range(len(layout))
+        ]
         self._lookup = Lookup(self.groups, allocator.hit_alignment)
         self.history = self._lookup.history
         allocates_first = any(group.one_page_a_key for group in self.groups)
@@ -99,8 +103,8 @@ class KVCacheManager:
         self.was_used = True
         """Since the pool was last logged."""
         self.holdings: dict[Request, Holding] = {}
-        self.slot_bytes = self.reread_bytes = 0
-        """For the ledger: the bytes of the slots that tokens fill, freed or not; and of pages read again."""
+        self.slot_bytes = 0
+        """For the ledger: the bytes of the slots that tokens fill, freed or not."""
 
         self.reads_all = all(group.policy.reads_all for group in layout)
         """Whether every table is one of full attention."""
@@ -227,7 +231,7 @@ class KVCacheManager:
                 request.lost_hits = self._lookup.losses(request, hit)
         if self.whole_prompt and not hit.tokens:
             hit = self.whole_prompt.with_shared(request, hit, upto)
-        if shares := hit.tokens or self.whole_prompt:
+        if hit.tokens or self.whole_prompt:
             self.allocator.pin(hit.idle)
         request.num_computed = request.num_cacheable = request.hit_tokens = hit.tokens
         request.junction = hit.junction
@@ -249,8 +253,6 @@ class KVCacheManager:
             self._users[segment] += 1
         for protected in self._protected.values():
             protected.begin(request)
-        if shares:
-            self.count_rereads()
         if not self.grow(request, upto):
             raise AssertionError(f"{type(self.allocator).__name__}.take refused what fits had promised")
 
@@ -397,9 +399,3 @@ class KVCacheManager:
         if any(map(len, pages)):
             self.allocator.last_use.step = last_used
             self.allocator.give_back(request, pages)
-        self.count_rereads()
-
-    def count_rereads(self) -> None:
-        self.reread_bytes = 0
-        for group in self.groups:
-            self.reread_bytes += group.reread_bytes()

@@ -26,8 +26,8 @@ class PoolLog:
         self._struct = Struct(f"{4 + len(self._usage())}q")
         self._pack = self._struct.pack
         self.rows = bytearray()
-        """Each has a step, the takes in bulk so far, `slot_bytes`, `reread_bytes` and the `usage`."""
-        self._takes: list[int] = []
+        """Each has a step, the takes in bulk so far, `slot_bytes`, the bytes reread and the `usage`."""
+        self._take_steps: list[int] = []
         self._num_idles = self._num_taken = self._noted_step = 0
 
     def note(self) -> int:
@@ -37,7 +37,7 @@ class PoolLog:
         if cache.was_used:
             cache.was_used, self._noted_step = False, step
             self.rows += self._pack(
-                step, self._num_taken, cache.slot_bytes, cache.reread_bytes, *self._usage()
+                step, self._num_taken, cache.slot_bytes, cache.rereads.size_bytes, *self._usage()
             )
         return step
 
@@ -47,16 +47,16 @@ class PoolLog:
         self._cache.was_used = True
         return self.note()
 
-    def expect_takes(self, step: int, count: int) -> None:
-        """So many are due in that step of the cache's, and will be made in bulk."""
-        self._takes += step + self._num_idles, count
+    def expect_takes(self, steps: list[int]) -> None:
+        """Those that are about to be made in bulk were due in these steps of the cache's."""
+        self._take_steps += map(self._num_idles.__add__, steps) if self._num_idles else steps
 
     def note_takes(self, count: int) -> None:
         """So many of them have been made, each with the same effect."""
         cache = self._cache
         self._num_taken += count
         self.rows += self._pack(
-            self._noted_step, self._num_taken, cache.slot_bytes, cache.reread_bytes, *self._usage()
+            self._noted_step, self._num_taken, cache.slot_bytes, cache.rereads.size_bytes, *self._usage()
         )
 
     def drain(self, steps: Ints) -> tuple[Ints, NDArray[np.float64]]:
@@ -66,11 +66,11 @@ class PoolLog:
         """
         rows = np.frombuffer(self.rows, np.int64).reshape(-1, self._struct.size // 8).T
         noted_steps, noted_takes, pools = rows[0], rows[1], rows[2:].astype(float)
-        take_steps, counts = np.array(self._takes, np.int64).reshape(-1, 2).T
+        take_steps = np.array(self._take_steps, np.int64)
         steps = np.sort(np.concatenate((steps, noted_steps, take_steps)), kind="stable")
         steps = steps[np.append(True, steps[1:] != steps[:-1])]
 
-        takes = np.append(noted_takes[0], counts).cumsum()[take_steps.searchsorted(steps, "right")]
+        takes = noted_takes[0] + take_steps.searchsorted(steps, "right")
         row = (
             np.minimum(noted_steps.searchsorted(steps, "right"), noted_takes.searchsorted(takes, "right")) - 1
         )
@@ -78,5 +78,5 @@ class PoolLog:
         columns = pools[:, row] + each_take[:, row] * (takes - noted_takes[row])
 
         self.rows = self.rows[-self._struct.size :]
-        self._takes = []
+        self._take_steps = []
         return steps, columns

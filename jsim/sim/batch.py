@@ -147,10 +147,16 @@ class Batch:
         cache = self._cache
         mapping, pages = cache.allocator.drain(), cache.end_step()
         return Step(
-            decodes, chunks, preempted, images, mapping, pages, cache.reread_bytes and self.reread_bytes()
+            decodes,
+            chunks,
+            preempted,
+            images,
+            mapping,
+            pages,
+            cache.rereads.size_bytes and self.reread_bytes(),
         )
 
     def reread_bytes(self) -> int:
         """To a few leading bits, so that a decode run outlasts a window's leaving a shared page."""
-        dropped = max(0, (exact := self._cache.reread_bytes).bit_length() - _REREAD_BITS)
+        dropped = max(0, (exact := self._cache.rereads.size_bytes).bit_length() - _REREAD_BITS)
         return exact >> dropped << dropped

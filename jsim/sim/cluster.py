@@ -41,7 +41,7 @@ class Cluster:
         front_end: FrontEndCost | None = None,
     ) -> None:
         self.clock, self._load, self._watchers = Clock(), load, watchers
-        history = History()
+        history = History() if len(caches) > 1 else None
         for cache in caches:
             cache.history.cluster = history
         requests = make_requests(trace, caches[0])
@@ -106,6 +106,8 @@ class Cluster:
 
     def _record(self) -> Record:
         clients, engines = self._clients, self.engines
+        for engine in engines:
+            engine.settle_accounts()
         end_ps = max(engine.last_step_ps for engine in engines)
         meter = self._meters.close(end_ps, len(engines))
         outputs = zip(clients.requests, map(self._output_len.__getitem__, clients.rows), strict=True)

@@ -23,11 +23,11 @@ _Heap = list[tuple[int, int, Slot]]
 class DecodeBatch:
     """While a request is here its counts of tokens fall behind, until the calendar's `update_counts`."""
 
-    def __init__(self, cache: KVCacheManager, log: PoolLog) -> None:
+    def __init__(self, cache: KVCacheManager, log: PoolLog, *, may_put_off: bool) -> None:
         self.lag = cache.allocator.setup.max_concurrent_batches - 1
         """The steps in flight while one is scheduled."""
         self.slots: dict[Request, Slot] = {}
-        self.calendar = Calendar(cache, log, self.lag)
+        self.calendar = Calendar(cache, log, self.lag, may_put_off=may_put_off)
         self.next_finish = self.next_breakpoint = NEVER
         """The next step that is some request's last; and that is off its lines, as when a window fills."""
         self._cache, self._layers = cache, list(zip(cache.policies, cache.entry_bytes, strict=True))

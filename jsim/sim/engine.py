@@ -11,6 +11,7 @@ from jsim.policies.eviction import Orders
 from jsim.request import Request
 from jsim.sim.admission import Refusal
 from jsim.sim.clock import SCHEDULE, STEP_END, Alarm, Clock, Process
+from jsim.sim.decode_batch import DecodeBatch
 from jsim.sim.fast_forward import BatchingScheduler, FastForward
 from jsim.sim.foresight import CacheForesight, future_of
 from jsim.sim.ledger import Ledger
@@ -20,6 +21,8 @@ from jsim.sim.scheduler import Scheduler, SchedulerConfig
 from jsim.sim.span import Span
 from jsim.sim.token_log import TokenLog
 from jsim.timing.executor import Executor, Predictor, Step
+
+_SPANS_AT_ONCE = 512
 
 
 class Engine:
@@ -44,9 +47,11 @@ class Engine:
         self.ledger, self.token_log = Ledger(cache, log), TokenLog()
         self.num_steps = self.last_step_ps = 0
         self._clock, self._executor = clock, executor
-        self._meters, self._watchers, self._on_end = meters, watchers, on_end
-        self._meter = meters.for_step()
-        """Of the step under way."""
+        self._meters, self._on_end = meters, on_end
+        self._step_watchers = [each for each in watchers if type(each).ran is not Watcher.ran]
+        self._spans: list[Span] = []
+        """Those that have ended, and that the accounts have yet to count."""
+        self._num_settled, self._pool_log = 0, log
         self._depth = cache.allocator.setup.max_concurrent_batches
         self._in_flight: deque[Span] = deque()
         self._work_arrived = clock.event()
@@ -55,7 +60,8 @@ class Engine:
         config = replace(config, policy=lambda: self._policy)
         self.scheduler: Scheduler
         if isinstance(executor, Predictor) and not cache.allocator.setup.num_speculative_tokens:
-            self.scheduler = BatchingScheduler(cache, config, self._finish, self.token_log.add, log)
+            decoding = DecodeBatch(cache, log, may_put_off=not executor.prices_pages)
+            self.scheduler = BatchingScheduler(cache, config, self._finish, self.token_log.add, decoding)
             self._fast_forward = FastForward(clock, cache, self.scheduler, executor, log)
         else:
             self.scheduler = Scheduler(cache, config, self._finish)
@@ -112,7 +118,7 @@ class Engine:
             if clock.peek() == clock.now:  # all else that happens at this instant goes first
                 yield Alarm(clock, clock.now, SCHEDULE + self.replica)
             if not (in_flight or scheduler.waiting or scheduler.running):
-                self.ledger.note_idle()
+                self.ledger.note_idle(clock.now)
                 self._work_arrived = clock.event()
                 yield self._work_arrived
                 continue
@@ -144,14 +150,11 @@ class Engine:
             )
 
     def _begin(self, span: Span) -> None:
+        """Note what the accounts need of the server as it is while the span runs."""
         scheduler, step = self.scheduler, span.step
-        self._meter = self._meters.for_step()
-        span.load = (
-            len(scheduler.running),
-            len(scheduler.waiting),
-            step.num_decodes if step.chunks else step.decodes.size,
-        )
-        self.ledger.open_span(span, scheduler.holdings(), self._meter.is_measured)
+        num_decodes = step.num_decodes if step.chunks else step.decodes.size
+        span.load, span.held = (len(scheduler.running), len(scheduler.waiting), num_decodes), scheduler.held()
+        span.pool_step, span.is_measured = self._pool_log.note(), self._meters.is_measuring()
 
     def _reorder_and_schedule(self) -> Step:
         """Steps that only decode leave the queue as it is, so that fast-forward may skip them."""
@@ -164,17 +167,35 @@ class Engine:
 
     def _update(self, span: Span) -> None:
         """The span has ended. Account for it, and hand out its tokens."""
-        self.num_steps += span.steps
-        self.last_step_ps = now_ps = span.end_ps
-        self._meter.count(span)
-        self.ledger.close_span(span)
-        self.token_log.ran(span)
-        for watcher in self._watchers:
+        self._spans.append(span)
+        if len(self._spans) == _SPANS_AT_ONCE:
+            self.settle_accounts()
+        for watcher in self._step_watchers:
             watcher.ran(span)
-        for request, _, end in span.step.chunks:
-            if end == request.prompt_len and request.first_token_ps is None:
-                request.first_token_ps = now_ps
+        if span.step.chunks:
+            self._count_chunks(span)
         self.scheduler.update(span.step)
+
+    def _count_chunks(self, span: Span) -> None:
+        """Before their requests are given the span's tokens."""
+        if span.is_measured:
+            self._meters.measured.count_chunks(span)
+        number = self._num_settled + len(self._spans) - 1
+        for request, _, end in span.step.chunks:
+            if end >= request.num_tokens:
+                self.token_log.add(request, number, number)
+                if request.first_token_ps is None:
+                    request.first_token_ps = span.end_ps
+
+    def settle_accounts(self) -> None:
+        """Count the spans that have ended. Python is much faster at one job for many than at many for one."""
+        if spans := self._spans:
+            self._spans, self.last_step_ps = [], spans[-1].end_ps
+            self._num_settled += len(spans)
+            self.num_steps += sum([span.steps for span in spans])
+            self._meters.measured.count([span for span in spans if span.is_measured])
+            self.ledger.count(spans)
+            self.token_log.count(spans)
 
     def _finish(self, request: Request) -> None:
         request.finish_ps = self._clock.now

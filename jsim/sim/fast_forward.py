@@ -8,7 +8,7 @@ of a *decode run*, which differ only in context length:
 """
 
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 
 from jsim.cache.calendar import Slot
 from jsim.cache.manager import KVCacheManager
@@ -34,11 +34,11 @@ class BatchingScheduler(Scheduler):
         config: SchedulerConfig,
         on_finish: Callable[[Request], None],
         on_decoded: Callable[[Request, int, int], None],
-        log: PoolLog,
+        decoding: DecodeBatch,
     ) -> None:
         """`on_decoded` is told who leaves the batch, and the numbers of its first and last spans there."""
         super().__init__(cache, config, on_finish)
-        self.decoding, self._on_decoded = DecodeBatch(cache, log), on_decoded
+        self.decoding, self._on_decoded = decoding, on_decoded
         self._num_spans = 0
         self._first_spans: dict[Request, int] = {}
         self._visited: dict[Request, None] = {}
@@ -82,11 +82,13 @@ class BatchingScheduler(Scheduler):
         if step.chunks:
             self._hand_out(step.chunks)
 
-    def holdings(self) -> tuple[Held, Iterable[Chunk]]:
-        needed, growth, tokens, size = held = self.decoding.held
-        for own_needed, own_tokens in self._ending.values():
-            held = (needed := needed + own_needed), growth, (tokens := tokens + own_tokens), size
-        return held, [self.running[request] for request in self._visited] if self._visited else ()
+    def held(self) -> Held:
+        held = self.decoding.held
+        for needed, tokens in self._ending.values():
+            held = held[0] + needed, held[1], held[2] + tokens, held[3]
+        return (
+            self._with_chunks(held, map(self.running.__getitem__, self._visited)) if self._visited else held
+        )
 
     def steps_alike(self) -> int:
         """How many steps from the latest on have the same batch, unless one of them finds no room."""
@@ -114,7 +116,7 @@ class BatchingScheduler(Scheduler):
         has_grown = self.decoding.calendar.grow(step)
         if not has_grown or cache.allocator.pending or (cache.pages_taken and not may_take_pages):
             return False
-        if reread_bytes != (cache.reread_bytes and self._batch.reread_bytes()):
+        if reread_bytes != (cache.rereads.size_bytes and self._batch.reread_bytes()):
             return False
         if (
             self.waiting
@@ -191,7 +193,7 @@ class FastForward:
         self._running: Span | None = None
         self._alarm: Alarm | None = None
         """While the engine sleeps in that span."""
-        self._first, self._may_take_pages = 0, True
+        self._first = 0
 
     def now_ps(self) -> int:
         """The time as it would be without fast-forward, whose page events may be made ahead of the clock."""
@@ -205,7 +207,7 @@ class FastForward:
             return False
         if (steps := self._scheduler.steps_alike()) == 1 or first.step.chunks:
             return False
-        slowdown_ps, most, self._may_take_pages = self._predictor.trend(last.step)
+        slowdown_ps, most = self._predictor.trend(last.step)
         if most == 1 or not (first is last or _goes_on(first, last, slowdown_ps)):
             return False
         first.slowdown_ps = slowdown_ps
@@ -217,20 +219,21 @@ class FastForward:
         clock, scheduler, calendar = self._clock, self._scheduler, self._calendar
         self._running, self._first = span, self._cache.step
         first, undisturbed = self._first, 0
-        may_put_off = self._may_take_pages and not scheduler.minds_takes
-        while (offset := calendar.next_step(first + span.steps, may_put_off) - first) < span.steps:
+        may_put_off = not (scheduler.waiting and scheduler.minds_takes)
+        while (offset := calendar.next_step(may_put_off=may_put_off) - first) < span.steps:
             if offset >= undisturbed:
                 if not clock.advance(time_ps := span.time_of(offset)):
                     yield from self._sleep(time_ps, SCHEDULE + span.replica)
                     if offset >= span.steps:  # it was interrupted
                         break
                 undisturbed = span.steps_until(clock.peek())
-            if may_put_off and calendar.puts_off:
-                calendar.skip_to(first + offset - 1)
-            if not scheduler.repeat(first + offset, queued.step.reread_bytes, self._may_take_pages):
+            if not scheduler.repeat(
+                first + offset, queued.step.reread_bytes, not self._predictor.prices_pages
+            ):
                 span.resize(offset)
                 break
-            may_put_off = may_put_off and not (scheduler.waiting and scheduler.minds_takes)
+            if scheduler.waiting:
+                may_put_off = may_put_off and not scheduler.minds_takes
             self._log.note()
         if clock.now < span.end_ps and not clock.advance(span.end_ps):
             yield from self._sleep(span.end_ps, STEP_END + span.replica)

@@ -5,6 +5,7 @@ hands. Between two rows every quantity is linear in the step number, and so is t
 integrals have a closed form. NumPy works them out a bounded batch at a time.
 """
 
+from collections import deque
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -15,8 +16,6 @@ import numpy as np
 from jsim.allocators.base import USAGE
 from jsim.cache.manager import KVCacheManager
 from jsim.cache.pool_log import PoolLog
-from jsim.request import Chunk
-from jsim.sim.scheduler import Held
 from jsim.sim.span import Span
 from jsim.sim.timeline import Floats, Timeline
 from jsim.units import NEVER, PS_PER_S
@@ -79,35 +78,29 @@ def combined(accounts: Sequence[Accounts]) -> Accounts | None:
 class Ledger:
     def __init__(self, cache: KVCacheManager, log: PoolLog) -> None:
         self._cache, self._log = cache, log
-        self._layers = [pair for pair in zip(cache.entry_bytes, cache.policies, strict=True) if pair[0]]
         self._spans = bytearray()
+        self._idles: deque[tuple[int, int]] = deque()
+        """When the server came to have no request, and the `pool_step` of that."""
         self._timeline = Timeline(len(STATES) + len(LOAD))
         self._busy_s, self._end_ps = 0.0, 0
         self._state_integrals = np.zeros(len(STATES))
         self._usage_integrals = np.zeros(len(cache.allocator.usage()))
-        self._open: tuple[int, ...] = ()
-        self.note_idle()
+        self.note_idle(0)
 
-    def open_span(self, span: Span, holdings: tuple[Held, Iterable[Chunk]], is_measured: bool) -> None:
-        """Given what the running requests hold pages for."""
-        if span.start_ps > self._end_ps:
-            self._idle_until(span.start_ps)
-        (read, growth, length, batch), chunks = holdings
-        for request, start, end in chunks:
-            length += end
-            for size, policy in self._layers:
-                read += size * policy.of(request).needs(start, end)
-        self._open = self._log.note(), read, growth, length, batch, is_measured, 1
+    def note_idle(self, now_ps: int) -> None:
+        """Log the pool as it stays while the server has no request."""
+        self._idles.append((now_ps, self._log.note_idle()))
 
-    def close_span(self, span: Span) -> None:
-        self._spans += _pack_span(*(span.steps, span.first_ps, span.slowdown_ps) + self._open + span.load)
-        self._end_ps = span.end_ps
+    def count(self, spans: Iterable[Span]) -> None:
+        """The next that have ended, up to the latest."""
+        for span in spans:
+            if span.start_ps > self._end_ps:
+                self._idle_until(span.start_ps)
+            times = span.steps, span.first_ps, span.slowdown_ps, span.pool_step
+            self._spans += _pack_span(*times, *span.held, span.is_measured, 1, *span.load)
+            self._end_ps = span.end_ps
         if len(self._spans) + len(self._log.rows) > _BATCH_BYTES:
             self._integrate()
-
-    def note_idle(self) -> None:
-        """Log the pool as it stays while the server has no request."""
-        self._idle_step = self._log.note_idle()
 
     def close(self, end_ps: int) -> Accounts:
         if end_ps > self._end_ps:
@@ -117,7 +110,9 @@ class Ledger:
 
     def _idle_until(self, time_ps: int) -> None:
         """Such a time shows in the timeline, and not in the averages."""
-        self._spans += _pack_span(1, time_ps - self._end_ps, 0, self._idle_step, *[0] * 9)
+        while self._idles and self._idles[0][0] < time_ps:
+            _, pool_step = self._idles.popleft()
+        self._spans += _pack_span(1, time_ps - self._end_ps, 0, pool_step, *[0] * 9)
 
     def _integrate(self) -> None:
         if not self._spans:

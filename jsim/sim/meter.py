@@ -17,9 +17,8 @@ from jsim.units import PS_PER_S
 class Meter:
     """Of all replicas together."""
 
-    start_ps: int
-    is_measured: bool
     itemizer: Itemizer | None
+    start_ps: int = 0
     end_ps: int = 0
     requests: float = 0
     output_tokens: float = 0
@@ -43,20 +42,32 @@ class Meter:
     _prefilled: dict[Request, int] = field(default_factory=dict)
     """How far each request has come that is yet to have its first token."""
 
-    def count(self, span: Span) -> None:
-        step, duration_ps, (num_running, _, num_decodes) = span.step, span.end_ps - span.start_ps, span.load
-        self.limited_ps[span.bottleneck] += duration_ps
-        if num_running > self.peak_running:
-            self.peak_running = num_running
-        if num_decodes:
-            self.decode_steps += span.steps
-            self.decodes += span.steps * num_decodes
-        if not step.chunks or num_decodes == step.decodes.size + len(step.chunks):
-            self.pure_steps += span.steps
-            self.pure_ps += duration_ps
-        else:
-            self._count_prefills(step.chunks)
-        if self.itemizer and (parts := self.itemizer.parts(step, duration_ps)):
+    def count(self, spans: Iterable[Span]) -> None:
+        for span in spans:
+            step, duration_ps, (num_running, _, num_decodes) = (
+                span.step,
+                span.end_ps - span.start_ps,
+                span.load,
+            )
+            self.limited_ps[span.bottleneck] += duration_ps
+            if num_running > self.peak_running:
+                self.peak_running = num_running
+            if num_decodes:
+                self.decode_steps += span.steps
+                self.decodes += span.steps * num_decodes
+            if num_decodes == step.decodes.size + len(step.chunks):
+                self.pure_steps += span.steps
+                self.pure_ps += duration_ps
+            if not step.chunks:
+                self._count_parts(span)
+
+    def count_chunks(self, span: Span) -> None:
+        """What `count` leaves out because it depends on the requests as they are while the span runs."""
+        self._count_prefills(span.step.chunks)
+        self._count_parts(span)
+
+    def _count_parts(self, span: Span) -> None:
+        if self.itemizer and (parts := self.itemizer.parts(span.step, span.end_ps - span.start_ps)):
             self.prefill_ps += parts.prefill_ps
             self.encoder_ps += parts.encoder_ps
             self.kernel_ps += parts.kernel_ps
@@ -129,13 +140,12 @@ class Meter:
 
 
 class Meters:
-    """A meter each for the warm-up, the measured part and the cool-down. A step counts where it begins."""
+    """When the measured part of a run lies, between any warm-up and cool-down. A step counts where it begins."""
 
     def __init__(self, clock: Clock, clients: Clients, executor: Executor, *, warms_up: bool) -> None:
+        self.measured = Meter(executor if isinstance(executor, Itemizer) else None)
         self._clock, self._clients = clock, clients
-        self._is_warming = warms_up
-        self._itemizer = executor if isinstance(executor, Itemizer) else None
-        self._current = self._measured = Meter(0, not warms_up, self._itemizer)
+        self._is_warming, self._is_measuring = warms_up, not warms_up
         self._num_ended = self._last_finish_ps = 0
         self.is_due = False
         """Whether the next step begins a new part."""
@@ -151,22 +161,24 @@ class Meters:
         measured = self._clients.measured
         if self._is_warming:
             self.is_due = self._num_ended >= measured.start
-        elif self._num_ended >= measured.stop and self._current.is_measured:
-            self.is_due = self._last_finish_ps > self._measured.start_ps
+        elif self._num_ended >= measured.stop and self._is_measuring:
+            self.is_due = self._last_finish_ps > self.measured.start_ps
         return self.is_due
 
-    def for_step(self) -> Meter:
-        """The meter of a step that begins now."""
+    def is_measuring(self) -> bool:
+        """Whether a step that begins now is measured."""
         if self.is_due:
-            self._current.end_ps, self.is_due = self._clock.now, False
-            self._current = Meter(self._clock.now, self._is_warming, self._itemizer)
             if self._is_warming:
-                self._measured, self._is_warming = self._current, False
-        return self._current
+                self.measured.start_ps = self._clock.now
+            else:
+                self.measured.end_ps = self._clock.now
+            self.is_due, self._is_warming, self._is_measuring = False, False, self._is_warming
+        return self._is_measuring
 
     def close(self, end_ps: int, num_replicas: int) -> Meter:
-        """The measured part's."""
-        self._current.end_ps, meter = end_ps, self._measured
+        meter = self.measured
+        if self._is_warming or self._is_measuring:
+            meter.end_ps = end_ps
         idle_ps = num_replicas * (meter.end_ps - meter.start_ps) - sum(meter.limited_ps.values())
         meter.idle_ps = max(0, idle_ps)
         meter.limited_ps[Bottleneck.ARRIVALS] += meter.idle_ps

@@ -15,7 +15,7 @@ from jsim.sim.speculation import Drafts
 from jsim.timing.executor import Step
 
 Held = tuple[int, int, int, int]
-"""Of some decodes: the bytes that they need, how much that grows each step, their tokens and their number."""
+"""The bytes that requests need and their growth in a decode run; their tokens and the growth of those."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,6 +44,7 @@ class Scheduler:
         """One that could not run although it had the server to itself, until `rescue`."""
         self.num_cache_resets = 0
         self._cache, self._policy, self._on_finish = cache, config.policy(), on_finish
+        self._layers = [pair for pair in zip(cache.entry_bytes, cache.policies, strict=True) if pair[0]]
         self._arrivals = count()
         self._final_len: dict[Request, int] = {}
         self._rescued_at: dict[Request, int] = {}
@@ -113,9 +114,17 @@ class Scheduler:
         self.num_cache_resets += 1
         return None
 
-    def holdings(self) -> tuple[Held, Iterable[Chunk]]:
-        """For the ledger: what the running requests hold pages for, as totals and as chunks."""
-        return (0, 0, 0, 0), self.running.values()
+    def held(self) -> Held:
+        """For the ledger: what the running requests hold pages for."""
+        return self._with_chunks((0, 0, 0, 0), self.running.values())
+
+    def _with_chunks(self, held: Held, chunks: Iterable[Chunk]) -> Held:
+        needed, growth, tokens, size = held
+        for request, start, end in chunks:
+            tokens += end
+            for entry_bytes, policy in self._layers:
+                needed += entry_bytes * policy.of(request).needs(start, end)
+        return needed, growth, tokens, size
 
     def _schedule_running(self) -> None:
         self._extend(list(self.running))

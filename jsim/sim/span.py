@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass
 
 from jsim.sim.batch import Bottleneck
+from jsim.sim.scheduler import Held
 from jsim.timing.executor import Step
 from jsim.units import ceil_div
 
@@ -22,6 +23,10 @@ class Span:
     slowdown_ps: int = 0
     load: tuple[int, int, int] = (0, 0, 0)
     """How many requests ran, waited and decoded as it began."""
+    held: Held = (0, 0, 0, 0)
+    pool_step: int = 0
+    """The number of its first step in the `PoolLog`."""
+    is_measured: bool = False
 
     def resize(self, steps: int) -> None:
         self.steps, self.end_ps = steps, self.time_of(steps)

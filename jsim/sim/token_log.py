@@ -13,6 +13,7 @@ All who are in a range see the same gaps, so it is enough to know how many they 
 from array import array
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
+from itertools import chain
 from operator import sub
 
 import numpy as np
@@ -27,32 +28,24 @@ class TokenLog:
 
     def __init__(self) -> None:
         self._first_ends_ps: list[int] = []
-        """For each span, when its first step ended. The next three are by span too."""
         self._last_ends_ps: list[int] = []
-        self._begun, self._ended = array("i"), array("i")
-        """How many of the ranges that count begin with it, and end with it."""
+        """For each span, when its first step ended and when its last did."""
         self._decode_runs = array("d")
         """Rows of a span's number, and the first, the slowdown and the number of the gaps within it."""
-        self._stalls: Counter[int] = Counter()
         self._ranges: defaultdict[Request, list[int]] = defaultdict(list)
         """Of the requests in the server: a first span and a last one, over and over."""
-        self.total_ps = 0
-        """Of the gaps that count."""
+        self._counted: list[list[int]] = []
+        """The same, of those that have left and whose gaps count."""
 
-    def ran(self, span: Span) -> None:
-        """Before the requests are given the span's tokens."""
-        number, first_end_ps = len(self._last_ends_ps), span.end_ps
-        if span.steps > 1:
-            first_end_ps = span.time_of(1)
-            gap_ps = span.time_of(2) - first_end_ps
-            self._decode_runs.extend((number, gap_ps, span.slowdown_ps, span.steps - 1))
-        self._first_ends_ps.append(first_end_ps)
-        self._last_ends_ps.append(span.end_ps)
-        self._begun.append(0)
-        self._ended.append(0)
-        for request, _, end in span.step.chunks:
-            if end >= request.num_tokens:
-                self.add(request, number, number)
+    def count(self, spans: Sequence[Span]) -> None:
+        """The next that have ended."""
+        for number, span in enumerate(spans, len(self._last_ends_ps)):
+            if span.steps > 1:
+                self._decode_runs.extend(
+                    (number, span.first_ps + span.slowdown_ps, span.slowdown_ps, span.steps - 1)
+                )
+        self._first_ends_ps += [span.start_ps + span.first_ps for span in spans]
+        self._last_ends_ps += [span.end_ps for span in spans]
 
     def add(self, request: Request, first: int, last: int) -> None:
         """The request has a token from each step of these spans."""
@@ -64,23 +57,31 @@ class TokenLog:
     def close(self, request: Request, *, counts: bool) -> None:
         """The request has left the server. Only now is it known whether its gaps count."""
         ranges = self._ranges.pop(request, [])
-        if not counts:
-            return
-        self.total_ps += self._last_ends_ps[ranges[-1]] - self._first_ends_ps[ranges[0]]
-        for place in range(0, len(ranges), 2):
-            first, last = ranges[place : place + 2]
-            self._begun[first] += 1
-            self._ended[last] += 1
-            if place:
-                self._stalls[self._first_ends_ps[first] - self._last_ends_ps[ranges[place - 1]]] += 1
+        if counts:
+            self._counted.append(ranges)
+
+    @property
+    def total_ps(self) -> int:
+        """Of the gaps that count."""
+        return sum(self._last_ends_ps[each[-1]] - self._first_ends_ps[each[0]] for each in self._counted)
 
     def progressions(self) -> Iterator[Progressions]:
         """The gaps within decode runs, those from one span to the next, and the stalls."""
-        going_on = np.cumsum(np.subtract(self._begun, self._ended), dtype=float)
+        firsts_ps, lasts_ps = self._first_ends_ps, self._last_ends_ps
+        ranges = np.fromiter(chain.from_iterable(self._counted), np.int64).reshape(-1, 2)
+        begun, ended = (np.bincount(column, minlength=len(lasts_ps)) for column in ranges.T)
+        going_on = np.cumsum(begun - ended, dtype=float)
         numbers, first_ps, slowdown_ps, length = np.reshape(self._decode_runs, (-1, 4)).T
-        yield Progressions(first_ps, slowdown_ps, length, (going_on + self._ended)[numbers.astype(int)])
-        between_ps = map(sub, self._first_ends_ps[1:], self._last_ends_ps)
-        for gaps_ps, requests in ((between_ps, going_on[:-1]), (self._stalls, self._stalls.values())):
+        yield Progressions(first_ps, slowdown_ps, length, (going_on + ended)[numbers.astype(int)])
+        stalls = Counter(
+            firsts_ps[each[place]] - lasts_ps[each[place - 1]]
+            for each in self._counted
+            for place in range(2, len(each), 2)
+        )
+        for gaps_ps, requests in (
+            (map(sub, firsts_ps[1:], lasts_ps), going_on[:-1]),
+            (stalls, stalls.values()),
+        ):
             each_ps, seen = np.fromiter(gaps_ps, float), np.fromiter(requests, float)
             yield Progressions(each_ps, np.zeros_like(seen), np.ones_like(seen), seen)
 

@@ -57,8 +57,6 @@ class Trend(NamedTuple):
     """How much longer each step takes than the one before."""
     steps: int = NEVER
     """For how many steps that holds, this one included."""
-    through_pages: bool = True
-    """Whether it holds for steps that take pages too."""
 
 
 class Executor(Protocol):
@@ -75,6 +73,9 @@ class Executor(Protocol):
 @runtime_checkable
 class Predictor(Executor, Protocol):
     """An executor that can predict a run of decode steps without seeing each."""
+
+    prices_pages: bool
+    """Whether a step's time depends on its `pages`. If not, those of its `decodes` may go uncounted."""
 
     def trend(self, step: Step) -> Trend: ...
 

@@ -42,7 +42,7 @@ class _Line:
 class FixedTime:
     """Every step takes the same time, and nothing else takes any."""
 
-    front_end = None
+    front_end, prices_pages = None, False
 
     def __init__(self, seconds: float) -> None:
         self._step_ps = round(seconds * PS_PER_S)
@@ -95,6 +95,7 @@ class OperatorTime:
         self._has_draft_states = bool(deployment.num_speculative_tokens) and deployment.target.has(Kind.STATE)
         self._tables_ps = ps_of(host.table_us * sum(group.block_tables for group in layout))
         self._page_ps = ps_of(host.page_us)
+        self.prices_pages = self._page_ps > 0
         self._least_page = profile.term("mapping").curve.page_bytes[0]
         self.warnings: list[str] = []
         self.front_end = None
@@ -144,14 +145,14 @@ class OperatorTime:
         return total
 
     def trend(self, step: Step) -> Trend:
-        slowdown_ps, blind = self._target.slowdown_ps(step), not self._page_ps
-        if slowdown_ps is None or (step.pages and not blind) or not step.is_queued:
+        slowdown_ps = self._target.slowdown_ps(step)
+        if slowdown_ps is None or step.pages * self._page_ps or not step.is_queued:
             return Trend(0, steps=1)
         line = self._line(step.decodes.size)
         if (idle_ps := line.least_ps - line.gpu_ps - self._target.reading_ps(step)) > 0:
             # until the GPU's reads have grown to fill its gaps
-            return Trend(0, idle_ps // slowdown_ps + 1 if slowdown_ps else NEVER, blind)
-        return Trend(slowdown_ps, NEVER, blind)
+            return Trend(0, idle_ps // slowdown_ps + 1 if slowdown_ps else NEVER)
+        return Trend(slowdown_ps)
 
     def parts(self, step: Step, duration_ps: int) -> Parts | None:
         """Where the allocator costs anything, the step is timed again without it."""

@@ -164,18 +164,16 @@ class Profile:
         return ratio
 
 
-class Terms:
-    """A profile as one run reads it, noting each term that the run's times depend on."""
+class Terms(dict[str, Any]):
+    """A profile's curves as one run reads them, noting each term that the run's times depend on."""
 
     def __init__(self, profile: Profile) -> None:
         self.used: dict[str, Term] = {}
         self._profile = profile
 
-    def __getitem__(self, name: str) -> Any:
-        """The term's curve."""
-        if name not in self.used:
-            self.used[name] = self._profile.term(name)
-        return self.used[name].curve
+    def __missing__(self, name: str) -> Any:
+        self.used[name] = self._profile.term(name)
+        return self.setdefault(name, self.used[name].curve)
 
     def time_us(self, name: str, *sizes: float) -> float:
         return float(self[name].time_us(*sizes))

@@ -143,5 +143,5 @@ def test_the_admission_check_changes_nothing(alloc):
 
 
 def _state(cache):
-    groups = [(group.index._entries, group.points._points, vars(group.holders)) for group in cache.groups]
+    groups = [(group.index._entries, group.points._points, group.holders._counts) for group in cache.groups]
     return pickle.dumps((cache.allocator.keys, cache.allocator.usage(), cache.slot_bytes, groups))

@@ -55,6 +55,8 @@ def _reads(layers: LayerGroup, request: Request, start: int, end: int) -> int:
 class VaryingTime:
     """About a second a step, and more for each token read and driver call, so that steps differ."""
 
+    prices_pages = False
+
     def __init__(self, groups: Sequence[LayerGroup]) -> None:
         self._groups = groups
 

@@ -23,7 +23,7 @@ def conservation(case: Case) -> None:
     accounts = audit.run().accounts
     require(audit.allocator.usage()[USAGE.index("held")] == 0, "pages are held after the last request")
     require(
-        not (audit.cache.slot_bytes or audit.cache.reread_bytes),
+        not (audit.cache.slot_bytes or audit.cache.rereads.size_bytes),
         "the cache counts pages after the last request",
     )
     if accounts:
