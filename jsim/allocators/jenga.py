@@ -195,11 +195,12 @@ class Jenga(Allocator):
         size, large, padding = self._large_bytes, self._large, self._padding_bytes
         assigned, cached = (large.size - large.num_empty) * size, large.cached.size * size
         held, stranded = assigned - cached, 0
-        for index, group in self._cut:  # so far its large pages were counted as if whole
-            small = self.layout[index].page_bytes
-            held += group.num_held * small - group.num_locked * size
-            cached += group.cached.size * small - group.num_evictable * size
-            stranded += group.num_holes * small
+        for group in large.cutters:  # so far its large pages were counted as if whole
+            if group.num_locked or group.num_evictable:
+                small = size // group.ratio
+                held += group.num_held * small - group.num_locked * size
+                cached += group.cached.size * small - group.num_evictable * size
+                stranded += group.num_holes * small
         free = large.size * size - held - cached - stranded
         return held - padding, padding, 0, stranded + self._leftover_bytes, cached, free, assigned
 

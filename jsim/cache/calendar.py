@@ -48,9 +48,10 @@ class Slot:
 
 
 class Calendar:
-    def __init__(self, cache: KVCacheManager, log: PoolLog, lag: int, *, may_put_off: bool) -> None:
-        """`lag` is the steps in flight while one is scheduled."""
-        self._cache, self._pages, self._lag = cache, DecodePages(cache, log), lag
+    def __init__(self, cache: KVCacheManager, log: PoolLog, *, may_put_off: bool) -> None:
+        self.lag = cache.allocator.setup.max_concurrent_batches - 1
+        """The steps in flight while one is scheduled."""
+        self._cache, self._pages = cache, DecodePages(cache, log)
         self._puts_off = may_put_off and self._pages.room_in_bulk() > 0
         self._period = cache.decode_block_size or NEVER
         self._cycle: deque[Slot] = deque()
@@ -95,10 +96,10 @@ class Calendar:
         """Give the request the counts of tokens that it has as the cache's latest step is scheduled."""
         request, step = slot.request, self._cache.step
         if step > slot.first_step:  # in that, more than a token may be in flight
-            request.num_computed, request.num_in_flight = step - slot.origin - self._lag, self._lag
+            request.num_computed, request.num_in_flight = step - slot.origin - self.lag, self.lag
             request.num_tokens, request.num_cacheable = request.num_computed + 1, request.num_computed
         if step == self._step and slot not in self._unserved:
-            request.num_cacheable = step - slot.origin + 1 - self._lag
+            request.num_cacheable = step - slot.origin + 1 - self.lag
 
     def grow(self, step: int) -> bool:
         """Grow those who need it in this step, in running order. Stops, returning False, if one cannot.
@@ -134,9 +135,9 @@ class Calendar:
         step, request, holding = self._step, slot.request, slot.holding
         position = step - slot.origin
         if step > slot.first_step:
-            request.num_computed, request.num_in_flight = position - self._lag, self._lag
+            request.num_computed, request.num_in_flight = position - self.lag, self.lag
         if step >= slot.grow_step:
-            request.num_tokens = position + 1 - self._lag
+            request.num_tokens = position + 1 - self.lag
             holding.room = min(holding.room_elsewhere, round_up(position, self._period))
             if has_grown := self._cache.grow(request, position + 1):
                 self._plan(slot, step + 1)
@@ -150,11 +151,11 @@ class Calendar:
     def _plan(self, slot: Slot, least_step: int) -> None:
         holding, self._quiet_until = slot.holding, 0
         publish_at = holding.publish_by if slot.publishes_late else holding.publish_at
-        slot.grow_step = slot.origin + min(holding.room_elsewhere, publish_at + self._lag - 1)
+        slot.grow_step = slot.origin + min(holding.room_elsewhere, publish_at + self.lag - 1)
         self._book(slot, least_step)
 
     def _book(self, slot: Slot, least_step: int) -> None:
-        step = slot.origin + slot.holding.free_at + self._lag
+        step = slot.origin + slot.holding.free_at + self.lag
         if step > slot.grow_step:
             step = slot.grow_step
         slot.booked_step = step = step if step > least_step else least_step

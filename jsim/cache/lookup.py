@@ -58,7 +58,10 @@ class _Tokens:
         group, size = self._group, self._group.block_size
         if self._found is None:
             self._found = group.index.find(self._request, most // size, up_to_gap=self._policy.reads_all)
-        whole = self._policy.longest_hit(self._found[: most // size] != ABSENT, size) * size
+        found = self._found[: most // size]
+        whole = size * (
+            len(found) if self._policy.reads_all else self._policy.longest_hit(found != ABSENT, size)
+        )
         if not group.keeps_tails:
             return whole
         length, self._tail = group.points.longest(self._request, min(most, whole + size - 1), whole + 1)

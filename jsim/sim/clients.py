@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections import Counter, deque
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import count
 
 import simpy
@@ -32,11 +33,11 @@ class Load:
     num_warmups: int | None = None
     """In place of `warmup_s`: the warm-up is the first so many requests to be sent."""
 
-    @property
+    @cached_property
     def warms_up(self) -> bool:
         return bool(self.stream or self.warmup_s or self.num_warmups)
 
-    @property
+    @cached_property
     def is_warm_loop(self) -> bool:
         """Whether it is a closed loop over a trace, of which neither the start nor the drain is measured."""
         return bool(self.num_warmups and self.max_concurrency and not self.stream)
@@ -51,7 +52,7 @@ class Load:
         """Of a stream that has one."""
         return self.stream.request_rate if self.stream else None
 
-    @property
+    @cached_property
     def warmup_ps(self) -> int:
         return round((self.warmup_s or 0) * PS_PER_S)
 

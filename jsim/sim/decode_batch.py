@@ -5,86 +5,116 @@ So a request's position is the step number less a constant, what the batch reads
 number, and a request needs attention only in the steps that the cache's calendar has for it.
 """
 
+from dataclasses import dataclass
 from heapq import heappop, heappush
 from itertools import count
-from operator import add, sub
 
 from jsim.cache.calendar import Calendar, Slot
 from jsim.cache.manager import KVCacheManager
-from jsim.cache.pool_log import PoolLog
 from jsim.request import Chunk, Request
 from jsim.sim.scheduler import Held
 from jsim.timing.executor import Decodes
 from jsim.units import NEVER
 
 _Heap = list[tuple[int, int, Slot]]
+"""By a step, and then in running order. A slot that is no longer taken is dropped when it comes to the top."""
+
+
+@dataclass(slots=True)
+class _Lines:
+    """Straight lines over the step number, as their values in step 0 and their slopes."""
+
+    reads: list[int]
+    growth: list[int]
+    """Those two have an entry for each layer group."""
+    needed: int = 0
+    needed_growth: int = 0
+    tokens: int = 0
+    size: int = 0
+
+    def add(self, other: "_Lines", sign: int) -> None:
+        for group, reads in enumerate(other.reads):
+            self.reads[group] += sign * reads
+            self.growth[group] += sign * other.growth[group]
+        self.needed += sign * other.needed
+        self.needed_growth += sign * other.needed_growth
+        self.tokens += sign * other.tokens
+        self.size += sign
 
 
 class DecodeBatch:
     """While a request is here its counts of tokens fall behind, until the calendar's `update_counts`."""
 
-    def __init__(self, cache: KVCacheManager, log: PoolLog, *, may_put_off: bool) -> None:
-        self.lag = cache.allocator.setup.max_concurrent_batches - 1
-        """The steps in flight while one is scheduled."""
+    def __init__(self, cache: KVCacheManager, calendar: Calendar) -> None:
+        self.calendar, self.lag = calendar, calendar.lag
         self.slots: dict[Request, Slot] = {}
-        self.calendar = Calendar(cache, log, self.lag, may_put_off=may_put_off)
         self.next_finish = self.next_breakpoint = NEVER
         """The next step that is some request's last; and that is off its lines, as when a window fills."""
+        self.off_lines: dict[Request, tuple[int, int]] = {}
+        """Bytes and tokens that are held for a step in flight, which the lines leave out: a prefill's of one
+        who has just joined, and the last of one who has just left."""
         self._cache, self._layers = cache, list(zip(cache.policies, cache.entry_bytes, strict=True))
-        self._forgets = not all(policy.keeps_all for policy in cache.policies)
+        self._forgetting = [(policy, size) for policy, size in self._layers if not policy.keeps_all]
         self._ranks = count()
-        self._intercepts = self._slopes = [0] * (len(cache.policies) + 2)
-        """Of lines over the step number: each layer group's reads, then the bytes needed and the tokens."""
-        self._lines: dict[Slot, tuple[list[int], list[int]]] = {}
-        self._origins: list[tuple[int, int, int, Slot]] = []  # heaps, by a step and then by rank
+        self._total = _Lines([0] * len(self._layers), [0] * len(self._layers))
+        self._lines: dict[Slot, _Lines] = {}
+        self._origins: list[tuple[int, int, int, Slot]] = []  # a heap, by origin and then by request
         self._last_steps: _Heap = []
         self._breakpoints: _Heap = []
-        self.held: Held = (0, 0, 0, 0)
-        """As of the latest `decodes`."""
 
     def join(self, request: Request, final_len: int) -> None:
-        step, rank = self._cache.step, next(self._ranks)
-        origin = step - request.num_scheduled
-        slot = self.slots[request] = Slot(rank, request, self._cache.holdings[request], step, origin)
-        self._add_lines(slot, request.num_computed)
+        step, rank, start = self._cache.step, next(self._ranks), request.num_computed + request.num_in_flight
+        slot = self.slots[request] = Slot(rank, request, self._cache.holdings[request], step, step - start)
+        self._draw_lines(slot)
         self.calendar.join(slot)
-        heappush(self._origins, (origin, request.id, rank, slot))
-        heappush(self._last_steps, (origin + final_len - 2, rank, slot))
+        heappush(self._origins, (slot.origin, request.id, rank, slot))
+        heappush(self._last_steps, (slot.origin + final_len - 2, rank, slot))
         self.next_finish = self._last_steps[0][0]
+        if self._forgetting and request.num_in_flight > 1:
+            more = 0
+            for kind, size in self._forgetting:
+                needs = kind.of(request).needs
+                more += size * (needs(request.num_computed, start + 1) - needs(start - 1, start + 1))
+            self.off_lines[request] = more, 0
 
     def leave(self, request: Request) -> Slot:
         self.calendar.leave(slot := self.slots.pop(request))
         slot.is_taken = False
-        self._remove_lines(slot)
+        self._total.add(self._lines.pop(slot), -1)
         self.next_finish, self.next_breakpoint = _soonest(self._last_steps), _soonest(self._breakpoints)
         if len(self._breakpoints) + len(self._origins) > 4 * len(self.slots) + 64:  # few ever come to the top
             self._breakpoints = sorted(entry for entry in self._breakpoints if entry[-1].is_taken)
             self._origins = sorted(entry for entry in self._origins if entry[-1].is_taken)
         return slot
 
-    def finishing(self) -> Slot:
-        """The first in running order of those whose last step is the `next_finish`."""
-        return self._last_steps[0][-1]
-
-    def held_by(self, slot: Slot) -> tuple[int, int]:
-        """The bytes that it needs in the cache's latest step, and its tokens."""
-        (intercepts, slopes), step = self._lines[slot], self._cache.step
-        return intercepts[-2] + slopes[-2] * step, intercepts[-1] + step
+    def finishing(self) -> Request:
+        """The first in running order of those whose last step has just been scheduled. It is about to leave."""
+        slot, step = self._last_steps[0][-1], self._cache.step
+        if self.lag:
+            lines = self._lines[slot]
+            self.off_lines[slot.request] = lines.needed + lines.needed_growth * step, lines.tokens + step
+        return slot.request
 
     def decodes(self, *, with_longest: bool) -> Decodes:
         """Of the cache's latest step. Only beside a chunk does it matter which is the longest."""
-        step = self._cache.step
+        step, total = self._cache.step, self._total
         while self.next_breakpoint <= step:
-            if (slot := heappop(self._breakpoints)[-1]).is_taken:
-                self._remove_lines(slot)
-                self._add_lines(slot, step - slot.origin - self.lag)
+            total.add(self._lines[slot := heappop(self._breakpoints)[-1]], -1)
+            self._draw_lines(slot)
             self.next_breakpoint = _soonest(self._breakpoints)
-        reads, slopes = self._intercepts.copy(), self._slopes
-        for place, slope in enumerate(slopes):
-            reads[place] += slope * step
-        tokens, needed = reads.pop(), reads.pop()
-        self.held = needed, slopes[-2], tokens, slopes[-1]
-        return Decodes(slopes[-1], tokens, reads, slopes[:-2], self._longest() if with_longest else None)
+        reads, growth = total.reads.copy(), total.growth.copy()
+        for group, slope in enumerate(growth):
+            reads[group] += slope * step
+        longest = self._longest() if with_longest else None
+        return Decodes(total.size, total.tokens + total.size * step, reads, growth, longest)
+
+    def held(self) -> Held:
+        """In that step."""
+        step, total = self._cache.step, self._total
+        needed, tokens = total.needed + total.needed_growth * step, total.tokens + total.size * step
+        for more_needed, more_tokens in self.off_lines.values():
+            needed, tokens = needed + more_needed, tokens + more_tokens
+        return needed, total.needed_growth, tokens, total.size
 
     def _longest(self) -> Chunk | None:
         """Of several that are as long, the request with the lowest id."""
@@ -96,33 +126,23 @@ class DecodeBatch:
         origin, _, _, slot = heap[0]
         return Chunk(slot.request, start := self._cache.step - origin, start + 1)
 
-    def _add_lines(self, slot: Slot, num_computed: int) -> None:
+    def _draw_lines(self, slot: Slot) -> None:
         """A step needs what it reads, what any step in flight reads, and under sparse attention more."""
-        step, lag, needed, needed_slope = self._cache.step, self.lag, 0, 0
+        step, lag, until = self._cache.step, self.lag, NEVER
         start = step - slot.origin
-        until = start + 1 if self._forgets and num_computed < start - lag else NEVER  # a prefill is in flight
-        intercepts, slopes = [], []
+        self._lines[slot] = lines = _Lines([], [], tokens=1 - slot.origin)
         for kind, size in self._layers:
             policy = kind.of(slot.request)
             (slope, end), (need_slope, need_end) = policy.read_growth(start), policy.need_growth(start - lag)
-            intercepts.append(policy.reads(start, start + 1) - slope * step)
-            slopes.append(slope)
-            needed += size * policy.needs(num_computed, start + 1)
-            needed_slope += size * need_slope
+            lines.reads.append(policy.reads(start, start + 1) - slope * step)
+            lines.growth.append(slope)
+            lines.needed += size * (policy.needs(start - lag, start + 1) - need_slope * step)
+            lines.needed_growth += size * need_slope
             until = min(until, end, need_end + lag)
-        intercepts += needed - needed_slope * step, 1 - slot.origin
-        slopes += needed_slope, 1
-        self._lines[slot] = intercepts, slopes
-        self._intercepts = list(map(add, self._intercepts, intercepts))
-        self._slopes = list(map(add, self._slopes, slopes))
+        self._total.add(lines, 1)
         if until < NEVER:
             heappush(self._breakpoints, (slot.origin + until, slot.rank, slot))
-            self.next_breakpoint = _soonest(self._breakpoints)
-
-    def _remove_lines(self, slot: Slot) -> None:
-        intercepts, slopes = self._lines.pop(slot)
-        self._intercepts = list(map(sub, self._intercepts, intercepts))
-        self._slopes = list(map(sub, self._slopes, slopes))
+            self.next_breakpoint = min(self.next_breakpoint, slot.origin + until)
 
 
 def _soonest(heap: _Heap) -> int:

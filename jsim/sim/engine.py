@@ -4,6 +4,7 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
+from jsim.cache.calendar import Calendar
 from jsim.cache.manager import KVCacheManager
 from jsim.cache.pool_log import PoolLog
 from jsim.errors import InputError
@@ -60,7 +61,7 @@ class Engine:
         config = replace(config, policy=lambda: self._policy)
         self.scheduler: Scheduler
         if isinstance(executor, Predictor) and not cache.allocator.setup.num_speculative_tokens:
-            decoding = DecodeBatch(cache, log, may_put_off=not executor.prices_pages)
+            decoding = DecodeBatch(cache, Calendar(cache, log, may_put_off=not executor.prices_pages))
             self.scheduler = BatchingScheduler(cache, config, self._finish, self.token_log.add, decoding)
             self._fast_forward = FastForward(clock, cache, self.scheduler, executor, log)
         else:

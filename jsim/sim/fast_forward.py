@@ -44,8 +44,6 @@ class BatchingScheduler(Scheduler):
         self._visited: dict[Request, None] = {}
         self._unlisted: deque[list[Chunk]] = deque()
         """For each step in flight, the decodes in it of requests that have since left the batch."""
-        self._ending: dict[Request, tuple[int, int]] = {}
-        """Those whose last step is in flight, with the bytes that they need until it ends, and their tokens."""
         self._max_batch = cache.allocator.setup.max_num_batched_tokens
         self._bottlenecks = Bottleneck.ARRIVALS, Bottleneck.TOKEN_BUDGET
         self._checks_whole_prompt = config.reserve_full_isl
@@ -69,11 +67,9 @@ class BatchingScheduler(Scheduler):
         return step
 
     def update(self, step: Step) -> None:
+        self.decoding.off_lines.clear()
         while self.decoding.next_finish <= self._cache.step:
-            slot = self.decoding.finishing()
-            if self.decoding.lag:
-                self._ending[slot.request] = self.decoding.held_by(slot)
-            self._leave(request := slot.request)
+            slot = self._leave(request := self.decoding.finishing())
             start = self._cache.step - slot.origin
             self._unlisted[-1].append(Chunk(request, start, start + 1))
             request.num_computed, request.num_tokens, request.num_in_flight = start, start + 1, 1
@@ -83,9 +79,7 @@ class BatchingScheduler(Scheduler):
             self._hand_out(step.chunks)
 
     def held(self) -> Held:
-        held = self.decoding.held
-        for needed, tokens in self._ending.values():
-            held = held[0] + needed, held[1], held[2] + tokens, held[3]
+        held = self.decoding.held()
         return (
             self._with_chunks(held, map(self.running.__getitem__, self._visited)) if self._visited else held
         )
@@ -169,7 +163,7 @@ class BatchingScheduler(Scheduler):
 
     def _stop(self, request: Request, *, finished: bool) -> None:
         self._visited.pop(request, None)
-        self._ending.pop(request, None)
+        self.decoding.off_lines.pop(request, None)
         super()._stop(request, finished=finished)
 
 

@@ -4,6 +4,7 @@ A term is looked up only when a step needs it, so that a result names just those
 """
 
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from functools import cache
 from typing import NamedTuple
 
@@ -36,7 +37,8 @@ class DecodeCost(NamedTuple):
     """For each token of their contexts, all of which an indexer scores."""
 
 
-class Prefill(NamedTuple):
+@dataclass(slots=True)
+class Prefill:
     """What a batch of chunks pays."""
 
     time_us: float = 0.0
@@ -46,7 +48,8 @@ class Prefill(NamedTuple):
     """Of its attention, if decodes can join that call."""
 
 
-class Decoding(NamedTuple):
+@dataclass(slots=True)
+class Decoding:
     """A step's decodes, as one layer group sees them."""
 
     batch: int
@@ -140,9 +143,10 @@ class _AttentionCost(GroupCost):
         mixed: MixedBatch = self._terms[self._mixed]
         if not mixed.tile_factor:
             return 0.0
-        (batch, reads, (request, start, end), from_memory), (*heads, head_dim) = decodes, self._heads
+        batch, reads, from_memory = decodes.batch, decodes.reads, decodes.from_memory
+        (request, start, end), (query_heads, kv_heads, head_dim) = decodes.longest, self._heads
         most_keys = self._policy.of(request).reads(start, end) / self._entry.tokens
-        tiles = mixed.decode_tiles(batch, reads / self._entry.tokens, most_keys, *heads)
+        tiles = mixed.decode_tiles(batch, reads / self._entry.tokens, most_keys, query_heads, kv_heads)
         tiles = self._terms["cached_prefix"].spread(tiles, chunk_tiles)
         read_us = from_memory * reads * self._token_bytes / self._terms[self._decode].bytes_per_us
         joined_us: float = mixed.decodes_us(self._terms[self._prefill], tiles, head_dim, read_us)

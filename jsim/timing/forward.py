@@ -101,12 +101,13 @@ class ForwardPass:
             total += prefill_ps
             if longest:
                 from_memory = 1 - saved / reading if saved else 1
-                mixing_us = [
-                    cost.mixing_us(Decoding(decodes, entries, longest, from_memory), prefill.tiles)
-                    for cost, entries, prefill in zip(self._costs, reads, costs, strict=True)
-                    if prefill.tiles
-                ]
-                total = round((total + self._ps(sum(mixing_us))) * self._terms[self._mixed].factor)
+                mixing_us = 0.0
+                for group, cost in enumerate(self._costs):
+                    if tiles := costs[group].tiles:
+                        mixing_us += cost.mixing_us(
+                            Decoding(decodes, reads[group], longest, from_memory), tiles
+                        )
+                total = round((total + self._ps(mixing_us)) * self._terms[self._mixed].factor)
         if step.images:
             encoder_us, arithmetic_us = self._dense.images_us([image.tokens for image in step.images])
             encoder_ps = self._ps(encoder_us)
@@ -157,9 +158,11 @@ class ForwardPass:
 
     def _prefills(self, chunks: Sequence[Chunk]) -> tuple[list[Prefill], int, int]:
         """Of each layer group, their time together, and the arithmetic in that."""
-        costs = [cost.prefill(chunks) for cost in self._costs]
-        times_us, arithmetic_us, _ = zip(*costs, strict=True)
-        return costs, self._ps(sum(times_us)), self._ps(sum(arithmetic_us))
+        costs, time_us, arithmetic_us = [], 0.0, 0.0
+        for cost in self._costs:
+            costs.append(own := cost.prefill(chunks))
+            time_us, arithmetic_us = time_us + own.time_us, arithmetic_us + own.arithmetic_us
+        return costs, self._ps(time_us), self._ps(arithmetic_us)
 
     def _decode_line(self, batch: int) -> tuple[int, list[int], int]:
         fixed_us, read_us, context_us = zip(*(cost.decode_us(batch) for cost in self._costs), strict=True)

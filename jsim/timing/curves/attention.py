@@ -9,7 +9,6 @@ multiprocessors, so a call lasts as long as its tiles take together, or as its l
 """
 
 from dataclasses import dataclass
-from typing import NamedTuple
 
 from jsim.timing.curves.numbers import Number, maximum, minimum, smooth_max
 from jsim.units import ceil_div
@@ -44,7 +43,8 @@ class DecodeAttention:
         return (1 + self.idle_heads / (batch * kv_heads)) / self.bytes_per_us
 
 
-class Tiles(NamedTuple):
+@dataclass(slots=True)
+class Tiles:
     """What a call has to do."""
 
     number: Number
