@@ -52,6 +52,17 @@ class DecodePages:
             self._cache.slot_bytes += self._slot_bytes
         return pages is not None
 
+    def grow(self, request: Request, holding: Holding, upto: int) -> bool:
+        """The cache's `grow`, for a decode with a draft's tokens."""
+        cache = self._cache
+        room = min(holding.room + cache.decode_block_size, holding.room_elsewhere)
+        only_takes = request.num_computed < holding.free_at and request.num_tokens < holding.publish_at
+        if not (only_takes and holding.room < upto <= room):
+            return cache.grow(request, upto)
+        if has_room := self.take(request, holding):
+            holding.room, request.num_cacheable, cache.was_used = room, request.num_tokens, True
+        return has_room
+
     def room_in_bulk(self) -> int:
         return self._allocator.room_in_bulk(self._groups) if self._groups else 0
 

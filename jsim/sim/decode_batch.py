@@ -17,7 +17,7 @@ from jsim.timing.executor import Decodes
 from jsim.units import NEVER
 
 _Heap = list[tuple[int, int, Slot]]
-"""By a step, and then in running order. A slot that is no longer taken is dropped when it comes to the top."""
+"""By a step, and then in running order. A slot that has been left is dropped once it is on top."""
 
 
 @dataclass(slots=True)
@@ -77,7 +77,7 @@ class DecodeBatch:
                 more += size * (needs(request.num_computed, start + 1) - needs(start - 1, start + 1))
             self.off_lines[request] = more, 0
 
-    def leave(self, request: Request) -> Slot:
+    def leave(self, request: Request) -> None:
         self.calendar.leave(slot := self.slots.pop(request))
         slot.is_taken = False
         self._total.add(self._lines.pop(slot), -1)
@@ -85,15 +85,19 @@ class DecodeBatch:
         if len(self._breakpoints) + len(self._origins) > 4 * len(self.slots) + 64:  # few ever come to the top
             self._breakpoints = sorted(entry for entry in self._breakpoints if entry[-1].is_taken)
             self._origins = sorted(entry for entry in self._origins if entry[-1].is_taken)
-        return slot
 
-    def finishing(self) -> Request:
-        """The first in running order of those whose last step has just been scheduled. It is about to leave."""
-        slot, step = self._last_steps[0][-1], self._cache.step
-        if self.lag:
-            lines = self._lines[slot]
-            self.off_lines[slot.request] = lines.needed + lines.needed_growth * step, lines.tokens + step
-        return slot.request
+    def end_span(self) -> list[Request]:
+        """The oldest step in flight has ended. Returns those whose last is scheduled, which are to leave."""
+        step, joined, requests = self._cache.step, self.off_lines, []
+        self.off_lines = {}
+        while self.next_finish <= step:
+            lines = self._lines[slot := heappop(self._last_steps)[-1]]
+            requests.append(slot.request)
+            self.next_finish = _soonest(self._last_steps)
+            if self.lag:
+                needed = lines.needed + lines.needed_growth * step + joined.get(slot.request, (0, 0))[0]
+                self.off_lines[slot.request] = needed, lines.tokens + step
+        return requests
 
     def decodes(self, *, with_longest: bool) -> Decodes:
         """Of the cache's latest step. Only beside a chunk does it matter which is the longest."""

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from jsim.cache.calendar import Calendar
+from jsim.cache.decode_pages import DecodePages
 from jsim.cache.manager import KVCacheManager
 from jsim.cache.pool_log import PoolLog
 from jsim.errors import InputError
@@ -12,8 +13,9 @@ from jsim.policies.eviction import Orders
 from jsim.request import Request
 from jsim.sim.admission import Refusal
 from jsim.sim.clock import SCHEDULE, STEP_END, Alarm, Clock, Process
-from jsim.sim.decode_batch import DecodeBatch
-from jsim.sim.fast_forward import BatchingScheduler, FastForward
+from jsim.sim.decode_scheduler import DecodeScheduler
+from jsim.sim.draft_scheduler import DraftScheduler
+from jsim.sim.fast_forward import FastForward
 from jsim.sim.foresight import CacheForesight, future_of
 from jsim.sim.ledger import Ledger
 from jsim.sim.meter import Meters
@@ -23,14 +25,14 @@ from jsim.sim.span import Span
 from jsim.sim.token_log import TokenLog
 from jsim.timing.executor import Executor, Predictor, Step
 
-_SPANS_AT_ONCE = 512
+_SPANS_AT_ONCE = 64
 
 
 class Engine:
     """A SimPy process. Under asynchronous scheduling it keeps two steps in flight, and else one.
 
-    Fast-forward needs a `Predictor`. Any other executor is shown every step in full, to the same effect, and
-    so is one with a draft model, in which no two steps are alike.
+    Only a `Predictor` is given decodes as totals. Any other executor is shown every step in full, to the same
+    effect.
     """
 
     def __init__(
@@ -60,12 +62,16 @@ class Engine:
         self._policy, self._is_queue_stale = config.policy(), False
         config = replace(config, policy=lambda: self._policy)
         self.scheduler: Scheduler
-        if isinstance(executor, Predictor) and not cache.allocator.setup.num_speculative_tokens:
-            decoding = DecodeBatch(cache, Calendar(cache, log, may_put_off=not executor.prices_pages))
-            self.scheduler = BatchingScheduler(cache, config, self._finish, self.token_log.add, decoding)
-            self._fast_forward = FastForward(clock, cache, self.scheduler, executor, log)
-        else:
+        if not isinstance(executor, Predictor):
             self.scheduler = Scheduler(cache, config, self._finish)
+        elif cache.allocator.setup.num_speculative_tokens:
+            self.scheduler = DraftScheduler(
+                cache, config, self._finish, self.token_log, DecodePages(cache, log)
+            )
+        else:
+            calendar = Calendar(cache, log, may_put_off=not executor.prices_pages)
+            self.scheduler = DecodeScheduler(cache, config, self._finish, self.token_log, calendar)
+            self._fast_forward = FastForward(clock, cache, self.scheduler, executor, log)
         self._future = future_of(cache)
         self._join_plugins(config)
         clock.process(self._run())

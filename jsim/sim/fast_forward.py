@@ -1,170 +1,18 @@
-"""The same schedules, at a cost that follows events and not tokens. Turning this off changes no result.
+"""The same steps, at a cost that follows events and not tokens. Turning this off changes no result.
 
-`BatchingScheduler` does not visit the requests that only decode. `FastForward` does not schedule the steps
-of a *decode run*, which differ only in context length:
+Fast-forward does not schedule the steps of a *decode run*, which differ only in context length:
 
     steps     | 0 | 1 | 2 | 3 | 4 | 5 |        one event of the clock
     pages             ^       ^     ^ a request finishes, which ends the run
 """
 
-from collections import deque
-from collections.abc import Callable, Iterator
-
-from jsim.cache.calendar import Slot
 from jsim.cache.manager import KVCacheManager
 from jsim.cache.pool_log import PoolLog
-from jsim.request import Chunk, Request
-from jsim.sim.batch import Bottleneck
+from jsim.request import Request
 from jsim.sim.clock import SCHEDULE, STEP_END, Alarm, Clock, Process
-from jsim.sim.decode_batch import DecodeBatch
-from jsim.sim.scheduler import Held, Scheduler, SchedulerConfig
+from jsim.sim.decode_scheduler import DecodeScheduler
 from jsim.sim.span import Span
-from jsim.timing.executor import Predictor, Step
-
-_PASSING = (Bottleneck.CHECKPOINT, Bottleneck.POLICY)
-"""These can end although no page changes hands."""
-
-
-class BatchingScheduler(Scheduler):
-    """The running list is a `DecodeBatch`, followed by the requests that are visited as usual."""
-
-    def __init__(
-        self,
-        cache: KVCacheManager,
-        config: SchedulerConfig,
-        on_finish: Callable[[Request], None],
-        on_decoded: Callable[[Request, int, int], None],
-        decoding: DecodeBatch,
-    ) -> None:
-        """`on_decoded` is told who leaves the batch, and the numbers of its first and last spans there."""
-        super().__init__(cache, config, on_finish)
-        self.decoding, self._on_decoded = decoding, on_decoded
-        self._num_spans = 0
-        self._first_spans: dict[Request, int] = {}
-        self._visited: dict[Request, None] = {}
-        self._unlisted: deque[list[Chunk]] = deque()
-        """For each step in flight, the decodes in it of requests that have since left the batch."""
-        self._max_batch = cache.allocator.setup.max_num_batched_tokens
-        self._bottlenecks = Bottleneck.ARRIVALS, Bottleneck.TOKEN_BUDGET
-        self._checks_whole_prompt = config.reserve_full_isl
-
-    def schedule(self) -> Step:
-        cache, decoding = self._cache, self.decoding
-        cache.step += 1
-        if self._visited and self._policy.mixed_batches:
-            self._join_batch()
-        if self.waiting or self._visited or not (decoding.slots and decoding.calendar.grow(cache.step)):
-            step = self._make_step()
-            for chunk in step.chunks:
-                self._visited[chunk.request] = None
-            if not (step.chunks or step.decodes.size):
-                return step
-        else:
-            step = self._batch.launch_decodes(decoding.decodes(with_longest=False))
-            self.bottleneck = self._bottlenecks[step.decodes.size >= self._max_batch]
-        self._unlisted.append([])
-        self._num_spans += 1
-        return step
-
-    def update(self, step: Step) -> None:
-        self.decoding.off_lines.clear()
-        while self.decoding.next_finish <= self._cache.step:
-            slot = self._leave(request := self.decoding.finishing())
-            start = self._cache.step - slot.origin
-            self._unlisted[-1].append(Chunk(request, start, start + 1))
-            request.num_computed, request.num_tokens, request.num_in_flight = start, start + 1, 1
-        if unlisted := self._unlisted.popleft():
-            self._hand_out(unlisted)
-        if step.chunks:
-            self._hand_out(step.chunks)
-
-    def held(self) -> Held:
-        held = self.decoding.held()
-        return (
-            self._with_chunks(held, map(self.running.__getitem__, self._visited)) if self._visited else held
-        )
-
-    def steps_alike(self) -> int:
-        """How many steps from the latest on have the same batch, unless one of them finds no room."""
-        if self._visited or self._unlisted[0] or self.bottleneck in _PASSING:
-            return 1
-        return min(self.decoding.next_finish + 1, self.decoding.next_breakpoint) - self._cache.step
-
-    @property
-    def minds_takes(self) -> bool:
-        """Whether a decode's taking pages might change what holds the head of the queue back."""
-        if not self.waiting or self.bottleneck is Bottleneck.SEQUENCE_CAP:
-            return False
-        is_stuck = self._checks_whole_prompt and self.bottleneck is Bottleneck.MEMORY
-        return not is_stuck or self._cache.evictions_can_help(self._batch.head_hit)
-
-    def repeat(self, step: int, reread_bytes: int, may_take_pages: bool) -> bool:
-        """Make the page events of a later step of the same batch. Returns whether that is all there is to it.
-
-        It is not if a request cannot grow, the driver is called, the batch comes to share more or less, or a
-        waiting request can start or is held up by something else. What has been done by then, `schedule`
-        would have done first.
-        """
-        cache = self._cache
-        cache.step, openings = step, cache.openings
-        has_grown = self.decoding.calendar.grow(step)
-        if not has_grown or cache.allocator.pending or (cache.pages_taken and not may_take_pages):
-            return False
-        if reread_bytes != (cache.rereads.size_bytes and self._batch.reread_bytes()):
-            return False
-        if (
-            self.waiting
-            and (cache.openings != openings or self.minds_takes)
-            and self._check_head() is not self.bottleneck
-        ):
-            return False
-        cache.end_step()
-        return True
-
-    def _join_batch(self) -> None:
-        """Those at the front of the visited whose next chunk is a decode, and not their last."""
-        decoding, visited = self.decoding, self._visited
-        while visited and len(decoding.slots) < self._max_batch:
-            request = next(iter(visited))
-            start = request.num_computed + request.num_in_flight
-            is_ready = start == request.num_tokens - 1 + decoding.lag and start >= request.prompt_len
-            if not is_ready or start >= self._final_len[request] - 1 or request.num_in_flight < decoding.lag:
-                return
-            del visited[request]
-            decoding.join(request, self._final_len[request])
-            self._first_spans[request] = self._num_spans
-
-    def _schedule_running(self) -> None:
-        batch, decoding = self._batch, self.decoding
-        batch.budget -= len(decoding.slots)
-        while not decoding.calendar.grow(self._cache.step):
-            self._preempt(self._policy.victim(self._latest_first()))
-        if self._visited:
-            self._extend(list(self._visited))
-        batch.decodes = decoding.decodes(with_longest=True)
-
-    def _leave(self, request: Request) -> Slot:
-        if (first := self._first_spans.pop(request)) < self._num_spans:
-            self._on_decoded(request, first, self._num_spans - 1)
-        return self.decoding.leave(request)
-
-    def _latest_first(self) -> Iterator[Request]:
-        for request in super()._latest_first():
-            if slot := self.decoding.slots.get(request):
-                self.decoding.calendar.update_counts(slot)
-            yield request
-
-    def _preempt(self, victim: Request) -> None:
-        if victim in self.decoding.slots:
-            self._batch.budget += 1
-            if self._leave(victim).first_step < self._cache.step and victim.num_in_flight:
-                self._unlisted[0].append(Chunk(victim, victim.num_computed, victim.num_scheduled))
-        super()._preempt(victim)
-
-    def _stop(self, request: Request, *, finished: bool) -> None:
-        self._visited.pop(request, None)
-        self.decoding.off_lines.pop(request, None)
-        super()._stop(request, finished=finished)
+from jsim.timing.executor import Predictor
 
 
 class FastForward:
@@ -178,12 +26,12 @@ class FastForward:
         self,
         clock: Clock,
         cache: KVCacheManager,
-        scheduler: BatchingScheduler,
+        scheduler: DecodeScheduler,
         predictor: Predictor,
         log: PoolLog,
     ) -> None:
         self._clock, self._cache, self._scheduler = clock, cache, scheduler
-        self._calendar, self._predictor, self._log = scheduler.decoding.calendar, predictor, log
+        self._calendar, self._predictor, self._log = scheduler.calendar, predictor, log
         self._running: Span | None = None
         self._alarm: Alarm | None = None
         """While the engine sleeps in that span."""

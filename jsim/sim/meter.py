@@ -140,7 +140,7 @@ class Meter:
 
 
 class Meters:
-    """When the measured part of a run lies, between any warm-up and cool-down. A step counts where it begins."""
+    """The measured part of a run lies between any warm-up and cool-down. A step counts where it begins."""
 
     def __init__(self, clock: Clock, clients: Clients, executor: Executor, *, warms_up: bool) -> None:
         self.measured = Meter(executor if isinstance(executor, Itemizer) else None)

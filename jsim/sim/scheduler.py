@@ -76,7 +76,7 @@ class Scheduler:
         """Hand out the step's tokens in batch order, and finish the requests that have all of theirs."""
         self._hand_out(step.chunks)
 
-    def _hand_out(self, chunks: Iterable[Chunk]) -> None:
+    def _hand_out(self, chunks: Iterable[tuple[Request, int, int]]) -> None:
         for request, start, end in chunks:
             if self._drafts.count:
                 end = self._drafts.confirm(request, start, end)

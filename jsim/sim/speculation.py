@@ -32,13 +32,17 @@ class Drafts:
         request, start, end = chunk
         if start < request.prefill_len:
             return end
+        self._accepted_ends[request, start] = accepted = self.accept(request, start, end)
+        return accepted
+
+    def accept(self, request: Request, start: int, end: int) -> int:
+        """Draw how far a decode gets."""
         if request not in self._streams:
             self._streams[request] = Random(f"{self._seed}/{request.id}")
-        draw, accepted = self._streams[request].random, start + 1
+        draw, accepted, last = self._streams[request].random, start + 1, self._final_len[request] - 1
         while accepted < end and draw() < self._rate:
             accepted += 1
-        self._accepted_ends[request, start] = accepted = min(accepted, self._final_len[request] - 1)
-        return accepted
+        return accepted if accepted < last else last
 
     def confirm(self, request: Request, start: int, end: int) -> int:
         """What `verify` answered for a chunk that has now run."""

@@ -11,7 +11,7 @@ from jsim.units import NEVER
 
 @dataclass(slots=True)
 class Decodes:
-    """Requests that each compute one token, as totals."""
+    """Requests that decode, as totals."""
 
     size: int
     tokens: int
@@ -21,7 +21,11 @@ class Decodes:
     growth: Sequence[int]
     """How much `reads` rises with each further step of the same batch."""
     longest: Chunk | None = None
-    """The token of the one with the longest context."""
+    """The tokens of the one with the longest context."""
+    drafted: int = 0
+    """The tokens of a draft that each checks after its own."""
+    guesses: "Decodes | None" = None
+    """With a draft: the same requests with only their own tokens, as the draft model sees them."""
 
 
 @dataclass(slots=True)

@@ -68,7 +68,8 @@ class ForwardPass:
         self._hit_ps = lru_cache(_RECENT)(self._hit_time_ps)
 
     def operators(self, step: Step) -> Operators:
-        decodes = tokens = logits = step.decodes.size
+        decodes = step.decodes.size
+        tokens = logits = decodes * (1 + step.decodes.drafted)
         reads, context, prefills = step.decodes.reads[self._groups], step.decodes.tokens, []
         longest = step.decodes.longest
         for chunk in step.chunks:

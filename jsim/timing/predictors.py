@@ -109,7 +109,7 @@ class OperatorTime:
         """Of the steps in flight that prefill, by their last chunks."""
 
     def execute(self, step: Step) -> int:
-        if step.chunks or step.mapping or self._drafts or not step.is_queued:
+        if step.chunks or step.mapping or step.decodes.drafted or not step.is_queued:
             return self._any_step_ps(step)
         line = self._line(step.decodes.size)
         gpu_ps = line.gpu_ps + self._target.reading_ps(step)
@@ -183,14 +183,19 @@ class OperatorTime:
         return gpu_ps, host_ps + sequences * self._tables_ps + step.pages * self._page_ps
 
     def _draft_ps(self, draft: ForwardPass, step: Step) -> int:
-        step = replace(step, images=[], reread_bytes=0)  # what sharing saves is all counted in the target
-        guesses = [chunk._replace(end=chunk.start + 1) for chunk in step.chunks if chunk.is_decode]
-        prefills = [chunk for chunk in step.chunks if not chunk.is_decode]
-        total = self._pass_ps(draft, replace(step, chunks=guesses + prefills))
-        passes = max((chunk.end - chunk.start - 1 for chunk in step.chunks if chunk.is_decode), default=0)
-        if passes > 1:
-            total += (passes - 1) * self._pass_ps(draft, replace(step, chunks=guesses))
-        return total
+        """It sees no images, and what sharing saves is all counted in the target."""
+        guesses, prefills, passes = [], [], step.decodes.drafted if step.decodes.size else 0
+        for chunk in step.chunks:
+            if chunk.is_decode:
+                guesses.append(chunk._replace(end=chunk.start + 1))
+                passes = max(passes, chunk.end - chunk.start - 1)
+            else:
+                prefills.append(chunk)
+        decodes = step.decodes.guesses or step.decodes
+        total = each_ps = self._pass_ps(draft, Step(decodes, guesses + prefills, ()))
+        if passes > 1 and prefills:
+            each_ps = self._pass_ps(draft, Step(decodes, guesses, ()))
+        return total + max(0, passes - 1) * each_ps
 
     def _stalled(self, compute_ps: int, mapping: DriverCalls) -> int:
         """Background calls really overlap the step before. This one stands in for it."""
@@ -217,9 +222,11 @@ class _DraftStates:
 
     def time_ps(self, step: Step) -> int:
         drafted = [chunk.end - chunk.start - 1 for chunk in step.chunks if chunk.is_decode]
-        if not (tokens := sum(drafted)):
-            return 0
-        return (self._decodes_ps(len(drafted) + tokens) - self._decodes_ps(len(drafted))) // 2
+        decodes, tokens = (
+            step.decodes.size + len(drafted),
+            step.decodes.size * step.decodes.drafted + sum(drafted),
+        )
+        return (self._decodes_ps(decodes + tokens) - self._decodes_ps(decodes)) // 2 if tokens else 0
 
 
 def _as_run(model: Model, target: Model) -> Model:

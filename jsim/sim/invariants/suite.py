@@ -16,6 +16,11 @@ from jsim.sim.invariants.stepper import Stepper, VaryingTime, require
 from jsim.sim.record import Record
 
 _LATE_S = 10**6
+_CALLS = {
+    "take": ("take", "take_one_each", "take_in_bulk"),
+    "give back": ("give_back", "give_back_one_each"),
+    "pin": ("pin",),
+}
 
 
 def conservation(case: Case) -> None:
@@ -120,21 +125,23 @@ def _close(these: Iterable[float], those: Iterable[float], case: Case) -> bool:
 
 
 def _log_pages(allocator: Allocator) -> list[object]:
-    """Returns a list that gains an entry whenever the allocator hands out, pins or gets back pages."""
+    """Returns a list that gains an entry for each page that the allocator hands out, pins or gets back."""
     log: list[object] = []
 
-    def logged(name: str) -> Callable[..., Any]:
-        method, is_take = getattr(allocator, name), name.startswith("take")
+    def logged(name: str, event: str) -> Callable[..., Any]:
+        method = getattr(allocator, name)
 
         def call(*arguments: Any) -> Any:
             earlier = len(log)
             result = method(*arguments)
-            if (groups := result if is_take else arguments[-1]) is not None:
-                log[earlier:] = [(is_take or name, np.hstack(groups).tolist())]  # one take may call the other
+            if (pages := result if event == "take" else arguments[-1]) is not None:
+                pages = np.hstack(list(pages.values()) if isinstance(pages, dict) else pages)
+                log[earlier:] = [(event, page) for page in pages.tolist()]  # one call may make another
             return result
 
         return call
 
-    for name in ("take", "take_one_each", "pin", "give_back"):
-        setattr(allocator, name, logged(name))
+    for event, names in _CALLS.items():
+        for name in names:
+            setattr(allocator, name, logged(name, event))
     return log

@@ -1,0 +1,128 @@
+"""The scheduler that fast-forward needs: it visits a decoding request only as it joins and leaves."""
+
+from collections import deque
+from collections.abc import Callable, Iterator
+
+from jsim.cache.calendar import Calendar
+from jsim.cache.manager import KVCacheManager
+from jsim.request import Chunk, Request
+from jsim.sim.batch import Bottleneck
+from jsim.sim.batching import BatchingScheduler
+from jsim.sim.decode_batch import DecodeBatch
+from jsim.sim.scheduler import Held, SchedulerConfig
+from jsim.sim.token_log import TokenLog
+from jsim.timing.executor import Step
+
+_PASSING = (Bottleneck.CHECKPOINT, Bottleneck.POLICY)
+"""These can end although no page changes hands."""
+_BY_FULLNESS = (Bottleneck.ARRIVALS, Bottleneck.TOKEN_BUDGET)
+
+
+class DecodeScheduler(BatchingScheduler):
+    def __init__(
+        self,
+        cache: KVCacheManager,
+        config: SchedulerConfig,
+        on_finish: Callable[[Request], None],
+        token_log: TokenLog,
+        calendar: Calendar,
+    ) -> None:
+        super().__init__(cache, config, on_finish, token_log)
+        self.calendar, self._decoding = calendar, DecodeBatch(cache, calendar)
+        self._unlisted: deque[list[Chunk]] = deque()
+        """For each step in flight, the decodes in it of requests that have since left the batch."""
+        self._checks_whole_prompt = config.reserve_full_isl
+
+    def schedule(self) -> Step:
+        self._cache.step += 1
+        if self._visited:
+            self._fill_batch()
+        if self._members and not (self.waiting or self._visited) and self.calendar.grow(self._cache.step):
+            step = self._batch.launch_decodes(self._decoding.decodes(with_longest=False))
+            self.bottleneck = _BY_FULLNESS[step.decodes.size == self._max_batch]
+        elif not ((step := self._make_step()).chunks or step.decodes.size):
+            return step
+        self._unlisted.append([])
+        self._num_spans += 1
+        return step
+
+    def update(self, step: Step) -> None:
+        for request in self._decoding.end_span():
+            start = self._cache.step - self._decoding.slots[request].origin
+            self._leave(request)
+            self._unlisted[-1].append(Chunk(request, start, start + 1))
+            request.num_computed, request.num_tokens, request.num_in_flight = start, start + 1, 1
+        if unlisted := self._unlisted.popleft():
+            self._hand_out(unlisted)
+        if step.chunks:
+            self._hand_out(step.chunks)
+
+    def steps_alike(self) -> int:
+        """How many steps from the latest on have the same batch, unless one of them finds no room."""
+        if self._visited or self._unlisted[0] or self.bottleneck in _PASSING:
+            return 1
+        return min(self._decoding.next_finish + 1, self._decoding.next_breakpoint) - self._cache.step
+
+    @property
+    def minds_takes(self) -> bool:
+        """Whether a decode's taking pages might change what holds the head of the queue back."""
+        if not self.waiting or self.bottleneck is Bottleneck.SEQUENCE_CAP:
+            return False
+        is_stuck = self._checks_whole_prompt and self.bottleneck is Bottleneck.MEMORY
+        return not is_stuck or self._cache.evictions_can_help(self._batch.head_hit)
+
+    def repeat(self, step: int, reread_bytes: int, may_take_pages: bool) -> bool:
+        """Make the page events of a later step of the same batch. Returns whether that is all there is to it.
+
+        It is not if a request cannot grow, the driver is called, the batch comes to share more or less, or a
+        waiting request can start or is held up by something else. What has been done by then, `schedule`
+        would have done first.
+        """
+        cache = self._cache
+        cache.step, openings = step, cache.openings
+        has_grown = self.calendar.grow(step)
+        if not has_grown or cache.allocator.pending or (cache.pages_taken and not may_take_pages):
+            return False
+        if reread_bytes != (cache.rereads.size_bytes and self._batch.reread_bytes()):
+            return False
+        if (
+            self.waiting
+            and (cache.openings != openings or self.minds_takes)
+            and self._check_head() is not self.bottleneck
+        ):
+            return False
+        cache.end_step()
+        return True
+
+    def _held_by_batch(self) -> Held:
+        return self._decoding.held()
+
+    def _schedule_running(self) -> None:
+        self._batch.budget -= len(self._members)
+        while not self.calendar.grow(self._cache.step):
+            self._preempt(self._policy.victim(self._latest_first()))
+        if self._visited:
+            self._extend(list(self._visited))
+        self._batch.decodes = self._decoding.decodes(with_longest=True)
+
+    def _join(self, request: Request) -> None:
+        super()._join(request)
+        self._decoding.join(request, self._final_len[request])
+
+    def _leave(self, request: Request) -> None:
+        super()._leave(request)
+        self._decoding.leave(request)
+
+    def _latest_first(self) -> Iterator[Request]:
+        for request in super()._latest_first():
+            if slot := self._decoding.slots.get(request):
+                self.calendar.update_counts(slot)
+            yield request
+
+    def _preempt(self, victim: Request) -> None:
+        slot = self._decoding.slots.get(victim)
+        if slot and self._lag and slot.first_step < self._cache.step:
+            start = self._cache.step - slot.origin - 1
+            self._unlisted[0].append(Chunk(victim, start, start + 1))
+        self._decoding.off_lines.pop(victim, None)
+        super()._preempt(victim)
