@@ -61,7 +61,7 @@ class Pool:
         if self.num_empty == each == 1:  # as after a request has given back its last, unfilled page
             return [[self.take_one()]]
         count = min(most, self.num_empty // each or 1) if self.num_empty else most
-        return self.take(count * each).reshape(count, each).tolist()  # type: ignore[no-any-return]
+        return self.take(count * each).reshape(count, each).tolist()
 
     def give_back(self, request: Request, pages: Pages) -> None:
         """Those with a key stay cached."""

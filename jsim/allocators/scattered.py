@@ -115,7 +115,7 @@ class ScatteredPages(Allocator):
             pages = self._ids.take(most * each).reshape(most, each)[::-1]  # the first victims lie deepest
         self._free_bytes -= len(pages) * need
         self._padding_bytes += len(pages) * sum(map(self._paddings.__getitem__, groups))
-        return pages.tolist()  # type: ignore[no-any-return]
+        return pages.tolist()
 
     def _evict(self, amount: int) -> None:
         if amount > 0:

@@ -46,7 +46,8 @@ class RefCounts:
         if not (num_shared := int(np.count_nonzero(counts))):
             return pages
         self._rereads.size_bytes -= num_shared * self._page_bytes
-        return pages[np.logical_not(counts)]
+        last: Pages = pages[np.logical_not(counts)]
+        return last
 
     def drop_one(self, page: int) -> bool:
         """Returns whether that was its last reference."""

@@ -150,10 +150,9 @@ class Lru(EvictionOrder):
     A page that is removed leaves a gap in the queue, which `pop` passes over.
     """
 
-    is_queue = True
-
     def __init__(self, num_pages: int, setup: EvictionSetup) -> None:
         super().__init__(num_pages, setup)
+        self.is_queue = type(self) is Lru
         self._place = np.zeros(num_pages, np.int64)
         self._queue: Pages = np.empty(0, np.int64)
         self._page_at = self._queue.data

@@ -7,7 +7,7 @@ import pytest
 import jsim
 from jsim.allocators.registry import EVICTION_ORDERS, AllocatorSpec
 from jsim.plugin import SchedulingPolicy
-from jsim.policies.eviction import Lru
+from jsim.policies.eviction import EvictionOrder, Lru
 from jsim.sim.invariants.case import Case, Row, full
 from jsim.sim.invariants.check import starts
 from jsim.sim.invariants.random_cases import FAMILIES, random_case
@@ -74,6 +74,8 @@ def test_the_clock_is_the_same_with_fast_forward_and_without(register):
 
         def pop_one(self):
             return self.pop(1).item()
+
+        add_few = EvictionOrder.add_few
 
     register(Timed)
     seen = 0
