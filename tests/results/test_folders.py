@@ -88,6 +88,7 @@ def test_a_folder_that_was_copied_without_its_hidden_files_is_still_jsims(kind):
     assert str(WRITERS[kind](input_len=500)) == str(jsim.load("out"))
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("unrendered")
 @pytest.mark.parametrize(("kind", "figures"), [("run", None), ("run", "out"), ("comparison", "out/pictures")])
 def test_a_new_result_takes_the_old_figures_away_but_not_the_users_files(kind, figures):
@@ -100,6 +101,7 @@ def test_a_new_result_takes_the_old_figures_away_but_not_the_users_files(kind, f
     assert set(contents()) - before == {folder / "mine.svg", folder / "notes.md"}
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("unrendered")
 def test_a_new_result_leaves_the_figures_of_another():
     jsim.run(**SMALL, out="other")
@@ -108,6 +110,7 @@ def test_a_new_result_leaves_the_figures_of_another():
     assert all(path.exists() for path in drawn)
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("unrendered")
 def test_a_sweep_that_goes_on_takes_its_unfinished_figures_away():
     WRITERS["sweep"]()
@@ -122,6 +125,7 @@ def test_a_sweep_that_goes_on_takes_its_unfinished_figures_away():
     assert all(path.exists() for path in drawn)
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("unrendered")
 def test_a_plot_that_fails_keeps_the_pictures_that_it_would_outdate(monkeypatch):
     jsim.run(**SMALL, out="first")
@@ -135,6 +139,7 @@ def test_a_plot_that_fails_keeps_the_pictures_that_it_would_outdate(monkeypatch)
     refused_and_kept(lambda: jsim.plot(folder="second", out="out", **QUICKLY), "No space")
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("unrendered")
 def test_a_plot_keeps_a_table_that_was_edited():
     jsim.run(**SMALL, out="run")

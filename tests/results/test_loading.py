@@ -47,6 +47,7 @@ def folders(tmp_path_factory):
     return root
 
 
+@pytest.mark.slow
 def test_what_is_opened_is_of_the_public_classes(folders):
     run, comparison, sweep = (jsim.load(folders / kind) for kind in ("run", "comparison", "sweep"))
     assert list(map(type, (run, comparison, sweep))) == [jsim.Result, jsim.Comparison, jsim.Sweep]
