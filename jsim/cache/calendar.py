@@ -106,12 +106,12 @@ class Calendar:
 
         It may then be called again for the same step.
         """
-        if step < self._quiet_until or self.next_step(may_put_off=True) > step:
-            self._step = step
-            return True
         if step == self._step:
-            return self._serve(self._unserved)
+            return not self._unserved or self._serve(self._unserved)
         if self._puts_off:
+            if step < self._quiet_until or step < self.next_step(may_put_off=True):
+                self._step = step
+                return True
             self._step = step - 1
             self.catch_up(None)
         self._step, due, cycle = step, [], self._cycle
@@ -121,7 +121,7 @@ class Calendar:
             cycle.rotate(-1)
         if step == self._booked_steps[0] and (booked := self._booked.pop(heappop(self._booked_steps))) != due:
             due = sorted({*due, *booked}, key=_RANK)
-        return self._serve(due)
+        return not due or self._serve(due)
 
     def _serve(self, due: list[Slot]) -> bool:
         self._cache.was_used, self._unserved = True, []
@@ -171,8 +171,6 @@ class Calendar:
 
     def next_step(self, *, may_put_off: bool) -> int:
         """The first that has to `grow`. Those before it may be skipped."""
-        if self._unserved:
-            return self._step
         step = self._booked_steps[0]
         if not self._cycle:
             return step

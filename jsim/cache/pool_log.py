@@ -25,10 +25,15 @@ class PoolLog:
         self._cache, self._usage = cache, cache.allocator.usage
         self._struct = Struct(f"{4 + len(self._usage())}q")
         self._pack = self._struct.pack
-        self.rows = bytearray()
+        self._rows = bytearray()
         """Each has a step, the takes in bulk so far, `slot_bytes`, the bytes reread and the `usage`."""
         self._take_steps: list[int] = []
         self._num_idles = self._num_taken = self._noted_step = 0
+
+    @property
+    def size_bytes(self) -> int:
+        """About, once it is drained."""
+        return len(self._rows) + len(self._take_steps) * self._struct.size // 4
 
     def note(self) -> int:
         """Log the pool as it is from the cache's latest step on. Returns the log's number for that."""
@@ -36,7 +41,7 @@ class PoolLog:
         step = cache.step + self._num_idles
         if cache.was_used:
             cache.was_used, self._noted_step = False, step
-            self.rows += self._pack(
+            self._rows += self._pack(
                 step, self._num_taken, cache.slot_bytes, cache.rereads.size_bytes, *self._usage()
             )
         return step
@@ -55,7 +60,7 @@ class PoolLog:
         """So many of them have been made, each with the same effect."""
         cache = self._cache
         self._num_taken += count
-        self.rows += self._pack(
+        self._rows += self._pack(
             self._noted_step, self._num_taken, cache.slot_bytes, cache.rereads.size_bytes, *self._usage()
         )
 
@@ -64,7 +69,7 @@ class PoolLog:
 
         The log keeps only its last row. No take may be due.
         """
-        rows = np.frombuffer(self.rows, np.int64).reshape(-1, self._struct.size // 8).T
+        rows = np.frombuffer(self._rows, np.int64).reshape(-1, self._struct.size // 8).T
         noted_steps, noted_takes, pools = rows[0], rows[1], rows[2:].astype(float)
         take_steps = np.array(self._take_steps, np.int64)
         steps = np.sort(np.concatenate((steps, noted_steps, take_steps)), kind="stable")
@@ -77,6 +82,6 @@ class PoolLog:
         each_take = np.diff(pools, append=0) / np.maximum(1, np.diff(noted_takes, append=0))
         columns = pools[:, row] + each_take[:, row] * (takes - noted_takes[row])
 
-        self.rows = self.rows[-self._struct.size :]
+        self._rows = self._rows[-self._struct.size :]
         self._take_steps = []
         return steps, columns

@@ -99,7 +99,7 @@ class Ledger:
             times = span.steps, span.first_ps, span.slowdown_ps, span.pool_step
             self._spans += _pack_span(*times, *span.held, span.is_measured, 1, *span.load)
             self._end_ps = span.end_ps
-        if len(self._spans) + len(self._log.rows) > _BATCH_BYTES:
+        if len(self._spans) + self._log.size_bytes > _BATCH_BYTES:
             self._integrate()
 
     def close(self, end_ps: int) -> Accounts:
