@@ -58,9 +58,9 @@ class Pool:
 
     def take_in_bulk(self, each: int, most: int) -> list[list[int]]:
         """Takes of empty pages, or of cached ones, or the one take that has some of both."""
-        if self.num_empty == each == 1:  # as after a request has given back its last, unfilled page
-            return [[self.take_one()]]
         count = min(most, self.num_empty // each or 1) if self.num_empty else most
+        if count == 1:
+            return [[self.take_one() for _ in range(each)]]
         return self.take(count * each).reshape(count, each).tolist()
 
     def give_back(self, request: Request, pages: Pages) -> None:

@@ -1,9 +1,7 @@
-"""What `KVCacheManager.grow` does for a decode, without arrays: free a page, or take one, in each group.
-
-Where the allocator allows it, the takes are only counted, and made in bulk when the cache is next used.
-"""
+"""What `KVCacheManager.grow` does for a decode, without arrays: free a page, or take one, in each group."""
 
 from collections.abc import Sequence
+from typing import cast
 
 from jsim.cache.group import Group
 from jsim.cache.manager import Holding, KVCacheManager
@@ -31,9 +29,9 @@ class DecodePages:
             return
         pages, free_at = {}, NEVER
         for number in self._sliding:
-            table: TokenTable = holding.tables[number]  # type: ignore[assignment]
+            table = cast("TokenTable", holding.tables[number])
             if table.first == table.end:
-                cache.tables(request)
+                cache.tables(request)  # which enters its new pages
             if (page := table.slide()) is not None:
                 pages[number] = page
             if (own := table.next_free()) < free_at:

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from copy import copy
 from dataclasses import dataclass, field
+from typing import cast
 
 import numpy as np
 
@@ -53,7 +54,8 @@ class Holding:
 
 
 class KVCacheManager:
-    """`enqueue`, `dequeue`, `admit`, `grow`, `confirm`, `end_step`, `release` and `reset` mutate."""
+    """Of the scheduler's calls, `enqueue`, `dequeue`, `admit`, `grow`, `confirm`, `end_step`, `release` and
+    `reset` mutate. `grow` is made of `free_skipped`, a take and `publish`, which fast-forward also calls."""
 
     def __init__(self, allocator: Allocator) -> None:
         self.allocator = allocator
@@ -99,7 +101,7 @@ class KVCacheManager:
         self._users: Counter[int] = Counter()
         """How many running requests have each segment."""
         self.before_use: Callable[[Request | None], None] = lambda looked_up: None
-        """Makes up any work that fast-forward has put off. It is told of a request that is looked up."""
+        """Makes up any work that fast-forward has deferred. It is told of a request that is looked up."""
         self.was_used = True
         """Since the pool was last logged."""
         self.holdings: dict[Request, Holding] = {}
@@ -337,7 +339,7 @@ class KVCacheManager:
         holding = self.holdings[request]
         if pages := holding.new_pages:
             for column, number in enumerate(self.decode_groups):
-                holding.tables[number].append(pages[column :: len(self.decode_groups)])  # type: ignore[attr-defined]
+                cast("TokenTable", holding.tables[number]).append(pages[column :: len(self.decode_groups)])
             pages.clear()
         return holding
 

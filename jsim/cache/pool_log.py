@@ -32,8 +32,7 @@ class PoolLog:
 
     @property
     def size_bytes(self) -> int:
-        """About, once it is drained."""
-        return len(self._rows) + len(self._take_steps) * self._struct.size // 4
+        return len(self._rows) + len(self._take_steps) * self._struct.size
 
     def note(self) -> int:
         """Log the pool as it is from the cache's latest step on. Returns the log's number for that."""
@@ -76,9 +75,8 @@ class PoolLog:
         steps = steps[np.append(True, steps[1:] != steps[:-1])]
 
         takes = noted_takes[0] + take_steps.searchsorted(steps, "right")
-        row = (
-            np.minimum(noted_steps.searchsorted(steps, "right"), noted_takes.searchsorted(takes, "right")) - 1
-        )
+        by_step, by_takes = noted_steps.searchsorted(steps, "right"), noted_takes.searchsorted(takes, "right")
+        row = np.minimum(by_step, by_takes) - 1
         each_take = np.diff(pools, append=0) / np.maximum(1, np.diff(noted_takes, append=0))
         columns = pools[:, row] + each_take[:, row] * (takes - noted_takes[row])
 

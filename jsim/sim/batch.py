@@ -135,15 +135,16 @@ class Batch:
             request.num_in_flight = end - request.num_computed
             if request.images:
                 images += cache.to_encode(chunk)
-        return self.launch_decodes(self.decodes, chunks, self.preempted, images)
+        return self.step_of(self.decodes, chunks, self.preempted, images)
 
-    def launch_decodes(
+    def step_of(
         self,
         decodes: Decodes,
         chunks: Sequence[Chunk] = (),
         preempted: Sequence[Request] = (),
         images: Sequence[Image] = (),
     ) -> Step:
+        """With the pages and driver calls that have been asked for since the last."""
         cache = self._cache
         mapping, pages = cache.allocator.drain(), cache.end_step()
         return Step(

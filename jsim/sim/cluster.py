@@ -90,7 +90,7 @@ class Cluster:
         self._clients.answer(request)
         is_reported = request.id in self._clients.reported
         counts = self._is_measured(request) and not refusal
-        self.engines[self._replicas[request]].token_log.close(request, counts=counts)
+        self.engines[self._replicas[request]].log.tokens.close(request, counts=counts)
         for watcher in self._watchers:
             watcher.left(request, self.clock.now, is_reported=is_reported)
         if self._meters.note(ended=request):
@@ -107,13 +107,16 @@ class Cluster:
     def _record(self) -> Record:
         clients, engines = self._clients, self.engines
         for engine in engines:
-            engine.settle_accounts()
-        end_ps = max(engine.last_step_ps for engine in engines)
+            engine.log.count()
+        end_ps = max(engine.log.last_step_ps for engine in engines)
         meter = self._meters.close(end_ps, len(engines))
         outputs = zip(clients.requests, map(self._output_len.__getitem__, clients.rows), strict=True)
         meter.count_requests({each: tokens for each, tokens in outputs if each.finish_ps}, self._load)
         reported = slice(clients.reported.start, clients.reported.stop)
-        requests, accounts = clients.requests[reported], [engine.ledger.close(end_ps) for engine in engines]
+        requests, accounts = (
+            clients.requests[reported],
+            [engine.log.ledger.close(end_ps) for engine in engines],
+        )
         measured = list(map(self._is_measured, requests))
         first_ps = min((each.arrival_ps for each in compress(requests, measured)), default=0)
         return Record(
@@ -124,9 +127,9 @@ class Cluster:
             measured=measured,
             warmup_ps=self._load.warmup_ps or first_ps,
             makespan_s=end_ps / PS_PER_S,
-            num_steps=sum(engine.num_steps for engine in engines),
+            num_steps=sum(engine.log.num_steps for engine in engines),
             meter=meter,
-            gaps=pooled([engine.token_log for engine in engines]),
+            gaps=pooled([engine.log.tokens for engine in engines]),
             front_end_busy=max((each.busy_ps for each in self._front_ends), default=0) / (end_ps or 1),
             clients_ran_out=clients.ran_out,
             num_cache_resets=sum(engine.scheduler.num_cache_resets for engine in engines),

@@ -9,8 +9,9 @@ from dataclasses import dataclass
 from heapq import heappop, heappush
 from itertools import count
 
-from jsim.cache.calendar import Calendar, Slot
+from jsim.cache.calendar import Calendar
 from jsim.cache.manager import KVCacheManager
+from jsim.cache.slot import Slot
 from jsim.request import Chunk, Request
 from jsim.sim.scheduler import Held
 from jsim.timing.executor import Decodes
@@ -50,7 +51,7 @@ class DecodeBatch:
         self.slots: dict[Request, Slot] = {}
         self.next_finish = self.next_breakpoint = NEVER
         """The next step that is some request's last; and that is off its lines, as when a window fills."""
-        self.off_lines: dict[Request, tuple[int, int]] = {}
+        self.also_held: dict[Request, tuple[int, int]] = {}
         """Bytes and tokens that are held for a step in flight, which the lines leave out: a prefill's of one
         who has just joined, and the last of one who has just left."""
         self._cache, self._layers = cache, list(zip(cache.policies, cache.entry_bytes, strict=True))
@@ -75,7 +76,7 @@ class DecodeBatch:
             for kind, size in self._forgetting:
                 needs = kind.of(request).needs
                 more += size * (needs(request.num_computed, start + 1) - needs(start - 1, start + 1))
-            self.off_lines[request] = more, 0
+            self.also_held[request] = more, 0
 
     def leave(self, request: Request) -> None:
         self.calendar.leave(slot := self.slots.pop(request))
@@ -88,15 +89,15 @@ class DecodeBatch:
 
     def end_span(self) -> list[Request]:
         """The oldest step in flight has ended. Returns those whose last is scheduled, which are to leave."""
-        step, joined, requests = self._cache.step, self.off_lines, []
-        self.off_lines = {}
+        step, joined, requests = self._cache.step, self.also_held, []
+        self.also_held = {}
         while self.next_finish <= step:
             lines = self._lines[slot := heappop(self._last_steps)[-1]]
             requests.append(slot.request)
             self.next_finish = _soonest(self._last_steps)
             if self.lag:
                 needed = lines.needed + lines.needed_growth * step + joined.get(slot.request, (0, 0))[0]
-                self.off_lines[slot.request] = needed, lines.tokens + step
+                self.also_held[slot.request] = needed, lines.tokens + step
         return requests
 
     def decodes(self, *, with_longest: bool) -> Decodes:
@@ -116,7 +117,7 @@ class DecodeBatch:
         """In that step."""
         step, total = self._cache.step, self._total
         needed, tokens = total.needed + total.needed_growth * step, total.tokens + total.size * step
-        for more_needed, more_tokens in self.off_lines.values():
+        for more_needed, more_tokens in self.also_held.values():
             needed, tokens = needed + more_needed, tokens + more_tokens
         return needed, total.needed_growth, tokens, total.size
 

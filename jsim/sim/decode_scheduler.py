@@ -38,7 +38,7 @@ class DecodeScheduler(BatchingScheduler):
         if self._visited:
             self._fill_batch()
         if self._members and not (self.waiting or self._visited) and self.calendar.grow(self._cache.step):
-            step = self._batch.launch_decodes(self._decoding.decodes(with_longest=False))
+            step = self._batch.step_of(self._decoding.decodes(with_longest=False))
             self.bottleneck = _BY_FULLNESS[step.decodes.size == self._max_batch]
         elif not ((step := self._make_step()).chunks or step.decodes.size):
             return step
@@ -64,30 +64,30 @@ class DecodeScheduler(BatchingScheduler):
         return min(self._decoding.next_finish + 1, self._decoding.next_breakpoint) - self._cache.step
 
     @property
-    def minds_takes(self) -> bool:
+    def takes_can_unblock(self) -> bool:
         """Whether a decode's taking pages might change what holds the head of the queue back."""
         if not self.waiting or self.bottleneck is Bottleneck.SEQUENCE_CAP:
             return False
-        is_stuck = self._checks_whole_prompt and self.bottleneck is Bottleneck.MEMORY
-        return not is_stuck or self._cache.evictions_can_help(self._batch.head_hit)
+        lacks_memory = self._checks_whole_prompt and self.bottleneck is Bottleneck.MEMORY
+        return not lacks_memory or self._cache.evictions_can_help(self._batch.head_hit)
 
-    def repeat(self, step: int, reread_bytes: int, may_take_pages: bool) -> bool:
+    def repeat(self, step: int, reread_bytes: int, prices_pages: bool) -> bool:
         """Make the page events of a later step of the same batch. Returns whether that is all there is to it.
 
-        It is not if a request cannot grow, the driver is called, the batch comes to share more or less, or a
-        waiting request can start or is held up by something else. What has been done by then, `schedule`
-        would have done first.
+        It is not if a request cannot grow, its pages take time, the batch comes to share other than
+        `reread_bytes`, or a waiting request can start or is held up by something else. What has been done by
+        then, `schedule` would have done first.
         """
         cache = self._cache
         cache.step, openings = step, cache.openings
         has_grown = self.calendar.grow(step)
-        if not has_grown or cache.allocator.pending or (cache.pages_taken and not may_take_pages):
+        if not has_grown or cache.allocator.pending or (prices_pages and cache.pages_taken):
             return False
         if reread_bytes != (cache.rereads.size_bytes and self._batch.reread_bytes()):
             return False
         if (
             self.waiting
-            and (cache.openings != openings or self.minds_takes)
+            and (cache.openings != openings or self.takes_can_unblock)
             and self._check_head() is not self.bottleneck
         ):
             return False
@@ -124,5 +124,5 @@ class DecodeScheduler(BatchingScheduler):
         if slot and self._lag and slot.first_step < self._cache.step:
             start = self._cache.step - slot.origin - 1
             self._unlisted[0].append(Chunk(victim, start, start + 1))
-        self._decoding.off_lines.pop(victim, None)
+        self._decoding.also_held.pop(victim, None)
         super()._preempt(victim)

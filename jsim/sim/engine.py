@@ -7,7 +7,6 @@ from dataclasses import replace
 from jsim.cache.calendar import Calendar
 from jsim.cache.decode_pages import DecodePages
 from jsim.cache.manager import KVCacheManager
-from jsim.cache.pool_log import PoolLog
 from jsim.errors import InputError
 from jsim.policies.eviction import Orders
 from jsim.request import Request
@@ -17,15 +16,12 @@ from jsim.sim.decode_scheduler import DecodeScheduler
 from jsim.sim.draft_scheduler import DraftScheduler
 from jsim.sim.fast_forward import FastForward
 from jsim.sim.foresight import CacheForesight, future_of
-from jsim.sim.ledger import Ledger
 from jsim.sim.meter import Meters
 from jsim.sim.record import Watcher
 from jsim.sim.scheduler import Scheduler, SchedulerConfig
 from jsim.sim.span import Span
-from jsim.sim.token_log import TokenLog
+from jsim.sim.span_log import SpanLog
 from jsim.timing.executor import Executor, Predictor, Step
-
-_SPANS_AT_ONCE = 64
 
 
 class Engine:
@@ -46,35 +42,29 @@ class Engine:
         watchers: Sequence[Watcher],
         on_end: Callable[[Request, Refusal | None], None],
     ) -> None:
-        self.replica, self.cache, log = replica, cache, PoolLog(cache)
-        self.ledger, self.token_log = Ledger(cache, log), TokenLog()
-        self.num_steps = self.last_step_ps = 0
-        self._clock, self._executor = clock, executor
-        self._meters, self._on_end = meters, on_end
-        self._step_watchers = [each for each in watchers if type(each).ran is not Watcher.ran]
-        self._spans: list[Span] = []
-        """Those that have ended, and that the accounts have yet to count."""
-        self._num_settled, self._pool_log = 0, log
+        self.replica, self.cache, self.log = replica, cache, SpanLog(cache, meters)
+        self._clock, self._executor, self._watchers, self._on_end = clock, executor, watchers, on_end
         self._depth = cache.allocator.setup.max_concurrent_batches
         self._in_flight: deque[Span] = deque()
         self._work_arrived = clock.event()
         self._fast_forward: FastForward | None = None
         self._policy, self._is_queue_stale = config.policy(), False
-        config = replace(config, policy=lambda: self._policy)
-        self.scheduler: Scheduler
-        if not isinstance(executor, Predictor):
-            self.scheduler = Scheduler(cache, config, self._finish)
-        elif cache.allocator.setup.num_speculative_tokens:
-            self.scheduler = DraftScheduler(
-                cache, config, self._finish, self.token_log, DecodePages(cache, log)
-            )
-        else:
-            calendar = Calendar(cache, log, may_put_off=not executor.prices_pages)
-            self.scheduler = DecodeScheduler(cache, config, self._finish, self.token_log, calendar)
-            self._fast_forward = FastForward(clock, cache, self.scheduler, executor, log)
+        self.scheduler = self._new_scheduler(replace(config, policy=lambda: self._policy))
         self._future = future_of(cache)
         self._join_plugins(config)
         clock.process(self._run())
+
+    def _new_scheduler(self, config: SchedulerConfig) -> Scheduler:
+        cache, executor, log = self.cache, self._executor, self.log
+        if not isinstance(executor, Predictor):
+            return Scheduler(cache, config, self._finish)
+        pages = DecodePages(cache, log.pool)
+        if cache.allocator.setup.num_speculative_tokens:
+            return DraftScheduler(cache, config, self._finish, log.tokens, pages)
+        calendar = Calendar(cache, pages, may_defer=not executor.prices_pages)
+        scheduler = DecodeScheduler(cache, config, self._finish, log.tokens, calendar)
+        self._fast_forward = FastForward(self._clock, cache, scheduler, executor, log.pool)
+        return scheduler
 
     def _join_plugins(self, config: SchedulerConfig) -> None:
         cache, clock, future = self.cache, self._clock, self._future
@@ -115,25 +105,20 @@ class Engine:
             self._fast_forward.interrupt()
 
     def _run(self) -> Process:
-        clock, scheduler, in_flight, fast_forward = (
-            self._clock,
-            self.scheduler,
-            self._in_flight,
-            self._fast_forward,
-        )
+        clock, scheduler, in_flight = self._clock, self.scheduler, self._in_flight
         while True:
             if clock.peek() == clock.now:  # all else that happens at this instant goes first
                 yield Alarm(clock, clock.now, SCHEDULE + self.replica)
             if not (in_flight or scheduler.waiting or scheduler.running):
-                self.ledger.note_idle(clock.now)
+                self.log.ledger.note_idle(clock.now)
                 self._work_arrived = clock.event()
                 yield self._work_arrived
                 continue
             self._schedule()
             if in_flight:
-                self._begin(span := in_flight[0])
-                if fast_forward and fast_forward.plan(span, in_flight[-1]):
-                    yield from fast_forward.run(span, in_flight[-1])
+                self.log.begin(span := in_flight[0], scheduler)
+                if self._fast_forward and self._fast_forward.plan(span, in_flight[-1]):
+                    yield from self._fast_forward.run(span, in_flight[-1])
                 elif not clock.advance(span.end_ps):
                     yield Alarm(clock, span.end_ps, STEP_END + self.replica)
                 self._update(in_flight.popleft())
@@ -156,13 +141,6 @@ class Engine:
                 Span(self.replica, step, scheduler.bottleneck, start_ps, start_ps + time_ps, time_ps)
             )
 
-    def _begin(self, span: Span) -> None:
-        """Note what the accounts need of the server as it is while the span runs."""
-        scheduler, step = self.scheduler, span.step
-        num_decodes = step.num_decodes if step.chunks else step.decodes.size
-        span.load, span.held = (len(scheduler.running), len(scheduler.waiting), num_decodes), scheduler.held()
-        span.pool_step, span.is_measured = self._pool_log.note(), self._meters.is_measuring()
-
     def _reorder_and_schedule(self) -> Step:
         """Steps that only decode leave the queue as it is, so that fast-forward may skip them."""
         waiting, order = self.scheduler.waiting, self._policy.order
@@ -174,35 +152,10 @@ class Engine:
 
     def _update(self, span: Span) -> None:
         """The span has ended. Account for it, and hand out its tokens."""
-        self._spans.append(span)
-        if len(self._spans) == _SPANS_AT_ONCE:
-            self.settle_accounts()
-        for watcher in self._step_watchers:
+        for watcher in self._watchers:
             watcher.ran(span)
-        if span.step.chunks:
-            self._count_chunks(span)
+        self.log.end(span)
         self.scheduler.update(span.step)
-
-    def _count_chunks(self, span: Span) -> None:
-        """Before their requests are given the span's tokens."""
-        if span.is_measured:
-            self._meters.measured.count_chunks(span)
-        number = self._num_settled + len(self._spans) - 1
-        for request, _, end in span.step.chunks:
-            if end >= request.num_tokens:
-                self.token_log.add(request, number, number)
-                if request.first_token_ps is None:
-                    request.first_token_ps = span.end_ps
-
-    def settle_accounts(self) -> None:
-        """Count the spans that have ended. Python is much faster at one job for many than at many for one."""
-        if spans := self._spans:
-            self._spans, self.last_step_ps = [], spans[-1].end_ps
-            self._num_settled += len(spans)
-            self.num_steps += sum([span.steps for span in spans])
-            self._meters.measured.count([span for span in spans if span.is_measured])
-            self.ledger.count(spans)
-            self.token_log.count(spans)
 
     def _finish(self, request: Request) -> None:
         request.finish_ps = self._clock.now

@@ -18,7 +18,7 @@ from jsim.timing.executor import Predictor
 class FastForward:
     """Sleeps through a decode run. Every page event still happens, and nobody can see one early or late.
 
-    The engine wakes for those that the calendar cannot put off, unless nothing else in the cluster happens
+    The engine wakes for those that the calendar cannot defer, unless nothing else in the cluster happens
     before them. Only the allocator knows whether they will find room, so any of them may end the run.
     """
 
@@ -61,21 +61,18 @@ class FastForward:
         clock, scheduler, calendar = self._clock, self._scheduler, self._calendar
         self._running, self._first = span, self._cache.step
         first, undisturbed = self._first, 0
-        may_put_off = not (scheduler.waiting and scheduler.minds_takes)
-        while (offset := calendar.next_step(may_put_off=may_put_off) - first) < span.steps:
+        may_defer = not scheduler.takes_can_unblock
+        while (offset := calendar.next_step(may_defer=may_defer) - first) < span.steps:
             if offset >= undisturbed:
                 if not clock.advance(time_ps := span.time_of(offset)):
                     yield from self._sleep(time_ps, SCHEDULE + span.replica)
                     if offset >= span.steps:  # it was interrupted
                         break
                 undisturbed = span.steps_until(clock.peek())
-            if not scheduler.repeat(
-                first + offset, queued.step.reread_bytes, not self._predictor.prices_pages
-            ):
+            if not scheduler.repeat(first + offset, queued.step.reread_bytes, self._predictor.prices_pages):
                 span.resize(offset)
                 break
-            if scheduler.waiting:
-                may_put_off = may_put_off and not scheduler.minds_takes
+            may_defer = may_defer and not (scheduler.waiting and scheduler.takes_can_unblock)
             self._log.note()
         if clock.now < span.end_ps and not clock.advance(span.end_ps):
             yield from self._sleep(span.end_ps, STEP_END + span.replica)

@@ -1,8 +1,8 @@
 """The memory ledger: which of eight states each byte of the pool is in, integrated over time.
 
-The engine logs a *span* for each step or decode run, and a row of counters whenever pages change
-hands. Between two rows every quantity is linear in the step number, and so is the step's duration, so the
-integrals have a closed form. NumPy works them out a bounded batch at a time.
+The engine logs a *span* for each step or decode run, and the `PoolLog` has a row for each step in which
+pages change hands. Between two rows every quantity is linear in the step number, and so is the step's
+duration, so the integrals have a closed form. NumPy works them out a bounded batch at a time.
 """
 
 from collections import deque
@@ -123,10 +123,9 @@ class Ledger:
         starts, pools = self._log.drain(firsts)
         span_of = firsts.searchsorted(starts, "right") - 1
         within = (span_of >= 0) & (starts < (firsts + spans[0])[span_of])
-        starts, (slots, reread, *usage) = starts[within], pools[:, within]
-        steps, first_ps, slowdown_ps, first, read, growth, length, batch, is_measured, *load = spans[
-            :, span_of[within]
-        ]
+        starts, pools, by_row = starts[within], pools[:, within], spans[:, span_of[within]]
+        steps, first_ps, slowdown_ps, first, read, growth, length, batch, is_measured, *load = by_row
+        slots, reread, usage = pools[0], pools[1], pools[2:]
         offset = starts - first
 
         # A row lasts for n steps, of which the i-th takes d + i * slowdown. Weighted so, a quantity that
@@ -150,5 +149,5 @@ class Ledger:
         columns = np.array([*(state[name] for name in STATES), *load])
         self._busy_s += float(busy_s.sum())
         self._state_integrals += (columns[: len(STATES)] * busy_s).sum(axis=1)
-        self._usage_integrals += (np.array(usage) * busy_s).sum(axis=1)
+        self._usage_integrals += (usage * busy_s).sum(axis=1)
         self._timeline.extend(duration_s, (columns * duration_s).T)

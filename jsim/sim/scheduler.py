@@ -57,11 +57,11 @@ class Scheduler:
         self._enqueue(request)
 
     def schedule(self) -> Step:
-        """Running requests first, then waiting ones unless somebody had to be preempted."""
         self._cache.step += 1
         return self._make_step()
 
     def _make_step(self) -> Step:
+        """Running requests first, then waiting ones unless somebody had to be preempted."""
         self._batch.clear(len(self._final_len))
         if self._policy.mixed_batches:
             self._schedule_running()

@@ -109,13 +109,27 @@ class OperatorTime:
         """Of the steps in flight that prefill, by their last chunks."""
 
     def execute(self, step: Step) -> int:
-        if step.chunks or step.mapping or step.decodes.drafted or not step.is_queued:
-            return self._any_step_ps(step)
+        try:
+            total = self._decodes_ps(step) or self._any_step_ps(step)
+        except OverflowError:
+            raise InputError(_OUT_OF_RANGE) from None
+        if not total:
+            raise InputError(_OUT_OF_RANGE)
+        return total
+
+    def _decodes_ps(self, step: Step) -> int | None:
+        """Of the most common step: one that only has `decodes`, and in which the GPU waits for nothing."""
+        if (
+            step.chunks
+            or step.mapping
+            or step.decodes.drafted
+            or step.pages * self._page_ps
+            or not step.is_queued
+        ):
+            return None
         line = self._line(step.decodes.size)
-        gpu_ps = line.gpu_ps + self._target.reading_ps(step)
-        if gpu_ps < line.least_ps or step.pages * self._page_ps:
-            return self._any_step_ps(step)
-        return gpu_ps
+        total = line.gpu_ps + self._target.reading_ps(step)
+        return total if total >= line.least_ps else None
 
     def _decode_line(self, size: int) -> _Line:
         nothing = [0] * self._num_groups
@@ -127,22 +141,16 @@ class OperatorTime:
         return _Line(kernels_ps + gpu_ps + host_ps, least_ps + gpu_ps + host_ps)
 
     def _any_step_ps(self, step: Step) -> int:
-        try:
-            total = self._pass_ps(self._target, step)
-            for draft in self._drafts:
-                total += self._draft_ps(draft, step)
-            if self._has_draft_states:
-                total += self._draft_states.time_ps(step)
-            if step.mapping:
-                total = self._stalled(total, step.mapping)
-        except OverflowError:
-            raise InputError(_OUT_OF_RANGE) from None
+        total = self._pass_ps(self._target, step)
+        for draft in self._drafts:
+            total += self._draft_ps(draft, step)
+        if self._has_draft_states:
+            total += self._draft_states.time_ps(step)
+        if step.mapping:
+            total = self._stalled(total, step.mapping)
         gpu_ps, host_ps = self._around_ps(step)
         total += gpu_ps
-        total = max(total, host_ps) if self._engine.overlaps and step.is_queued else total + host_ps
-        if not total:
-            raise InputError(_OUT_OF_RANGE)
-        return total
+        return max(total, host_ps) if self._engine.overlaps and step.is_queued else total + host_ps
 
     def trend(self, step: Step) -> Trend:
         slowdown_ps = self._target.slowdown_ps(step)
@@ -166,9 +174,11 @@ class OperatorTime:
 
     def _pass_ps(self, model: ForwardPass, step: Step) -> int:
         operators, engine = model.operators(step), self._engine
-        if engine.launches_bound(model, operators) and all(chunk.is_decode for chunk in step.chunks):
-            self.warnings = [_NO_GRAPH.format(engine.graph_tokens)]
-        pass_ps = max(engine.pass_ps(model, operators))
+        pass_ps, least_ps = engine.pass_ps(model, operators)
+        if least_ps > pass_ps:
+            pass_ps = least_ps
+            if engine.launches_bound(model, operators) and all(chunk.is_decode for chunk in step.chunks):
+                self.warnings = [_NO_GRAPH.format(engine.graph_tokens)]
         if (operators.prefill_ps or operators.encoder_ps) and model is self._target:
             stretch = pass_ps / operators.time_ps  # as by the power limit
             self._parts[step.chunks[-1]] = Parts(

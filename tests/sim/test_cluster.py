@@ -93,10 +93,7 @@ class Emptiest(Router):
         self.seen = []
 
     def route(self, request):
-        loads = [
-            (-each.cache.lookup(request).tokens, each.load[::-1], each.usage())
-            for each in self.engines
-        ]
+        loads = [(-each.cache.lookup(request).tokens, each.load[::-1], each.usage()) for each in self.engines]
         self.seen.append(loads)
         return self.engines[loads.index(min(loads))]
 
