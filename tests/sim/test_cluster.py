@@ -18,6 +18,8 @@ from jsim.timing.predictors import FixedTime
 from jsim.traces.trace import NO_PARENT
 from jsim.units import PS_PER_S
 
+pytestmark = pytest.mark.slow
+
 
 class Diary(Watcher):
     def __init__(self):

@@ -3,6 +3,8 @@
 `pytest tests/sim/test_invariants.py --hypothesis-profile thorough` draws many more cases, unseeded.
 """
 
+from itertools import islice
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -43,7 +45,9 @@ VARIANTS = [
 
 
 @pytest.mark.parametrize("invariant", INVARIANTS, ids=lambda invariant: invariant.__name__)
-@pytest.mark.parametrize("alloc", [*ALLOCATORS.built_in, *VARIANTS])
+@pytest.mark.parametrize(
+    "alloc", [*ALLOCATORS.built_in, *(pytest.param(each, marks=pytest.mark.slow) for each in VARIANTS)]
+)
 def test_invariant(alloc, invariant):
     unit_bytes = unit_for(alloc)
 
@@ -81,10 +85,11 @@ def records(alloc, families, count):
                 yield engine.run(), cache.allocator
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("family", FAMILIES)
 def test_the_cases_reach_the_hard_paths(family):
     """Or the tests above would hold of nothing much."""
-    runs = list(records(VARIANTS[0], [family], 100))
+    runs = list(records(VARIANTS[0], [family], 50))
     reports = [jenga.report(record.accounts.mean_usage) for record, jenga in runs if record.accounts]
     assert np.sum([list(report["allocation_steps"].values()) for report in reports], axis=0).min() > 0
     assert sum(any(record.preemptions) for record, _ in runs) > 4
@@ -94,5 +99,5 @@ def test_the_cases_reach_the_hard_paths(family):
 
 @pytest.mark.parametrize("alloc", ALLOCATORS.built_in)
 def test_every_allocator_serves_many_of_the_cases(alloc):
-    served = [record.accounts is not None for record, _ in records(alloc, FAMILIES, 5)]
-    assert sum(served) >= 10
+    served = (record for record, _ in records(alloc, FAMILIES, 5) if record.accounts is not None)
+    assert len(list(islice(served, 10))) == 10

@@ -11,6 +11,8 @@ from jsim.experiments.scenario import prepare
 from jsim.sim.cluster import Cluster
 from jsim.timing.predictors import FixedTime
 
+pytestmark = pytest.mark.slow
+
 CHAT = {"workload": "sharegpt", "model": "llama-3.2-1b", "alloc": "paged", "output_len": 8}
 ONE_AT_A_TIME = {"workload": "fixed", "input_len": 16, "output_len": 1, "max_num_seqs": 1, "step_time": 0.1}
 """It serves 10 requests a second."""

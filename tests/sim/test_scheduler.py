@@ -109,6 +109,7 @@ def test_a_policy_can_hold_the_queue_and_the_result_says_so():
     assert record.meter.bottlenecks[Bottleneck.POLICY] == 1 / 4
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("family", FAMILIES)
 def test_fast_forward_is_exact_under_a_policy_that_reads_the_running_requests(family):
     for seed in range(15):

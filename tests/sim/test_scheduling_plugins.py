@@ -58,6 +58,7 @@ def test_a_sweeps_workers_run_a_policy_from_a_file(queue):
     assert [each["e2e_s"]["mean"] for each in sweep.summaries] == pytest.approx([14 / 3, 10 / 3])
 
 
+@pytest.mark.slow
 def test_the_example_passes_the_suite_and_a_policy_that_changes_a_request_does_not(tmp_path):
     assert jsim.check_allocator(scheduling_policy=EXAMPLE, cases=12)["passed"]
     meddling = EXAMPLE.read_text().replace(

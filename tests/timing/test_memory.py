@@ -24,7 +24,7 @@ def test_the_terms_that_are_shown_add_up_to_the_pool(server):
     shown = str(jsim.capacity(alloc="ideal", input_len=8000, **server))
     allowed, *taken, pool = (
         float(line.lstrip("-= ").split()[0])
-        for line in shown.partition("\nOne ")[2].splitlines()
+        for line in shown.partition("\nEstimated pool of one ")[2].splitlines()
         if "GiB" in line
     )
     assert len(taken) >= 4

@@ -28,7 +28,8 @@ class _Layers(NamedTuple):
     def cells(self, position: int) -> list[int]:
         assert isinstance(self.table, TokenTable)
         slot, within = divmod(position, self.table.block_size)
-        require(self.table.first <= slot < self.table.end, f"no page is held for token {position}")
+        if not self.table.first <= slot < self.table.end:
+            raise AssertionError(f"no page is held for token {position}")
         return self.entry(self.table.pages.item(slot), within)
 
 
@@ -39,7 +40,6 @@ class ContentAudit(Stepper):
         super().__init__(case)
         self._pool = [0] * (case.pool_bytes // case.unit_bytes)
         self._cells = cache(self.cells)
-        self._token = cache(self.token)
 
     def _spoil(self, request: Request, rejected: range) -> None:
         """What was written for a draft's rejected tokens is wrong."""
@@ -100,7 +100,7 @@ class ContentAudit(Stepper):
                     return self._cells(n, page)[at + within * size : at + (within + 1) * size]
 
                 def value(position: int, part: tuple[int, int] = (number, index)) -> int:
-                    return hash((part, self._token(request, position)))
+                    return hash((part, self.token(request, position)))
 
                 yield _Layers(self.case.groups[index], number, table, entry, value)
                 offset += size * (1 if layout.policy.in_place else layout.block_size)

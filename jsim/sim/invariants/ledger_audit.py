@@ -1,6 +1,7 @@
 """Conservation: the ledger, recounted at each step from the tables and the keys."""
 
 from collections import Counter
+from functools import cache
 
 import numpy as np
 
@@ -49,16 +50,18 @@ class LedgerAudit(Stepper):
 
     def _read_and_partial(self) -> tuple[int, int]:
         chunks, already_read, read, partial = self.scheduler.running, set(), 0, 0
+        entries = [group.entries(self.case.groups) for group in self.allocator.layout]
+        stored = cache(lambda number, index, chunk: self.stored(number, self.case.groups[index], chunk))
         for request, number, page_end, page in self.held():
             group, chunk = self.allocator.layout[number], chunks[request]
-            for index, entry_bytes in group.entries(self.case.groups):
+            for index, entry_bytes in entries[number]:
                 layers = self.case.groups[index]
                 if layers.kind is Kind.STATE or page_end is None:
                     read += entry_bytes * (page_end is None)
                     continue
                 span = range(page_end - group.block_size, page_end)
                 partial += sum(at >= chunk.end for at in span) * entry_bytes * group.policy.per_token
-                if tokens := sum(map(self.stored(number, layers, chunk).__contains__, span)):
+                if tokens := sum(map(stored(number, index, chunk).__contains__, span)):
                     again = tokens if layers.kind is Kind.CROSS else group.block_size
                     read += (tokens - again * ((index, page) in already_read)) * entry_bytes
                     already_read.add((index, page))

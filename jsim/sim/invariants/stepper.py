@@ -1,6 +1,7 @@
 """An executor that is shown every step. The audits on it see tables and addresses, and trust no counter."""
 
 from collections.abc import Iterator, Sequence
+from functools import cache
 from typing import NamedTuple
 
 from jsim.cache.state_table import StateTable
@@ -88,6 +89,7 @@ class Stepper(Watcher):
         self.scheduler = self.cluster.engines[0].scheduler
         self.allocator = self.cache.allocator
         self.batches: list[list[tuple[int, int, int]]] = []
+        self.token = cache(self._token_at)
         self._time = VaryingTime(case.groups)
 
     def run(self) -> Record:
@@ -121,18 +123,26 @@ class Stepper(Watcher):
                     for page in (table.working, *table.drafts):
                         yield Held(request, number, None, page)
 
+    def extents(self, group: int, page: int) -> Sequence[tuple[int, int]]:
+        """The allocator's, once they are seen to make up the page and to lie in the pool."""
+        extents, size = self.allocator.extents(group, page), self.allocator.layout[group].page_bytes
+        left = size
+        for offset, length in extents:
+            if not 0 <= offset <= self.case.pool_bytes - length:
+                raise AssertionError(f"page {page} lies outside the pool")
+            left -= length
+        if left:
+            raise AssertionError(f"page {page} is not of {size} bytes")
+        return extents
+
     def cells(self, group: int, page: int) -> list[int]:
         """The page's place in the pool, in the case's units."""
-        extents, unit = self.allocator.extents(group, page), self.case.unit_bytes
-        size = self.allocator.layout[group].page_bytes
-        require(sum(length for _, length in extents) == size, f"page {page} is not of {size} bytes")
-        for offset, length in extents:
-            require(0 <= offset <= self.case.pool_bytes - length, f"page {page} lies outside the pool")
-        return [
-            cell for offset, length in extents for cell in range(offset // unit, (offset + length) // unit)
-        ]
+        unit, cells = self.case.unit_bytes, list[int]()
+        for offset, length in self.extents(group, page):
+            cells += range(offset // unit, (offset + length) // unit)
+        return cells
 
-    def token(self, request: Request, position: int) -> int:
+    def _token_at(self, request: Request, position: int) -> int:
         """Equal for two requests only if their tokens are the same up to here. Ignores their segments."""
         position -= sum(
             min(end, position + 1) - start - tokens
