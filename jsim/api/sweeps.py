@@ -50,6 +50,10 @@ class Sweep(SweepData, Printable):
 
         `metric` is a column of `results`. `over` is an allocator or its label, by default the baseline.
 
+        A row has `alloc`, `label`, the axes, the `seeds` that were paired, `ratio`, `ratio_low`, `ratio_high`
+        and `speedup_bound`. The ratio is a geometric mean. It is empty if the two did not complete the same
+        requests, or if the metric is 0 or missing with any seed.
+
         Raises:
             InputError: The sweep has no such metric or allocator.
         """

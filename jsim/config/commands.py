@@ -43,7 +43,8 @@ class Options(ServerOptions, SourceOptions):
     )
     goodput: Targets | None = Heading.LOAD.option(
         "Count the requests that meet these latency targets, in milliseconds: 'ttft:500 tpot:50 e2el:10000' "
-        "is for the first token, each later token and the whole request.",
+        "is for the first token, each later token and the whole request. Python also takes {'ttft': 500}. "
+        "A sweep's axis has commas between the sets: 'goodput=ttft:200 tpot:20,ttft:500 tpot:50'.",
         metavar="NAME:MS",
     )
     long_prefill_token_threshold: Annotated[int, Between(least=0)] = Heading.SCHEDULER.option(

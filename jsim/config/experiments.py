@@ -26,7 +26,8 @@ class Contenders(Options, Allocators):
     )
     matched: Switch = Heading.ALLOCATOR.option(
         "Give all allocators the same policies for what to keep and evict, so that they differ only in "
-        "where pages lie.",
+        "where pages lie. The policies are Jenga's, but one that you set for any allocator is set for all. "
+        "guard is off unless you set it.",
         default=False,
     )
 

@@ -51,8 +51,8 @@ class ModelOptions(OptionSet):
         "Let this many attention layers of a group share one cache, as character.ai does."
     )
     quantization: _Quantization | None = Heading.MODEL.option(
-        "The format of the weights: none, fp8, int4, nvfp4, mxfp4, or one of vLLM's names. By default the "
-        "checkpoint's."
+        "The format of the weights: none, fp8, int4, nvfp4, mxfp4, mxfp8, or one of vLLM's names, such as "
+        "awq or gptq_marlin. By default the checkpoint's."
     )
     kv_cache_dtype: _KvDtype = Heading.MODEL.option(
         "The format of cached keys and values: bfloat16, fp8, or auto, which is 16 bits unless the "
@@ -97,7 +97,9 @@ class ModelOptions(OptionSet):
         "As --quantization, for the draft.", needs="speculative_model"
     )
     num_speculative_tokens: Annotated[int, Between(most=256)] = Heading.DRAFT.option(
-        "How many tokens the draft proposes in a step.", default=3, needs="speculative_model"
+        "How many tokens the draft proposes in a step. Under the method mtp, the default is 1.",
+        default=3,
+        needs="speculative_model",
     )
     block_size: Count = Heading.SCHEDULER.option("How many tokens a page of the KV cache holds.", default=16)
 

@@ -22,12 +22,13 @@ class RequestOptions(OptionSet):
         metavar="FILE",
     )
     trace_format: Name | None = Heading.REQUESTS.option(
-        "The trace's format, such as mooncake, azure or weka. By default it is recognized from the content.",
+        "The trace's format, such as mooncake or azure, table for your own columns, or jsim for jsim's own. "
+        "By default it is recognized from the content.",
         needs="trace",
     )
     trace_columns: Name | None = Heading.REQUESTS.option(
         "Which of the trace's columns holds what: input=NAME,output=NAME,time=NAME. Further keys are ids, "
-        "images, cached and reasoning.",
+        "images, priority, cached, reasoning and total.",
         metavar="TEXT",
         needs="trace",
     )
@@ -90,7 +91,7 @@ class SourceOptions(RequestOptions, _Origin):
         needs="request_rate",
     )
     time_scale: Annotated[float, Between(0, 1e9)] = Heading.LOAD.option(
-        "Multiply a trace's times by this factor, so that 4 gives a quarter of the rate.",
+        "Multiply a trace's arrival and think times by this factor, so that 4 gives a quarter of the rate.",
         default=1.0,
         needs="trace",
         excludes="request_rate",

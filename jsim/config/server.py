@@ -80,7 +80,8 @@ class ServerOptions(ModelOptions, LaunchOptions):
         "model with recurrent states only from vLLM 0.28."
     )
     async_scheduling: Switch | None = Heading.SCHEDULER.option(
-        "Schedule each step while the one before it runs. On by default from vLLM 0.14."
+        "Schedule each step while the one before it runs. On by default from vLLM 0.14, except with an ngram "
+        "or suffix draft."
     )
     enable_chunked_prefill: Switch = Heading.SCHEDULER.option(
         "Let a long prompt be computed in chunks, over several steps.", default=True

@@ -1,4 +1,18 @@
-"""The tokens that an image becomes, by transformers 5.27's rules at the released settings."""
+"""The tokens that an image becomes, by transformers 5.27's rules at the released settings.
+
+Markers around an image count as text.
+
+- `gemma3`: 256 tokens and 4 markers, without pan-and-scan.
+- `gemma4`: up to 280 tokens, and 2 markers.
+- `glm5`: a token for each square of 28 pixels, from 16 to 8,000.
+- `llama4`: 147 tokens, and 145 more for each of up to 16 tiles of 336 pixels if there are several.
+- `llava_onevision`: a thumbnail of 729 tokens and a grid of at most about 9 tiles, or just 730 tokens if the
+  request has several images.
+- `mllama`: 1,601 tokens for each of up to 4 tiles of 560 pixels.
+- `muse_glimmer`: a token for each square of 28 pixels, up to 4,096, and 2 markers.
+- `qwen2_vl`: a token for each square of 28 pixels, from 4 to 16,384.
+- `qwen3_vl`: a token for each square of 32 pixels, from 64 to 16,384.
+"""
 
 import math
 from bisect import bisect_right

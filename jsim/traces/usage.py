@@ -1,4 +1,4 @@
-"""A request's whole prompt and output, from the counts in an API's usage record.
+"""jsim adds up a request's whole prompt and output from the counts in an API's usage record.
 
 Some APIs count a part, such as the cached tokens, within the prompt or the output, and others apart from it:
 
@@ -6,6 +6,11 @@ Some APIs count a part, such as the cached tokens, within the prompt or the outp
     Gemini               promptTokenCount + toolUsePromptTokenCount; candidatesTokenCount + thoughtsTokenCount
     OpenAI, LiteLLM      prompt_tokens has the cached tokens, and completion_tokens the reasoning
     xAI                  OpenAI's names, but with the reasoning apart, as only its total_tokens shows
+
+OpenTelemetry's `gen_ai.usage` counts as OpenAI does. Where `cache_creation_input_tokens` is absent, the sum
+of `ephemeral_5m_input_tokens` and `ephemeral_1h_input_tokens` takes its place. A name that could be either
+kind, such as `cache_read_tokens`, is added only if it exceeds the prompt in some row, or if the total shows
+that it is counted apart. Otherwise the run stops.
 """
 
 import re

@@ -79,7 +79,7 @@ def _weights(*, weight: float = 1.0, final_weight: float | None = None) -> tuple
 
 
 def default_model(parts: Sequence[Part]) -> str:
-    """The first part's, unless another has images that it could not read."""
+    """A mix's default model is its first part's, unless another part has images that it could not read."""
     has_images = any(isinstance(part.workload, MmmuPro) for part in parts)
     return (MmmuPro if has_images else parts[0].workload).default_model
 

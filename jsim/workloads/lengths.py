@@ -1,4 +1,9 @@
-"""Drawing lengths from a published table of quantiles."""
+"""Lengths are drawn from published tables of quantiles.
+
+Between two quantiles, a length is interpolated in log space. The last percent ends at a single outlier, so it
+follows the power curve that gives the published mean. The distribution is cut into as many equal slices as
+there are requests, and one length comes from each, which keeps even a small sample near that mean.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -30,8 +35,7 @@ def spread(count: int, draw: Draw) -> Floats:
 
 @dataclass(frozen=True)
 class Lengths:
-    """Between quantiles a length is interpolated in log space. The last percent ends at one outlier, so it
-    follows the power curve at which the whole has the published mean."""
+    """A published distribution of lengths."""
 
     mean: float
     quantiles: tuple[int, ...]

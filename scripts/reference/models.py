@@ -3,10 +3,9 @@
 from collections.abc import Iterator
 
 from jsim.models import blocks as parts
-from jsim.models import toml_file
+from jsim.models import hf, images, toml_file
 from jsim.models.catalog import load_model, preset_names
 from jsim.models.hf import family
-from jsim.models.images import IMAGE_RULES
 from jsim.models.model import LayerGroup
 from jsim.models.quantization import WeightBytes
 from reference.docstrings import blocks, doc_of
@@ -31,6 +30,8 @@ def page() -> Iterator[str]:
     )
     yield from _presets()
     yield from _families()
+    yield "## Image tokens"
+    yield from blocks(images.__doc__)
     yield from _file()
 
 
@@ -61,6 +62,8 @@ def _families() -> Iterator[str]:
     )
     yield "These families are always refused:"
     yield table(("`model_type`", "because it has"), [(code(name), why) for name, why in refused.items()])
+    yield "### Conventions"
+    yield from blocks(hf.__doc__)
 
 
 def _file() -> Iterator[str]:
@@ -70,7 +73,7 @@ def _file() -> Iterator[str]:
         "key is an error. These are the keys at its top:"
     )
     yield fields_table(toml_file._ModelTable)
-    yield paragraph(f"The rules that `image_tokens` can name are {codes(IMAGE_RULES)}.")
+    yield paragraph(f"The rules that `image_tokens` can name are {codes(images.IMAGE_RULES)}.")
     yield "Besides `kind` and `layers`, each kind of group takes these keys:"
     yield table(
         ("`kind`", "keys"), [(code(kind), codes(keys)) for kind, keys in toml_file._GROUP_FIELDS.items()]

@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 from importlib import import_module
 
-from jsim.workloads import catalog
+from jsim.traces import usage
+from jsim.workloads import catalog, lengths
 from reference.docstrings import blocks, doc_of
 from reference.markup import paragraph
 from reference.settings import settings_table
@@ -29,3 +30,8 @@ def page() -> Iterator[str]:
         "Join workloads with `+`, as in `sharegpt:weight=9+arxivqa`. Each part then takes these settings too."
     )
     yield settings_table(catalog._weights)
+    yield from blocks(doc_of(catalog.default_model))
+    yield "## How lengths are drawn"
+    yield from blocks(lengths.__doc__)
+    yield "## Usage records"
+    yield from blocks(usage.__doc__)

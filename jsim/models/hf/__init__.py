@@ -1,13 +1,13 @@
-"""Reading a Hugging Face config.json by its conventions. It is read as data: no model's code is run.
+"""A Hugging Face config.json is read by its conventions, and no model's code is run.
 
-The conventions, each with families that follow it:
+These are the conventions, each with families that follow it:
 
 - Plain heads: num_key_value_heads, head_dim, v_head_dim, multi_query (Llama, Qwen, Phi-3, Mixtral, GPT-2).
 - layer_types, which overrules all patterns (gpt-oss, Ministral, Gemma 3n and 4, Granite 4, Qwen3.5).
 - sliding_window alone is every layer's, unless use_sliding_window is false or it spans the whole length
   (Mistral, Qwen3-MoE, Phi-3). It may be a list (Ministral).
 - sliding_window_pattern, a number or letters (Gemma 3, Cohere 2, EXAONE), or max_window_layers (Qwen2.5).
-- hybrid_layer_pattern or local_layer_ids, with swa_* heads (MiMo-V2, Inkling).
+- hybrid_layer_pattern or local_layer_ids, with `swa_*` heads (MiMo-V2, Inkling).
 - attention_chunk_size with no_rope_layers (Llama 4).
 - Heads that differ by layer: per_layer_config, or else global_head_dim and, unless attention_k_eq_v is false,
   num_global_key_value_heads (Gemma 4); attention_other_setting (Step-3.5); num_attention_heads_per_layer and
