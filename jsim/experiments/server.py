@@ -7,6 +7,7 @@ from jsim.allocators.base import Setup
 from jsim.allocators.registry import AllocatorSpec
 from jsim.allocators.vllm_blocks import VLLM_RULES, Blocks
 from jsim.config.engine_args import BY_RELEASE, EngineArgs
+from jsim.config.launch.meaning import ENGINE
 from jsim.config.model import AUTO
 from jsim.config.schema import File
 from jsim.config.server import ServerOptions
@@ -71,7 +72,7 @@ def set_up(
         _given(options, deployment, profile),
         refusals(stage, profile, args, Blocks.of(setup)),
         list(options.launch.warnings)
-        + _release_warnings(args)
+        + _release_warnings(options, args)
         + model_warnings(deployment, args.max_model_len)
         + pool.warnings,
     )
@@ -123,7 +124,12 @@ def _given(options: ServerOptions, deployment: Deployment, profile: Profile) -> 
     return options.given - {name for name in BY_RELEASE if getattr(options, name) == getattr(defaults, name)}
 
 
-def _release_warnings(args: EngineArgs) -> list[str]:
+def _release_warnings(options: ServerOptions, args: EngineArgs) -> list[str]:
+    if options.launch.options.get("engine") == ENGINE:  # from a line or a log, and not asked for
+        return [
+            f"no version of vLLM was named, so jsim assumes the newest that it knows, "
+            f"{args.release.version}. Name yours with --engine vllm:VERSION."
+        ]
     if not (nearest := args.release.nearest):
         return []
     return [f"jsim does not know vLLM {args.release.version}, and takes the rules of the nearest, {nearest}."]

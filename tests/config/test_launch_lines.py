@@ -158,7 +158,10 @@ def test_a_run_equals_one_with_the_plain_options_and_its_config_repeats_it():
     line = f"vllm serve llama-3.1-8b --max-num-seqs 2 --mamba-ssm-cache-dtype float32 --api-key {KEY}"
     plain = jsim.run(**LOAD, engine="vllm", max_num_seqs=2, mamba_ssm_cache_dtype="float32").summary
     summary = jsim.run(**LOAD, serve=line).summary
-    assert summary == plain | {"warnings": [each for each in plain["warnings"] if "no effect" not in each]}
+    assumed, *others = summary["warnings"]
+    assert "no version of vLLM was named" in assumed
+    assert others == [each for each in plain["warnings"] if "no effect" not in each]
+    assert summary | {"warnings": []} == plain | {"warnings": []}
     assert jsim.run(**summary["config"]).summary["makespan_s"] == summary["makespan_s"]
 
 

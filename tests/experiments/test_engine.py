@@ -100,6 +100,24 @@ def test_with_an_engine_vllm_is_counted_alone_and_is_the_baseline():
     assert (runs[0]["baseline"], len(runs)) == ("vllm", 11)
 
 
+def test_with_an_engine_vllm_is_searched_alone_unless_others_are_named():
+    options = {"workload": "fixed", "num_requests": 200, "input_len": 10, "output_len": 2, "step_time": 0.01}
+    options |= {"engine": "vllm:0.30", "max_num_seqs": 2, "ttft_p99": 0.1, "jobs": 1}
+    assert [each["alloc"] for each in jsim.search(**options).summaries] == ["vllm"]
+    assert [each["alloc"] for each in jsim.search(**options, alloc="paged").summaries] == ["paged"]
+
+
+def test_a_result_tells_of_a_release_that_was_only_assumed():
+    def is_told(**options):
+        warnings = jsim.capacity(model="llama-3.1-8b", **options).summaries[0]["warnings"]
+        return any("assumes the newest" in each and "--engine vllm:VERSION" in each for each in warnings)
+
+    assert is_told(serve="vllm serve org/m")
+    assert not is_told(serve="docker run vllm/vllm-openai:v0.30.0 --model org/m")
+    assert not is_told(serve="vllm serve org/m", engine="vllm:0.35")
+    assert not is_told()
+
+
 def test_the_logged_lines_follow_the_releases_formula():
     """vLLM 0.19.0 logged 58,672 tokens and 7.16x for these 7,334 blocks of Gemma-2-27B."""
     pool = {"model": "gemma-2-27b", "max_model_len": 8192, "kv_cache_memory_bytes": 7334 * 23 * 16 * 8192}
