@@ -23,14 +23,15 @@ _FROM_SIZES = "The counts are simulated from sizes alone, and do not depend on s
 def search_view(answers: Sequence[Summary]) -> RenderableType:
     first, *_ = found = served(answers)
     is_scaled = "time_scale" in first
-    latencies = (f"p99 {name}" for name in _LATENCIES.values())
-    headings = ("", "req/s", "time scale" if is_scaled else "served", "speed-up", "hits", *latencies, "limit")
+    has_rivals = len(answers) > 1
+    rates = ("req/s", "time scale" if is_scaled else "served", *["speed-up"] * has_rivals)
+    headings = ("", *rates, "hits", *(f"p99 {name}" for name in _LATENCIES.values()), "limit")
     rows = (
         (
             label(each),
             figure(each["request_rate"]),
             f"{each['time_scale']:g}" if is_scaled else figure(each["served_per_s"]),
-            over_baseline(each),
+            *[over_baseline(each)] * has_rivals,
             percent(each["summary"]["prefix_hit_rate"]),
             *(or_dash(format_seconds, each["summary"][name]["p99"]) for name in _LATENCIES),
             ", ".join(_LATENCIES.get(name, "overload") for name in each["missed_above"]),
@@ -40,7 +41,7 @@ def search_view(answers: Sequence[Summary]) -> RenderableType:
     targets = (f"{_LATENCIES[name]} {format_seconds(most)}" for name, most in first["targets"].items())
     count = first["num_warmups"]
     notes = [
-        explained(headings),
+        explained([*rates, "hits", "limit"]),  # whoever set the targets knows the latencies
         f"The first {count:,} requests warm the server up, and are left out." if count else "",
         *bounds_explained(found),
         *failures(answers),

@@ -51,14 +51,14 @@ def comparison_view(summaries: Sequence[Summary]) -> RenderableType:
     has_matched = _matching_matters(runs)
     headings = ("", "req/s", "speed-up", *["matched"] * has_matched, "hits", "waste", "batch", "KV pool")
     rows = (_compared(each, has_matched) for each in summaries)
-    lost = [(label(each), line) for each in runs if (line := lost_hits(each))]
+    lost = [(label(each), line) for each in runs if (line := lost_hits(each, whole=""))]
     return view(
         lines([overload if behind else "", title, matching(runs)]),
         lines([table(headings, rows, left=(0, len(headings) - 1)), Columns(map(key, first["memory"]))]),
         _goodput(runs),
         _gains(runs),
         _limits(runs),
-        section("Hits lost", table(("", ""), lost, left=(0, 1))),
+        section("Hits lost, as further shares of the prompt tokens", table(("", ""), lost, left=(0, 1))),
         footer(
             runs, [explained([*headings, *_LIMIT_HEADINGS]), *_notes(runs), *comparison_cautions(summaries)]
         ),
@@ -107,10 +107,9 @@ def _gains(runs: Sequence[Summary]) -> RenderableType:
         for cause in CAUSES
         if cause not in _RARE_CAUSES or any(round(each["gain"][cause], 2) != 1 for each in split)
     ]
-    rows = [(label(each), *(f"{each['gain'][cause]:.2f}" for cause in causes)) for each in split]
-    return section(
-        "Where the speed-up comes from, as factors that multiply to it", table(("", *causes), rows)
-    )
+    rows = [(label(each), *(f"{each['gain'][cause]:.2f}x" for cause in causes)) for each in split]
+    headings = ("", *(f"from {cause}" for cause in causes))
+    return section("Where the speed-up comes from, as factors that multiply to it", table(headings, rows))
 
 
 def _limits(runs: Sequence[Summary]) -> RenderableType:

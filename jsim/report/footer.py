@@ -8,7 +8,7 @@ from jsim.report.layout import bullets, section, view
 from jsim.report.provenance import provenance
 from jsim.results.flat import Summary
 
-_MORE = "docs/results.md explains each figure, and docs/accuracy.md has the errors against real servers."
+_MORE = "docs/results.md explains each figure, and docs/accuracy.md the known errors."
 
 
 def footer(summaries: Iterable[Summary], notes: Iterable[str] = ()) -> RenderableType:

@@ -25,7 +25,7 @@ LOSSES = {
 _LOST_TO = {
     "evicted": "eviction",
     "alignment": "block alignment",
-    "no_window_or_state": "a missing window or state",
+    "no_window_or_state": "an uncached sliding window or recurrent state",
     "no_prefix_cache": "having no prefix cache",
     "other_replica": "being cached on another replica",
 }
@@ -35,7 +35,7 @@ _LIMITS = {
     "sequence_cap": "the cap on running requests",
     "checkpoint": "saving state checkpoints",
     "scheduling_policy": "the scheduling policy",
-    "arrivals": "too few requests",
+    "arrivals": "nothing (no queue)",
 }
 _LEAST_TIME = 0.05
 _LEAST_SHOWN = 0.0005
@@ -123,8 +123,8 @@ def limits(summary: Summary, whole: str = " of the time") -> str:
     return ", ".join(f"{names[cause]} {share:.0%}{of}" for cause, share, of in shares)
 
 
-def lost_hits(summary: Summary) -> str:
-    shares = _largest(summary["lost_hits"], _LEAST_SHOWN, " of prompt tokens")
+def lost_hits(summary: Summary, whole: str = " of prompt tokens") -> str:
+    shares = _largest(summary["lost_hits"], _LEAST_SHOWN, whole)
     return ", ".join(f"{share:.1%}{of} to {_LOST_TO[cause]}" for cause, share, of in shares)
 
 

@@ -4,17 +4,16 @@ The same sentences end each printed result and go into each figure's notes. They
 many, and for a result that an older release stored.
 """
 
-from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from jsim.allocators.plugins import split_settings
 from jsim.config.releases import release_of
-from jsim.report.phrases import BOUND_NAMES, label, listed, replicas
-from jsim.results.bounds import speedup_bound
+from jsim.report.phrases import label, listed, replicas
+from jsim.results.bounds import Bound, speedup_bound
 from jsim.results.flat import Summary, served
 
-SYNTHETIC = "The requests are synthetic, not recorded from a real server."
+SYNTHETIC = "The requests are synthetic."
 _RECIPES = {
     "turns": "Chats are whole conversations, each turn with its history.",
     "vllm": "Chats are single turns, as in vLLM's benchmark.",
@@ -41,13 +40,12 @@ def provenance(summaries: Iterable[Summary]) -> list[str]:
         return []
     has_repeats = len({each["alloc"] for each in runs}) < len(runs)
     topics = (
-        ["These figures are simulated.", *server_notes(runs)],
-        _memory(runs),
+        ["These figures are simulated.", *_memory(runs)],
         _step_times(runs),
         _left_out(runs),
         _kernels(runs),
         _caveats(runs, has_repeats),
-        _requests(runs, has_repeats),
+        [*server_notes(runs), *_requests(runs, has_repeats)],
     )
     return [paragraph for topic in topics if (paragraph := " ".join(dict.fromkeys(topic)))]
 
@@ -81,49 +79,48 @@ def _scheduling(config: Summary) -> str:
 
 
 def _memory(runs: Sequence[Summary]) -> Iterator[str]:
-    yield "A request's memory follows from vLLM's rules, the allocator and the model's sizes alone."
+    yield "Trust each request's memory most: it follows from the allocator and the model's sizes."
     pools = ("was given" if each["hardware"]["pool"] == "given" else "is an estimate" for each in runs)
-    yield f"The size of the pool {listed(pools, 'or')}."
+    yield f"The pool's size {listed(pools, 'or')}."
 
 
 def _step_times(runs: Sequence[Summary]) -> Iterator[str]:
-    yield "Latency and throughput depend on the time of each step."
-    yield "So, less directly, do the batch, the hits and the averages of memory."
     if fixed := listed((f"{s:g} s" for each in runs if (s := each["config"]["step_time"])), "or"):
         yield f"Every step is set to take {fixed}, so the times are not those of a real GPU."
     estimated: list[str] = []
     for run in (each for each in runs if not each["config"]["step_time"]):
         hardware, profile = run["hardware"], Path(run["config"]["gpu"]).name
-        yield f"Step times come from the {profile} profile, which {_BASES[hardware['step_times']]}."
+        yield f"Times come from the {profile} profile, which {_BASES[hardware['step_times']]}."
         if hardware["step_times"] != "estimated":
             estimated += hardware.get("estimated_terms", ())
     if parts := listed(_SPELT_OUT.get(each, each) for each in estimated):
-        yield f"The time for {parts} is only estimated, and may err either way."
+        yield f"The time for {parts} is only estimated."
+    yield "Timing also affects the batch, the hits and average memory."
 
 
 def _left_out(runs: Sequence[Summary]) -> Iterator[str]:
     bases = {pair for each in runs for pair in each["hardware"].get("terms", {}).items()}
-    if free := [words for term, words in _FREE_UNTIL_MEASURED.items() if (term, "unpriced") in bases]:
-        yield f"No time is added for {listed(free, 'or')}, so real steps may be slower."
+    free = [words for term, words in _FREE_UNTIL_MEASURED.items() if (term, "unpriced") in bases]
+    if names := _with_unknown_kernel(runs, "upper"):
+        free.append(f"the memory layout of {names}")
+    if free:
+        yield f"Real steps may be slower. No time is added for {listed(free, 'or')}."
+    if names := _with_unknown_kernel(runs, "lower"):
+        yield f"Attention may be faster under {names}, as it is timed with a kernel for pages."
+
+
+def _with_unknown_kernel(runs: Sequence[Summary], bound: Bound) -> str:
+    return listed(label(each) for each in runs if speedup_bound(each, _WITH_THE_PAGED_KERNEL) == bound)
 
 
 def _kernels(runs: Sequence[Summary]) -> Iterator[str]:
-    """Of the allocators whose attention kernel is not the paged one."""
-    unknown = defaultdict(list)
+    """Those that are not the paged one, and whose cost is known."""
     for run in runs:
-        if bound := speedup_bound(run, _WITH_THE_PAGED_KERNEL):
-            unknown[bound].append(label(run))
-        elif kernel := run["hardware"].get("kernel"):
+        if (kernel := run["hardware"].get("kernel")) and not speedup_bound(run, _WITH_THE_PAGED_KERNEL):
             factors = f"{kernel['prefill']:g}x in prefill and {kernel['decode']:g}x in decode"
             yield (
-                f"Relative to the paged one, the attention kernel of {label(run)} takes {factors}, as "
-                f"{kernel['basis']}."
+                f"Relative to a kernel for pages, that of {label(run)} takes {factors}, as {kernel['basis']}."
             )
-    for bound, names in unknown.items():
-        yield (
-            f"The attention kernel of {listed(names)} is not modelled but timed as the paged one, so the "
-            f"speed relative to paged is {BOUND_NAMES[bound]}."
-        )
 
 
 def _caveats(runs: Sequence[Summary], has_repeats: bool) -> Iterator[str]:
@@ -142,6 +139,6 @@ def _requests(runs: Sequence[Summary], has_repeats: bool) -> Iterator[str]:
             span = "" if has_repeats else f", whose arrivals span {source['span_s']:,.1f} s"
             yield f"The requests come from a trace, read as {source['format']}{span}."
             if not source.get("has_prefixes", True):
-                yield "It does not say what its prompts share, so none of them can hit the prefix cache."
+                yield "It does not say what its prompts share, so there are no prefix hits."
         if recipe := _RECIPES.get(source.get("recipe", "")):
             yield recipe

@@ -69,6 +69,7 @@ def _headlines(summary: Summary) -> RenderableType:
     rejected = f"{summary['rejected']:,} rejected", "bold red" if summary["rejected"] else ""
     requests, tokens = figure(summary["requests_per_s"]), figure(summary["output_tokens_per_s"])
     batch = f"{summary['mean_decode_batch']:,.1f} requests decoding at once on average"
+    lost = lost_hits(summary)
     return facts(
         {
             "Requests": Text.assemble(completed, rejected),
@@ -77,7 +78,7 @@ def _headlines(summary: Summary) -> RenderableType:
             "Goodput": _goodput(summary),
             "Batch": f"{batch}, {counted(summary['preemptions'], 'preemption')}",
             "Prefix hits": f"{percent(summary['prefix_hit_rate'])} of prompt tokens came from the cache",
-            "Hits lost": lost_hits(summary),
+            "Hits lost": lost and f"a further {lost}",
             "Working set": _working_set(summary),
             "Waste": f"{percent(summary['waste'])} of the memory in use (not cached or free) is not needed",
             "Limited by": limits(summary),

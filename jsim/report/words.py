@@ -7,13 +7,14 @@ from typing import Any, NamedTuple
 
 from jsim.allocators.plugins import split_label, split_settings
 from jsim.errors import InputError, unknown
-from jsim.report.phrases import figure, percent
+from jsim.report.phrases import figure, listed, percent
 from jsim.results.flat import is_rate, is_relative, is_share
 from jsim.results.sensitivity import AS_STATED, SENSITIVITY
 from jsim.results.sweep import value_text
 from jsim.units import format_bytes
 
 _LATENCIES = {"ttft_s": "TTFT", "tpot_s": "TPOT", "itl_s": "ITL", "e2e_s": "end-to-end latency"}
+_AT = {"upper": "at most", "lower": "at least"}
 _METRICS = {
     "speedup": ("speed-up", ""),
     "matched_speedup": ("speed-up at equal policies", ""),
@@ -96,7 +97,7 @@ def bound_words(bounds: Iterable[tuple[str, str | None]]) -> str:
     names = defaultdict(list)
     for name, bound in dict.fromkeys(bounds):
         names[bound].append(name)
-    return "; ".join(f"{bound} bound: {', '.join(each)}" for bound, each in names.items() if bound)
+    return "; ".join(f"{listed(each)}: {_AT[bound]} as shown" for bound, each in names.items() if bound)
 
 
 def name_of(alloc: str) -> str:

@@ -160,7 +160,7 @@ def test_why_hits_were_lost(settings, lost):
 
 def test_what_is_not_modelled_is_told_whichever_allocator_comes_first():
     told = str(jsim.compare(workload="fixed", num_requests=2, alloc=["ideal", "paged"]))
-    assert "No time is added for the page size or the allocator's CPU work" in told
+    assert "No time is added for the page size or the allocator's CPU work" in " ".join(told.split())
 
 
 def test_matching_gives_all_the_same_guard_and_names_those_without():

@@ -17,20 +17,20 @@ def told(*runs):
     [
         (
             {},
-            ["fitted to public", "pool is an estimate", "only estimated", "No time is added"],
+            ["fitted to public", "pool's size is an estimate", "only estimated", "No time is added"],
             ["was given"],
         ),
         (
             {"step_time": 0.01},
             ["0.01 s", "not those of a real GPU"],
-            ["h100", "estimated", "kernel", "added"],
+            ["h100", "estimated", "layout", "added"],
         ),
         ({"gpu": "rtx4090"}, ["rtx4090 profile, which is an estimate"], ["fitted", "only estimated"]),
-        ({"kv_cache_memory_bytes": "1GiB"}, ["pool was given"], ["is an estimate"]),
-        ({"alloc": "paged"}, [], ["bound", "kernel"]),
-        ({"alloc": "jenga"}, ["an upper bound"], ["lower bound"]),
-        ({"alloc": "vattention"}, ["a lower bound"], ["upper"]),
-        ({"alloc": "jenga:decode_factor=1.1"}, ["1.1x in decode, as given"], ["bound"]),
+        ({"kv_cache_memory_bytes": "1GiB"}, ["pool's size was given"], ["is an estimate"]),
+        ({"alloc": "paged"}, [], ["layout", "kernel"]),
+        ({"alloc": "jenga"}, ["may be slower", "layout of jenga"], ["faster", "paged"]),
+        ({"alloc": "vattention"}, ["faster under vattention"], ["layout"]),
+        ({"alloc": "jenga:decode_factor=1.1"}, ["1.1x in decode, as given"], ["layout"]),
     ],
 )
 def test_a_run_tells_of_what_it_rests_on_and_of_nothing_else(options, said, unsaid):
@@ -42,7 +42,7 @@ def test_a_run_tells_of_what_it_rests_on_and_of_nothing_else(options, said, unsa
 def test_several_runs_tell_of_each_basis_and_say_what_they_share_once():
     text = told({"step_time": 0.01}, {"step_time": 0.02}, {"gpu": "a100"}, {"kv_cache_memory_bytes": "1GiB"})
     assert all(each in text for each in ("0.01 s or 0.02 s", "a100", "h100", "is an estimate or was given"))
-    assert text.count("synthetic") == text.count("upper bound") == text.count("No time is added") == 1
+    assert text.count("synthetic") == text.count("layout of jenga") == text.count("No time is added") == 1
 
 
 def test_a_users_profile_and_trace_are_named_without_their_folder(tmp_path):

@@ -66,7 +66,7 @@ def test_a_policy_that_holds_the_queue_is_named_as_the_limit(tmp_path):
     result = VIEWS["run"](scheduling_policy=tmp_path / "alone.py")
     assert (
         " ".join(row_of(result, "Limited by"))
-        == "the scheduling policy 90% of the time, too few requests 10%"
+        == "the scheduling policy 90% of the time, nothing (no queue) 10%"
     )
 
 
