@@ -1,4 +1,4 @@
-"""jsim beside NVIDIA's AISimulate on the same requests, and a window model beside Llama.
+"""jsim beside NVIDIA's AISimulate on the same requests.
 
 python benchmarks/peer.py PATH/TO/bin/aisimulate conversation_trace.jsonl [--runs 3]
 """
@@ -51,10 +51,10 @@ def peer_run(program: str, records: list[dict[str, Any]], folder: Path) -> list[
 def print_rows(name: str, costs: dict[str, Cost]) -> None:
     peer = costs["peer"]
     for alloc in ALLOCATORS:
-        ours, window = costs[f"llama-3.1-8b {alloc}"], costs[f"ministral-8b {alloc}"]
+        ours = costs[alloc]
         net = (peer.cpu_s - costs["peer's start"].cpu_s) / (ours.cpu_s - costs["start"].cpu_s)
-        cells = (name, f"`{alloc}`", peer, ours, f"{peer.cpu_s / ours.cpu_s:.1f}x", f"{net:.1f}x", window)
-        print(f"| {' | '.join(map(str, cells))} | {window.cpu_s / ours.cpu_s:.1f}x |", flush=True)
+        cells = (name, f"`{alloc}`", peer, ours, f"{peer.cpu_s / ours.cpu_s:.1f}x", f"{net:.1f}x")
+        print(f"| {' | '.join(map(str, cells))} |", flush=True)
 
 
 def main() -> None:
@@ -71,18 +71,17 @@ def main() -> None:
         "chat": (chat_records(), [CHAT]),
         "Mooncake": (slowed, [given.mooncake, "--time-scale", SLOWER]),
     }
-    print("| trace | | AISimulate | jsim | ahead by | less start-up | with Ministral | over Llama |")
-    print("|---|---|--:|--:|--:|--:|--:|--:|")
+    print("| trace | | AISimulate | jsim | ahead by | less start-up |")
+    print("|---|---|--:|--:|--:|--:|")
     for name, (records, options) in traces.items():
-        run = jsim("run", "--max-num-seqs=256", "--trace", *options)
+        run = jsim("run", "--model=llama-3.1-8b", "--max-num-seqs=256", "--trace", *options)
         with tempfile.TemporaryDirectory() as folder:
             commands = {
                 "peer": peer_run(given.aisimulate, records, Path(folder, "all")),
                 "peer's start": peer_run(given.aisimulate, records[:1], Path(folder, "one")),
                 "start": jsim("run", "--workload=fixed", "--num-requests=1"),
             }
-            for model, alloc in itertools.product(("llama-3.1-8b", "ministral-8b"), ALLOCATORS):
-                commands[f"{model} {alloc}"] = [*run, f"--model={model}", f"--alloc={alloc}"]
+            commands |= {alloc: [*run, f"--alloc={alloc}"] for alloc in ALLOCATORS}
             print_rows(name, least_costs(commands, given.runs))
 
 

@@ -8,11 +8,11 @@ import argparse
 from timer import cost_of, jsim, least_costs
 
 CHAT = "--workload sharegpt:recipe=vllm --model llama-3.1-8b --request-rate 20 --num-requests"
-TURNS = "--workload sharegpt --model llama-3.1-8b --request-rate 5 --num-requests"
+TURNS = "--workload sharegpt --model gemma-2-9b --request-rate 5 --num-requests"
 PROMPTS = "--workload fixed --num-requests 5000 --model ministral-8b --kv-cache-memory-bytes 2000GiB"
 TENFOLD = {
     "requests, from 10,000": (f"{CHAT} 10000", f"{CHAT} 100000"),
-    "turns of conversations, from 5,000": (f"{TURNS} 5000", f"{TURNS} 50000"),
+    "turns of conversations, from 20,000": (f"{TURNS} 20000", f"{TURNS} 200000"),
     "the prompts, from 5,000 tokens": (f"{PROMPTS} --input-len 5000", f"{PROMPTS} --input-len 50000"),
     "the pool, from 50 GiB": tuple(f"{CHAT} 10000 --kv-cache-memory-bytes {size}GiB" for size in (50, 500)),
 }
