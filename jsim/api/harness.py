@@ -22,9 +22,9 @@ from jsim.config.schema import File
 from jsim.config.validation import require_known
 from jsim.errors import InputError
 from jsim.experiments.deployment import deploy
+from jsim.experiments.input_cache import InputCache
 from jsim.experiments.progress import progress_bar
 from jsim.experiments.scenario import prepare
-from jsim.experiments.shelf import Shelf
 from jsim.gpu_validate import tiny
 from jsim.gpu_validate.calibration.names import KINDS, PROFILE_FILE
 from jsim.gpu_validate.environment import require
@@ -203,19 +203,19 @@ def _validate(options: ValidateOptions, kernels: "Kernels") -> Validation:
     from jsim.gpu_validate.network.pretrained import require_weights
     from jsim.gpu_validate.validation import require_room, validate
 
-    profile, shelf = (
+    profile, input_cache = (
         load_profile(str(options.gpu)) if options.gpu else shipped_profile(kernels.device),
-        Shelf(),
+        InputCache(),
     )
     # A device without one borrows a profile, so that bad options are found before a calibration is spent.
-    scenario = prepare(options, profile or load_profile(ROOT), shelf)
+    scenario = prepare(options, profile or load_profile(ROOT), input_cache)
     refuse_unrunnable(scenario.server.deployment, images=any(scenario.source.trace.images))
     checkpoint = str(scenario.config["model"]) if options.load_format == "auto" else None
     if checkpoint:
         require_weights(checkpoint)
     require_room(kernels.device, scenario.server.deployment.target, int(options.kv_cache_memory_bytes or 0))
     if not profile:
-        scenario = prepare(options, _calibrated(options, scenario.config["model"], kernels), shelf)
+        scenario = prepare(options, _calibrated(options, scenario.config["model"], kernels), input_cache)
     with progress_bar(len(scenario.source.trace), "requests", enabled=options.progress) as advance:
         data, failure = validate(
             scenario,

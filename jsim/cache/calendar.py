@@ -41,7 +41,6 @@ class Calendar:
         """Before this step no work is booked, and all takes can be deferred. It is 0 if not known."""
         self._unpublished: dict[int, Slot] = {}
         """Those who publish late, by the segments that they decode."""
-        cache.before_use = self.catch_up
 
     def join(self, slot: Slot) -> None:
         self._cycle.join(slot)
@@ -79,7 +78,7 @@ class Calendar:
         return take_step if take_step < booked_step else booked_step
 
     def skip_to(self, step: int) -> None:
-        """Make that step the cache's latest. It lies before the `next_step`."""
+        """A decode run has come as far as that step, which lies before the `next_step` or a failed `grow`."""
         self._cache.step = step
         if step > self._step:
             self._step = step
@@ -101,17 +100,22 @@ class Calendar:
             due = sorted({*due, *booked}, key=_RANK)
         return not due or self._serve(due)
 
-    def catch_up(self, looked_up: Request | None) -> None:
-        """Make the takes that were deferred, and publish the pages that a request's lookup could find."""
+    def catch_up(self) -> None:
+        """Make the takes that were deferred."""
         self._quiet_until = 0
         self._cycle.catch_up(self._step)
-        if self._unpublished and looked_up:
-            for segment, _ in looked_up.segments:
-                if slot := self._unpublished.get(segment):
-                    self.update_counts(slot)
-                    self._publish(slot)
-                    self._cancel(slot)
-                    self._plan(slot, self._step + 1)
+
+    def publish_for(self, request: Request) -> bool:
+        """Publish the pages that its lookup could find. Returns whether that has booked any new work."""
+        found = False
+        for segment, _ in request.segments:
+            if slot := self._unpublished.get(segment):
+                found = True
+                self.update_counts(slot)
+                self._publish(slot)
+                self._cancel(slot)
+                self._plan(slot, self._step + 1)
+        return found
 
     def _serve(self, due: list[Slot]) -> bool:
         self._cache.was_used, self._unserved = True, []
@@ -126,8 +130,8 @@ class Calendar:
         position = step - slot.origin
         if step > slot.first_step:
             request.num_computed, request.num_in_flight = position - self.lag, self.lag
+            request.num_tokens = request.num_computed + 1
         if step >= slot.grow_step:
-            request.num_tokens = position + 1 - self.lag
             holding.room = min(holding.room_elsewhere, round_up(position, self._period))
             if has_grown := self._cache.grow(request, position + 1):
                 self._plan(slot, step + 1)
@@ -140,7 +144,7 @@ class Calendar:
 
     def _plan(self, slot: Slot, least_step: int) -> None:
         holding, self._quiet_until = slot.holding, 0
-        publish_at = holding.publish_by if slot.publishes_late else holding.publish_at
+        publish_at = holding.must_publish_at if slot.publishes_late else holding.publish_at
         slot.grow_step = slot.origin + min(holding.room_elsewhere, publish_at + self.lag - 1)
         self._book(slot, least_step)
 

@@ -45,7 +45,7 @@ class Holding:
     room: int
     free_at: int
     publish_at: int = 0
-    publish_by: int = 0
+    must_publish_at: int = 0
     """The same, if nobody is looking for its tokens' pages."""
     room_elsewhere: int = 0
     """In the tables of other groups than the `decode_groups`."""
@@ -55,7 +55,10 @@ class Holding:
 
 class KVCacheManager:
     """Of the scheduler's calls, `enqueue`, `dequeue`, `admit`, `grow`, `confirm`, `end_step`, `release` and
-    `reset` mutate. `grow` is made of `free_skipped`, a take and `publish`, which fast-forward also calls."""
+    `reset` mutate. `grow` is made of `free_skipped`, a take and `publish`, which fast-forward also calls.
+
+    The others change no result. They may first `catch_up` with work that was due already.
+    """
 
     def __init__(self, allocator: Allocator) -> None:
         self.allocator = allocator
@@ -302,11 +305,13 @@ class KVCacheManager:
     def publish(self, request: Request, upto: int) -> None:
         """Let others hit the pages that are full of the request's first so many tokens."""
         holding = self._with_new_pages(request)
-        holding.publish_at = holding.publish_by = NEVER
+        holding.publish_at = holding.must_publish_at = NEVER
         for table in holding.tables:
             if (publish_at := table.publish(upto)) < NEVER:
                 holding.publish_at = min(holding.publish_at, publish_at)
-                holding.publish_by = min(holding.publish_by, max(publish_at, table.keeps_unpublished()))
+                holding.must_publish_at = min(
+                    holding.must_publish_at, max(publish_at, table.keeps_unpublished())
+                )
         self.openings += 1
 
     def end_step(self) -> int:

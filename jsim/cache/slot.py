@@ -16,7 +16,7 @@ class Slot:
     first_step: int
     origin: int
     """The step number less the position of the request's token in that step."""
-    is_taken: bool = True
+    is_occupied: bool = True
     take_step: int = NEVER
     """The next in which it takes a page in each of the decode groups."""
     grow_step: int = NEVER

@@ -7,17 +7,20 @@ from jsim.config.model import ModelOptions
 from jsim.config.schema import File
 from jsim.config.speculative import DRAFT_MODEL, EAGLE, EAGLE3, LOOKUPS, MTP, as_table
 from jsim.errors import InputError
-from jsim.experiments.shelf import Shelf
+from jsim.experiments.input_cache import InputCache
 from jsim.models.deployment import Deployment, on_one_gpu, overridden, sharing_caches, text_only
 from jsim.models.drafts import mtp_draft
 from jsim.models.model import Model
 from jsim.models.parallelism import Parallelism, has_experts, pipeline_stages
 
 
-def deploy(options: ModelOptions, model: File, shelf: Shelf | None = None) -> Deployment:
-    shelf = shelf or Shelf()
+def deploy(options: ModelOptions, model: File, input_cache: InputCache | None = None) -> Deployment:
+    input_cache = input_cache or InputCache()
     whole = overridden(
-        shelf.model(str(model)), int(options.window or 0), options.quantization, options.mamba_ssm_cache_dtype
+        input_cache.model(str(model)),
+        int(options.window or 0),
+        options.quantization,
+        options.mamba_ssm_cache_dtype,
     )
     if options.language_model_only:
         whole = text_only(whole)
@@ -33,7 +36,7 @@ def deploy(options: ModelOptions, model: File, shelf: Shelf | None = None) -> De
     kv_dtype = whole.kv_cache_dtype if options.kv_cache_dtype == "auto" else options.kv_cache_dtype
     sharing = (parallelism, kv_dtype, options.split_state, guesses)
     warnings = list(_option_warnings(options, whole))
-    if draft := _draft(options, whole, parallelism, shelf, warnings.append):
+    if draft := _draft(options, whole, parallelism, input_cache, warnings.append):
         draft = overridden(draft, 0, options.speculative_model_quantization, "auto")
         draft = on_one_gpu(draft, *sharing)
     deployment = Deployment(
@@ -47,7 +50,11 @@ def deploy(options: ModelOptions, model: File, shelf: Shelf | None = None) -> De
 
 
 def _draft(
-    options: ModelOptions, target: Model, parallelism: Parallelism, shelf: Shelf, warn: Callable[[str], None]
+    options: ModelOptions,
+    target: Model,
+    parallelism: Parallelism,
+    input_cache: InputCache,
+    warn: Callable[[str], None],
 ) -> Model | None:
     method, name = as_table(options.speculative_config).get("method"), options.speculative_model
     if name and method in (MTP, *LOOKUPS):
@@ -64,7 +71,7 @@ def _draft(
             f"{name} is no EAGLE checkpoint. Name one on Hugging Face, or its config.json or folder; or take "
             f"the method {DRAFT_MODEL}."
         )
-    draft = shelf.model(str(name))
+    draft = input_cache.model(str(name))
     if options.speculative_config and not method and draft.mtp_layers:  # as vLLM takes such a checkpoint
         return mtp_draft(target, parallelism)
     if len({model.shape.vocab_size for model in (target, draft) if model.shape}) > 1:

@@ -13,8 +13,8 @@ from jsim.config.releases import release_of
 from jsim.config.server import ServerOptions
 from jsim.errors import InputError
 from jsim.experiments.deployment import deploy
+from jsim.experiments.input_cache import InputCache
 from jsim.experiments.server import set_up
-from jsim.experiments.shelf import Shelf
 from jsim.units import format_bytes
 
 _Options = TypeVar("_Options", bound=ServerOptions)
@@ -33,12 +33,12 @@ _SAME_QUANTIZED_WEIGHTS = 2.2
 """A log names the format, and not always the bits."""
 
 
-def with_logged_pool_checked(options: _Options, shelf: Shelf | None = None) -> _Options:
+def with_logged_pool_checked(options: _Options, input_cache: InputCache | None = None) -> _Options:
     """The options, without the log's pool if it does not hold."""
     if not (logged := (launch := options.launch).logged):
         return options
-    shelf = shelf or Shelf()
-    profile = shelf.profile(str(options.gpu))
+    input_cache = input_cache or InputCache()
+    profile = input_cache.profile(str(options.gpu))
     stated = options.gpu_memory if "gpu_memory" in options.given else None
     memory = int(stated or profile.memory_bytes)
     gpu = f"one {profile.name} with {format_bytes(memory)}"
@@ -47,7 +47,7 @@ def with_logged_pool_checked(options: _Options, shelf: Shelf | None = None) -> _
             return options.replace(serve=launch.without_pool(f"it is not that of {gpu}"), **{POOL: None})
         other = f"the log is not from {gpu}. Give --gpu, on which times and the default limits depend."
         launch = replace(launch, warnings=(*launch.warnings, other))
-    if cause := _other_weights(logged, options, shelf):
+    if cause := _other_weights(logged, options, input_cache):
         return options.replace(serve=launch.without_pool(cause), **{POOL: None})
     if logged.pool_bytes <= 0:
         raise InputError(
@@ -55,7 +55,9 @@ def with_logged_pool_checked(options: _Options, shelf: Shelf | None = None) -> _
             f"({format_bytes(logged.pool_bytes)}). Give another --gpu-memory-utilization, --max-num-seqs, "
             "--quantization or --tp, and jsim estimates the pool with that."
         )
-    if (pool_bytes := _unrounded(logged, options, shelf)) is None and not options.given & _COUNT_THE_TOKENS:
+    if (
+        pool_bytes := _unrounded(logged, options, input_cache)
+    ) is None and not options.given & _COUNT_THE_TOKENS:
         other = (
             f"the log has {logged.tokens:,} tokens, and jsim counts another number in the same pool. "
             "Check that the model and its settings are the log's."
@@ -64,12 +66,14 @@ def with_logged_pool_checked(options: _Options, shelf: Shelf | None = None) -> _
     return options.replace(serve=launch.with_pool(pool_bytes or logged.pool_bytes), **{POOL: None})
 
 
-def _unrounded(logged: LoggedMemory, options: ServerOptions, shelf: Shelf) -> int | None:
+def _unrounded(logged: LoggedMemory, options: ServerOptions, input_cache: InputCache) -> int | None:
     """The size is logged to 0.01 GiB, which is several blocks. The logged tokens tell how many there were,
     unless no such number gives them."""
     if not logged.tokens:
         return logged.pool_bytes
-    blocks = Blocks.of(set_up(options.replace(kv_cache_scale=1), str(options.model), shelf=shelf).setup)
+    blocks = Blocks.of(
+        set_up(options.replace(kv_cache_scale=1), str(options.model), input_cache=input_cache).setup
+    )
     first, last = ((logged.pool_bytes + each) // blocks.block_bytes for each in (-_ROUNDING, _ROUNDING))
     for number in sorted(range(first, last + 1), key=lambda each: abs(each - blocks.number)):
         near = replace(blocks, setup=replace(blocks.setup, pool_bytes=number * blocks.block_bytes))
@@ -88,8 +92,8 @@ def _could_be_from(memory_bytes: int, logged: LoggedMemory, options: ServerOptio
     return working >= 0 and (working <= _MOST_WORKING_SHARE * allowed or not logged.weights_bytes)
 
 
-def _other_weights(logged: LoggedMemory, options: ServerOptions, shelf: Shelf) -> str | None:
-    deployment = deploy(options, str(options.model), shelf)
+def _other_weights(logged: LoggedMemory, options: ServerOptions, input_cache: InputCache) -> str | None:
+    deployment = deploy(options, str(options.model), input_cache)
     if not logged.weights_bytes or not all(model.shape for model in deployment.models):
         return None
     weights = deployment.weights_bytes

@@ -9,10 +9,10 @@ from jsim.config.commands import Options
 from jsim.config.schema import values_of
 from jsim.errors import InputError
 from jsim.experiments import without_effect
+from jsim.experiments.input_cache import InputCache
 from jsim.experiments.logged_pool import with_logged_pool_checked
 from jsim.experiments.refusals import image_limits
 from jsim.experiments.server import Server, set_up
-from jsim.experiments.shelf import Shelf
 from jsim.experiments.sources import Requests
 from jsim.sim.clients import Load
 from jsim.sim.cluster import Cluster
@@ -66,13 +66,15 @@ class Scenario:
         )
 
 
-def prepare(options: Options, profile: Profile | None = None, shelf: Shelf | None = None) -> Scenario:
-    shelf = shelf or Shelf()
-    options = with_logged_pool_checked(options, shelf)
+def prepare(
+    options: Options, profile: Profile | None = None, input_cache: InputCache | None = None
+) -> Scenario:
+    input_cache = input_cache or InputCache()
+    options = with_logged_pool_checked(options, input_cache)
     policy = PolicySpec.parse("prefill-first" if options.prefill_first else str(options.scheduling_policy))
-    requests = Requests(options, shelf, options.replicas)
+    requests = Requests(options, input_cache, options.replicas)
     workload, model = requests.workload, options.model or requests.default_model
-    server = set_up(options, model, profile, shelf)
+    server = set_up(options, model, profile, input_cache)
     server.deployment.require_runnable()
     setup = replace(
         server.setup,

@@ -12,10 +12,10 @@ from jsim.allocators.registry import AllocatorSpec
 from jsim.config.experiments import SearchOptions
 from jsim.errors import InputError
 from jsim.experiments.compare import contenders, matched
+from jsim.experiments.input_cache import InputCache
 from jsim.experiments.progress import progress_bar
 from jsim.experiments.run import simulate
 from jsim.experiments.scenario import Scenario, prepare
-from jsim.experiments.shelf import Shelf
 from jsim.experiments.workers import results_of
 from jsim.results.bounds import speedup_bound
 from jsim.results.run import RunData
@@ -76,14 +76,17 @@ def _gain(answer: Mapping[str, Any], base: Mapping[str, Any]) -> float | None:
 
 def _scenario(options: SearchOptions) -> Scenario:
     """At a rate, which is then what varies; unless the requests have times of their own to scale."""
-    shelf, own_times = Shelf(), options.model_copy(update={"burstiness": options.burstiness or 1.0})
+    input_cache, own_times = (
+        InputCache(),
+        options.model_copy(update={"burstiness": options.burstiness or 1.0}),
+    )
     if (
         options.trace
         and not options.burstiness
-        and (recorded := prepare(own_times, shelf=shelf)).source.request_rate
+        and (recorded := prepare(own_times, input_cache=input_cache)).source.request_rate
     ):
         return recorded
-    return prepare(own_times.model_copy(update={"request_rate": 1.0}), shelf=shelf)
+    return prepare(own_times.model_copy(update={"request_rate": 1.0}), input_cache=input_cache)
 
 
 def _starts_cold(scenario: Scenario) -> bool:

@@ -13,9 +13,9 @@ from jsim.config.schema import File
 from jsim.config.server import ServerOptions
 from jsim.errors import InputError
 from jsim.experiments.deployment import deploy, model_warnings
+from jsim.experiments.input_cache import InputCache
 from jsim.experiments.pool import size_pool
 from jsim.experiments.refusals import REFUSES, largest_image, refusals
-from jsim.experiments.shelf import Shelf
 from jsim.models.deployment import Deployment
 from jsim.models.model import Kind
 from jsim.timing.flops import prefill_flops
@@ -48,11 +48,14 @@ class Server:
 
 
 def set_up(
-    options: ServerOptions, model: File, profile: Profile | None = None, shelf: Shelf | None = None
+    options: ServerOptions, model: File, profile: Profile | None = None, input_cache: InputCache | None = None
 ) -> Server:
     """A `profile` stands in for the options' GPU."""
-    shelf = shelf or Shelf()
-    deployment, profile = deploy(options, model, shelf), profile or shelf.profile(str(options.gpu))
+    input_cache = input_cache or InputCache()
+    deployment, profile = (
+        deploy(options, model, input_cache),
+        profile or input_cache.profile(str(options.gpu)),
+    )
     if options.gpu_memory:
         profile = profile.with_memory(int(options.gpu_memory))
     args = _args(options, deployment, profile)

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING
 
 from jsim.config.requests import SourceOptions
 from jsim.errors import InputError
+from jsim.experiments.input_cache import InputCache
 from jsim.experiments.server import DEFAULT_MODEL
-from jsim.experiments.shelf import Shelf
 from jsim.models.model import Kind, Model
 from jsim.traces.trace import Source, Stream
 from jsim.workloads.arrivals import at_rate, time_scaled
@@ -23,8 +23,10 @@ _log = logging.getLogger("jsim")
 class Requests:
     """Which model suits them is known at once. They themselves depend on the model."""
 
-    def __init__(self, options: SourceOptions, shelf: Shelf | None = None, replicas: int = 1) -> None:
-        self._options, self._shelf = options, shelf or Shelf()
+    def __init__(
+        self, options: SourceOptions, input_cache: InputCache | None = None, replicas: int = 1
+    ) -> None:
+        self._options, self._input_cache = options, input_cache or InputCache()
         self.workload: ChosenWorkload | None = None
         if not options.trace:
             from jsim.experiments import workload  # a trace need not wait for the generators
@@ -50,7 +52,7 @@ class Requests:
     def _read(self, model: Model | None, max_model_len: int) -> Source:
         if self.workload:
             assert model is not None
-            return self.workload.requests(model, max_model_len, self._shelf)
+            return self.workload.requests(model, max_model_len, self._input_cache)
         from jsim.traces.columns import Hints  # a workload need not wait for the readers
         from jsim.traces.reader import read_trace
 
@@ -64,7 +66,7 @@ class Requests:
             limit=options.num_requests,
         )
         path = Path(str(options.trace)).expanduser()
-        return self._shelf.source((path, hints), partial(read_trace, path, hints))
+        return self._input_cache.source((path, hints), partial(read_trace, path, hints))
 
 
 def _with_images_checked(source: Source, model: Model, *, by_rule: bool) -> Source:

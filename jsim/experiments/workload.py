@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from jsim.config.requests import SourceOptions
 from jsim.errors import InputError
-from jsim.experiments.shelf import Shelf
+from jsim.experiments.input_cache import InputCache
 from jsim.models.catalog import preset_names
 from jsim.models.model import Kind, Model
 from jsim.traces.trace import Source
@@ -32,7 +32,7 @@ class ChosenWorkload:
         self.default_model = default_model(self._parts)
         self.settings = settings_in(self.text)
 
-    def requests(self, model: Model, max_model_len: int, shelf: Shelf) -> Source:
+    def requests(self, model: Model, max_model_len: int, input_cache: InputCache) -> Source:
         options = self._options
         recipe = Recipe(
             model=model,
@@ -49,10 +49,10 @@ class ChosenWorkload:
         without_layers = replace(recipe, model=replace(model, groups=(), shape=None))
         key = self.text, without_layers, model.has(Kind.CROSS), model.has(Kind.EMBEDDING)
         if not self._dataset:
-            return shelf.source(key, partial(generate, self._parts, recipe))
+            return input_cache.source(key, partial(generate, self._parts, recipe))
         tokenizer = tokenizer_of(options)
         convert = partial(self._convert, self._dataset, recipe, tokenizer)
-        return shelf.source((str(options.dataset), tokenizer, key), convert)
+        return input_cache.source((str(options.dataset), tokenizer, key), convert)
 
     def _convert(self, dataset: "Dataset", recipe: Recipe, tokenizer: str | None) -> Source:
         from jsim.workloads.datasets.tokenizer import DEFAULT_TOKENIZER

@@ -80,12 +80,12 @@ class DecodeBatch:
 
     def leave(self, request: Request) -> None:
         self.calendar.leave(slot := self.slots.pop(request))
-        slot.is_taken = False
+        slot.is_occupied = False
         self._total.add(self._lines.pop(slot), -1)
         self.next_finish, self.next_breakpoint = _soonest(self._last_steps), _soonest(self._breakpoints)
         if len(self._breakpoints) + len(self._origins) > 4 * len(self.slots) + 64:  # few ever come to the top
-            self._breakpoints = sorted(entry for entry in self._breakpoints if entry[-1].is_taken)
-            self._origins = sorted(entry for entry in self._origins if entry[-1].is_taken)
+            self._breakpoints = sorted(entry for entry in self._breakpoints if entry[-1].is_occupied)
+            self._origins = sorted(entry for entry in self._origins if entry[-1].is_occupied)
 
     def end_span(self) -> list[Request]:
         """The oldest step in flight has ended. Returns those whose last is scheduled, which are to leave."""
@@ -124,7 +124,7 @@ class DecodeBatch:
     def _longest(self) -> Chunk | None:
         """Of several that are as long, the request with the lowest id."""
         heap = self._origins
-        while heap and not heap[0][-1].is_taken:
+        while heap and not heap[0][-1].is_occupied:
             heappop(heap)
         if not heap:
             return None
@@ -151,7 +151,7 @@ class DecodeBatch:
 
 
 def _soonest(heap: _Heap) -> int:
-    """The first step in it of a slot that is still taken."""
-    while heap and not heap[0][-1].is_taken:
+    """The first step in it of a slot that is still occupied."""
+    while heap and not heap[0][-1].is_occupied:
         heappop(heap)
     return heap[0][0] if heap else NEVER

@@ -132,11 +132,12 @@ class Engine:
             step = self._reorder_and_schedule() if self._policy.reorders else scheduler.schedule()
             if not (step.decodes.size or step.chunks):
                 return
-            if in_flight:
-                start_ps = in_flight[-1].end_ps
-            else:
-                start_ps, step.is_queued = self._clock.now, self._depth == 1
-            time_ps = self._executor.execute(step)
+            if self._depth > 1 and not in_flight:
+                step = replace(step, is_queued=False)
+            start_ps, time_ps = (
+                in_flight[-1].end_ps if in_flight else self._clock.now,
+                self._executor.execute(step),
+            )
             in_flight.append(
                 Span(self.replica, step, scheduler.bottleneck, start_ps, start_ps + time_ps, time_ps)
             )

@@ -36,6 +36,7 @@ class FastForward:
         self._alarm: Alarm | None = None
         """While the engine sleeps in that span."""
         self._first = 0
+        cache.before_use = self._catch_up
 
     def now_ps(self) -> int:
         """The time as it would be without fast-forward, whose page events may be made ahead of the clock."""
@@ -90,9 +91,12 @@ class FastForward:
             self._alarm = None
 
     def _catch_up(self, looked_up: Request | None) -> None:
+        """The cache is about to be used, perhaps by a router while the engine sleeps."""
         if self._alarm and self._running:
             self._skip_to_now(self._running)
-        self._calendar.catch_up(looked_up)
+        self._calendar.catch_up()
+        if looked_up and self._calendar.publish_for(looked_up):
+            self.interrupt()  # or the engine would sleep through that work
 
     def _skip_to_now(self, span: Span) -> int:
         """Returns how many steps of the run have begun."""
@@ -101,9 +105,9 @@ class FastForward:
         return begun
 
     def _sleep(self, until_ps: int, priority: int) -> Process:
-        self._alarm, self._cache.before_use = Alarm(self._clock, until_ps, priority), self._catch_up
+        self._alarm = Alarm(self._clock, until_ps, priority)
         yield self._alarm
-        self._alarm, self._cache.before_use = None, self._calendar.catch_up
+        self._alarm = None
 
 
 def _goes_on(running: Span, queued: Span, slowdown_ps: int) -> bool:

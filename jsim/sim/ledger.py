@@ -110,7 +110,8 @@ class Ledger:
 
     def _idle_until(self, time_ps: int) -> None:
         """Such a time shows in the timeline, and not in the averages."""
-        while self._idles and self._idles[0][0] < time_ps:
+        _, pool_step = self._idles.popleft()
+        while self._idles and self._idles[0][0] < time_ps:  # the server woke, and found nothing to do
             _, pool_step = self._idles.popleft()
         self._spans += _pack_span(1, time_ps - self._end_ps, 0, pool_step, *[0] * 9)
 

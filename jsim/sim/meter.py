@@ -63,8 +63,11 @@ class Meter:
 
     def count_chunks(self, span: Span) -> None:
         """What `count` leaves out because it depends on the requests as they are while the span runs."""
-        self._count_prefills(span.step.chunks)
-        self._count_parts(span)
+        if span.is_measured:
+            self._count_prefills(span.step.chunks)
+            self._count_parts(span)
+        elif self.itemizer:  # it keeps a step's parts until it is asked
+            self.itemizer.parts(span.step, span.end_ps - span.start_ps)
 
     def _count_parts(self, span: Span) -> None:
         if self.itemizer and (parts := self.itemizer.parts(span.step, span.end_ps - span.start_ps)):

@@ -39,8 +39,7 @@ class SpanLog:
             self.count()
 
     def _note_chunks(self, span: Span) -> None:
-        if span.is_measured:
-            self._meters.measured.count_chunks(span)
+        self._meters.measured.count_chunks(span)
         for request, _, end in span.step.chunks:
             if end >= request.num_tokens:
                 self.tokens.add(request, self._num_spans, self._num_spans)

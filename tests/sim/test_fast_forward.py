@@ -10,6 +10,7 @@ from jsim.sim.invariants.case import Case, Row, full, sliding
 from jsim.sim.invariants.stepper import Stepper, VaryingTime
 from jsim.sim.invariants.suite import skipping_is_exact
 from jsim.sim.record import Watcher
+from jsim.sim.routers import RoundRobin
 
 TWO_STEPS_IN_FLIGHT = {"max_concurrent_batches": 2}
 
@@ -71,6 +72,36 @@ def test_a_reply_is_published_when_another_request_could_hit_it(limits, monkeypa
     calls = counting(monkeypatch, TokenTable, "publish")
     assert case.build(VaryingTime(case.groups))[0].run().cached_tokens[1] == hit
     assert calls["publish"] < 20
+
+
+class LooksAndGoesOn(RoundRobin):
+    def route(self, request):
+        for engine in self.engines:
+            engine.cache.lookup(request)
+        return super().route(request)
+
+
+def test_an_engine_that_is_looked_into_while_it_sleeps_goes_on_publishing():
+    reply = Row(0, 4, 100, range(104), shared_output=100)
+    rows = [reply, Row(20.5, 104, 1, range(104)), Row(70.5, 104, 1, range(104))]
+    case = Case(rows, (full(),), 900, block_size=4, replicas=2, router=LooksAndGoesOn)
+    fast, slow = case.build(VaryingTime(case.groups))[0].run(), Stepper(case).run()
+    assert fast.cached_tokens == slow.cached_tokens
+    assert fast.cached_tokens[2] > 60
+    assert fast.accounts.mean_bytes == pytest.approx(slow.accounts.mean_bytes)
+
+
+def test_an_allocator_sees_the_counts_of_a_request_whose_window_frees_a_page():
+    case = Case([Row(0, 5, 60)], (sliding(4),), 200, "static:lag=0", limits=TWO_STEPS_IN_FLIGHT)
+    cluster, cache = case.build(VaryingTime(case.groups))
+    seen, give_back = [], cache.allocator.give_back
+    cache.allocator.give_back = lambda request, pages: (
+        seen.append(request.num_tokens - request.num_computed),
+        give_back(request, pages),
+    )
+    cluster.run()
+    assert len(seen) > 50
+    assert set(seen) == {1}
 
 
 @pytest.mark.parametrize("drafts", [0, 3])

@@ -8,7 +8,7 @@ from jsim.allocators.plugins import MODULE_PREFIX
 from jsim.config.digests import class_digest
 from jsim.config.in_memory import in_memory
 from jsim.errors import InputError
-from jsim.experiments.shelf import Shelf
+from jsim.experiments.input_cache import InputCache
 from jsim.experiments.sweep.plan import Plan
 from jsim.experiments.workload import tokenizer_of
 from jsim.models.eagle import Checkpoint
@@ -22,10 +22,10 @@ def _of_text(value: object) -> str:
     return hashlib.sha256(repr(value).encode(errors="replace")).hexdigest()
 
 
-def _of_draft(name: str, shelf: Shelf) -> str:
+def _of_draft(name: str, input_cache: InputCache) -> str:
     """An EAGLE checkpoint is no model without its target."""
     checkpoint = Checkpoint.find(name)
-    return _of_text(checkpoint.values if checkpoint and checkpoint.method else shelf.model(name))
+    return _of_text(checkpoint.values if checkpoint and checkpoint.method else input_cache.model(name))
 
 
 def _files(name: str) -> list[Path]:
@@ -66,12 +66,12 @@ def _of_class(plugin: type) -> str | None:
     return None if plugin.__module__.startswith(("jsim.", MODULE_PREFIX)) else class_digest(plugin)
 
 
-def _digests(shelf: Shelf) -> Mapping[str, Callable[[str], str | None]]:
+def _digests(input_cache: InputCache) -> Mapping[str, Callable[[str], str | None]]:
     """For each option that names an input, how to take its digest."""
     return {
-        "model": lambda name: _of_text(shelf.model(name)),
-        "speculative_model": lambda name: _of_draft(name, shelf),
-        "gpu": lambda name: _of_profile(shelf.profile(name)),
+        "model": lambda name: _of_text(input_cache.model(name)),
+        "speculative_model": lambda name: _of_draft(name, input_cache),
+        "gpu": lambda name: _of_profile(input_cache.profile(name)),
         "trace": _of_trace,
         "dataset": _of_files,
         "tokenizer": _of_files,
@@ -81,13 +81,13 @@ def _digests(shelf: Shelf) -> Mapping[str, Callable[[str], str | None]]:
 class Inputs:
     """Making one refuses any name or file that is bad in itself, whatever it is combined with."""
 
-    def __init__(self, plan: Plan, shelf: Shelf) -> None:
+    def __init__(self, plan: Plan, input_cache: InputCache) -> None:
         def values(option: str) -> list[str]:
             return list(filter(None, dict.fromkeys(getattr(each.options, option) for each in plan.variants)))
 
         for workload in values("workload"):
             parse_workload(workload)
-        digests = _digests(shelf)
+        digests = _digests(input_cache)
         self._stamps = {name: _stamp(name) for option in digests for name in values(option)}
         self.digests = {
             f"{option} {name}": of(name) for option, of in digests.items() for name in values(option)
@@ -106,7 +106,7 @@ class Inputs:
                 self.digests[f"{name} {found}" if name in self.digests else name] = found
 
     def require_unchanged(self) -> None:
-        """A file that has left the shelf is read again, and so is a plug-in."""
+        """A file that has left the cache is read again, and so is a plug-in."""
         for name, stamp in self._stamps.items():
             if _stamp(name) != stamp:
                 raise InputError(

@@ -15,9 +15,9 @@ from jsim.config.commands import Options
 from jsim.config.experiments import SweepOptions
 from jsim.errors import InputError
 from jsim.experiments.compare import contend
+from jsim.experiments.input_cache import InputCache
 from jsim.experiments.progress import progress_bar
 from jsim.experiments.scenario import Scenario, prepare
-from jsim.experiments.shelf import Shelf
 from jsim.experiments.sweep.folder import drift, home_of, new_manifest, opened
 from jsim.experiments.sweep.inputs import Inputs
 from jsim.experiments.sweep.plan import Plan
@@ -31,9 +31,9 @@ _log = logging.getLogger("jsim")
 
 
 def run_sweep(options: SweepOptions) -> SweepData:
-    plan, shelf = Plan(options), Shelf()
-    inputs = Inputs(plan, shelf)
-    scenario_of = partial(_scenario, inputs, shelf)
+    plan, input_cache = Plan(options), InputCache()
+    inputs = Inputs(plan, input_cache)
+    scenario_of = partial(_scenario, inputs, input_cache)
     _refuse_hopeless(plan, scenario_of)
     manifest = new_manifest(plan.definition(), inputs.digests, plan.num_runs)
     out = Path(options.out) if options.out else None
@@ -66,9 +66,9 @@ def run_sweep(options: SweepOptions) -> SweepData:
     return sweep
 
 
-def _scenario(inputs: Inputs, shelf: Shelf, options: Options) -> Scenario | str:
+def _scenario(inputs: Inputs, input_cache: InputCache, options: Options) -> Scenario | str:
     try:
-        return prepare(options, shelf=shelf)
+        return prepare(options, input_cache=input_cache)
     except InputError as error:
         return str(error)
     finally:

@@ -5,8 +5,8 @@ from collections import Counter
 import pytest
 
 import jsim
-from jsim.experiments import shelf
-from jsim.experiments.shelf import Shelf
+from jsim.experiments import input_cache
+from jsim.experiments.input_cache import InputCache
 from jsim.traces.trace import Source, Trace
 
 PAIR = {"alloc": ["paged", "jenga"], "step_time": 0.01}
@@ -23,8 +23,8 @@ def made(monkeypatch):
         monkeypatch.setattr(owner, name, lambda *a, **k: counts.update([what]) or function(*a, **k))
 
     count(Trace, "of", "traces")
-    count(shelf, "load_model", "models")
-    count(shelf, "load_profile", "profiles")
+    count(input_cache, "load_model", "models")
+    count(input_cache, "load_profile", "profiles")
     return counts
 
 
@@ -62,8 +62,8 @@ def test_points_that_differ_in_their_requests_share_none():
         assert jsim.run(**summary["config"]).summary["tokens_per_request"] == summary["tokens_per_request"]
 
 
-def test_long_sources_leave_the_shelf_least_recently_used_first():
-    long, asked, sources = Trace.of(*[[1] * 100_000] * 3), [], Shelf()
+def test_long_sources_leave_the_cache_least_recently_used_first():
+    long, asked, sources = Trace.of(*[[1] * 100_000] * 3), [], InputCache()
     for key in "abcdaeab":
         sources.source(key, lambda key=key: asked.append(key) or Source(long, key, False, {}))
     assert "".join(asked) == "abcdeb"

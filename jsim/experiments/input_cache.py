@@ -13,7 +13,7 @@ _FEWEST_SOURCES = 4
 """So many are kept however long they are."""
 
 
-class Shelf:
+class InputCache:
     """It lasts for one command, so a file that is edited between two calls is read again."""
 
     def __init__(self) -> None:
