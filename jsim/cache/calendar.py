@@ -64,7 +64,9 @@ class Calendar:
         if step > slot.first_step:  # in that one they are its own, and a prefill may be in flight
             request.num_computed, request.num_in_flight = step - slot.origin - self.lag, self.lag
             request.num_tokens, request.num_cacheable = request.num_computed + 1, request.num_computed
-        if step == self._step and slot not in self._unserved:
+        if step == self._step and not (
+            self._unserved and self._unserved[0].rank <= slot.rank
+        ):  # it has grown
             request.num_cacheable = step - slot.origin + 1 - self.lag
 
     def next_step(self, *, may_defer: bool) -> int:

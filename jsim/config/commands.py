@@ -91,7 +91,7 @@ class Options(ServerOptions, SourceOptions):
 
 class OneRun(Options):
     alloc: OrObject[Name | None, Plugin] = Heading.ALLOCATOR.option(
-        f"{ALLOCATOR} The default is jenga, but vllm if --engine is given."
+        f"{ALLOCATOR} The default is jenga, but vllm with --engine, --serve or --startup-log."
     )
 
     @property

@@ -20,6 +20,12 @@ class Allocators(OptionSet):
     alloc: _Several = Heading.ALLOCATOR.option(f"{ALLOCATOR} Repeat it for several. By default all eleven.")
 
 
+_ALL_OR_THE_ENGINES = Heading.ALLOCATOR.option(
+    f"{ALLOCATOR} Repeat it for several. By default all eleven, but just vllm with --engine, --serve or "
+    "--startup-log."
+)
+
+
 class Contenders(Options, Allocators):
     baseline: OrObject[Name | None, Plugin] = Heading.ALLOCATOR.option(
         "The allocator that speed-ups are relative to. By default the first, which with --engine is vllm."
@@ -51,12 +57,11 @@ class CompareOptions(Contenders):
 
 
 class CapacityOptions(ServerOptions, RequestOptions):
-    alloc: _Several = Heading.ALLOCATOR.option(
-        f"{ALLOCATOR} Repeat it for several. By default all eleven, but just vllm if --engine is given."
-    )
+    alloc: _Several = _ALL_OR_THE_ENGINES
 
 
 class SearchOptions(Contenders, _Workers):
+    alloc: _Several = _ALL_OR_THE_ENGINES
     ttft_p99: _Target | None = Heading.OWN.option(
         "The time to the first token that 99% of requests must meet.", metavar="SECONDS"
     )

@@ -53,7 +53,7 @@ def errors(recorded, alloc):
     assert not record.refusals
     prompt_tokens = sum(each["input_length"] for each in recorded["requests"])
     return (
-        cluster.engines[0].num_steps / expected["num_steps"] - 1,
+        record.num_steps / expected["num_steps"] - 1,
         (sum(record.cached_tokens) - expected["cached_tokens"]) / prompt_tokens,
     )
 
