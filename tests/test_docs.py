@@ -177,7 +177,7 @@ def small(monkeypatch):
         monkeypatch.setattr(options, "__init__", shrinking(options.__init__, values))
 
 
-@pytest.mark.usefixtures("small")
+@pytest.mark.usefixtures("small", "unrendered")
 @pytest.mark.parametrize(
     "page",
     [page for page in SHOWN if page not in TUTORIALS and not all(each.obstacle for each in SHOWN[page])],

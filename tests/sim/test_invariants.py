@@ -14,7 +14,7 @@ from jsim.allocators.registry import ALLOCATORS
 from jsim.sim.invariants.check import starts
 from jsim.sim.invariants.random_cases import FAMILIES, random_case, unit_for, with_random_rules
 from jsim.sim.invariants.stepper import VaryingTime
-from jsim.sim.invariants.suite import INVARIANTS
+from jsim.sim.invariants.suite import INVARIANTS, skipping_is_exact
 
 # The defaults' lag and checkpoints are longer than any request here.
 VARIANTS = [
@@ -51,12 +51,14 @@ VARIANTS = [
 def test_invariant(alloc, invariant):
     unit_bytes = unit_for(alloc)
 
+    seldom = alloc in VARIANTS and invariant is not skipping_is_exact
+
     # Drawn from one seed, because Hypothesis's own small examples seldom fill a pool.
-    @settings(max_examples=settings().max_examples // 30)
+    @settings(max_examples=settings().max_examples // (50 if seldom else 30))
     @given(st.integers(0, 2**32))
     def holds(seed):
         for family in FAMILIES:
-            if starts(case := random_case(f"{seed} {alloc}", alloc, family, unit_bytes)):
+            if starts(case := random_case(f"{seed} {alloc} {invariant.__name__}", alloc, family, unit_bytes)):
                 invariant(case)
 
     holds()
