@@ -11,6 +11,7 @@ from jsim.allocators.pool import Pool
 from jsim.policies.eviction import longest_first
 from jsim.policies.pages import NO_KEY, Pages, by_key, join
 from jsim.request import Request
+from jsim.units import ceil_div
 
 Extent = tuple[int, int]
 
@@ -54,6 +55,7 @@ class ScatteredPages(Allocator):
             self._ids.cached = self.with_priorities(self._ids.cached)
         self._bytes_of = np.zeros(num_pages, np.int64)  # of cached pages
         self._key_of, self._size_of = self.keys.data, self._bytes_of.data  # views that are fast for one page
+        self._victims_alike = self._ids.cached.is_queue and len(set(self._sizes)) == 1
         self._pieces = Pieces(self._capacity)
         self._placed: dict[int, list[Extent]] = {}
 
@@ -99,7 +101,7 @@ class ScatteredPages(Allocator):
 
     def room_in_bulk(self, groups: Sequence[int]) -> int:
         """Victims of several sizes, or guarded ones, would each change `usage` in their own way."""
-        alike = self._ids.cached.is_queue and len(set(self._sizes)) == 1 and not self.guarded_bytes()
+        alike = self._victims_alike and not self.guarded_bytes()
         return (self._free_bytes + self._cached_bytes * alike) // sum(map(self._sizes.__getitem__, groups))
 
     def take_in_bulk(self, groups: Sequence[int], most: int) -> list[list[int]]:
@@ -118,12 +120,17 @@ class ScatteredPages(Allocator):
         return pages.tolist()
 
     def _evict(self, amount: int) -> None:
-        if amount > 0:
+        if amount <= 0:
+            return
+        if self._victims_alike:
+            victims = self._ids.cached.pop(ceil_div(amount, self._sizes[0]))
+            freed = len(victims) * self._sizes[0]
+        else:
             victims = self._ids.cached.pop_bytes(amount, self._bytes_of)
-            self.keys[victims] = NO_KEY
             freed = int(self._bytes_of[victims].sum())
-            self._cached_bytes -= freed
-            self._empty(victims, freed)
+        self.keys[victims] = NO_KEY
+        self._cached_bytes -= freed
+        self._empty(victims, freed)
 
     def _empty(self, pages: Pages, size: int) -> None:
         self._free_bytes += size

@@ -64,15 +64,14 @@ class DecodePages:
     def room_in_bulk(self) -> int:
         return self._allocator.room_in_bulk(self._groups) if self._groups else 0
 
-    def take_in_bulk(self, holdings: list[Holding], steps: list[int]) -> None:
-        """Make those requests' takes, which were due in those steps."""
-        self._log.expect_takes(steps)
-        done = 0
-        while done < len(holdings):
-            rows = self._allocator.take_in_bulk(self._groups, len(holdings) - done)
-            for pages in rows:
-                holdings[done].new_pages += pages
-                done += 1
+    def take_in_bulk(self, takers: list[list[int]], counts: list[tuple[int, int]]) -> None:
+        """Make a take for each of these lists of `new_pages`. `counts` has how many each step had."""
+        self._log.expect_takes(counts)
+        while takers:
+            rows = self._allocator.take_in_bulk(self._groups, len(takers))
+            for pages, new_pages in zip(rows, takers, strict=False):
+                new_pages += pages
+            del takers[: len(rows)]
             self._cache.slot_bytes += len(rows) * self._slot_bytes
             self._log.note_takes(len(rows))
 

@@ -8,6 +8,7 @@ steps between are interpolated:
     held     10  11  11  13  14        only the first and the last are logged
 """
 
+from itertools import chain
 from struct import Struct
 
 import numpy as np
@@ -27,12 +28,12 @@ class PoolLog:
         self._pack = self._struct.pack
         self._rows = bytearray()
         """Each has a step, the takes in bulk so far, `slot_bytes`, the bytes reread and the `usage`."""
-        self._take_steps: list[int] = []
+        self._counts: list[tuple[int, int]] = []
         self._num_idles = self._num_taken = self._noted_step = 0
 
     @property
     def size_bytes(self) -> int:
-        return len(self._rows) + len(self._take_steps) * self._struct.size
+        return len(self._rows) + len(self._counts) * self._struct.size
 
     def note(self) -> int:
         """Log the pool as it is from the cache's latest step on. Returns the log's number for that."""
@@ -51,9 +52,10 @@ class PoolLog:
         self._cache.was_used = True
         return self.note()
 
-    def expect_takes(self, steps: list[int]) -> None:
-        """Those that are about to be made in bulk were due in these steps of the cache's."""
-        self._take_steps += map(self._num_idles.__add__, steps) if self._num_idles else steps
+    def expect_takes(self, counts: list[tuple[int, int]]) -> None:
+        """Of those that are about to be made in bulk: steps of the cache's, and how many were due in each."""
+        idles = self._num_idles
+        self._counts += [(step + idles, count) for step, count in counts] if idles else counts
 
     def note_takes(self, count: int) -> None:
         """So many of them have been made, each with the same effect."""
@@ -70,16 +72,16 @@ class PoolLog:
         """
         rows = np.frombuffer(self._rows, np.int64).reshape(-1, self._struct.size // 8).T
         noted_steps, noted_takes, pools = rows[0], rows[1], rows[2:].astype(float)
-        take_steps = np.array(self._take_steps, np.int64)
+        take_steps, counts = np.fromiter(chain.from_iterable(self._counts), np.int64).reshape(-1, 2).T
         steps = np.sort(np.concatenate((steps, noted_steps, take_steps)), kind="stable")
         steps = steps[np.append(True, steps[1:] != steps[:-1])]
 
-        takes = noted_takes[0] + take_steps.searchsorted(steps, "right")
+        takes = np.append(noted_takes[0], counts).cumsum()[take_steps.searchsorted(steps, "right")]
         by_step, by_takes = noted_steps.searchsorted(steps, "right"), noted_takes.searchsorted(takes, "right")
         row = np.minimum(by_step, by_takes) - 1
         each_take = np.diff(pools, append=0) / np.maximum(1, np.diff(noted_takes, append=0))
         columns = pools[:, row] + each_take[:, row] * (takes - noted_takes[row])
 
         self._rows = self._rows[-self._struct.size :]
-        self._take_steps = []
+        self._counts = []
         return steps, columns

@@ -8,11 +8,10 @@ Where the allocator promises room, the takes are deferred, and made in bulk when
 """
 
 from bisect import insort
-from collections import deque
+from collections import Counter, deque
 from operator import attrgetter
 
 from jsim.cache.decode_pages import DecodePages
-from jsim.cache.manager import Holding
 from jsim.cache.slot import Slot
 from jsim.units import NEVER
 
@@ -25,8 +24,10 @@ class TakeCycle:
         self._pages, self._period = pages, period
         self._slots: deque[Slot] = deque()
         """By their next takes, and then in running order."""
-        self._deferred: list[Holding] = []
-        self._deferred_steps: list[int] = []
+        self._deferred: list[list[int]] = []
+        """For each take, the `new_pages` that it adds to."""
+        self._counts: list[tuple[int, int]] = []
+        """The steps in which those were due, each with how many."""
 
     def join(self, slot: Slot) -> None:
         if self._period < NEVER:
@@ -60,10 +61,17 @@ class TakeCycle:
         return due
 
     def defer_to(self, step: int) -> None:
-        slots, period, holdings, steps = self._slots, self._period, self._deferred, self._deferred_steps
+        """List the takes that are due by that step: whole periods at once, and then the rest."""
+        slots, period, takers, counts = self._slots, self._period, self._deferred, self._counts
+        if slots and (periods := (step + 1 - slots[0].take_step) // period) > 1:
+            takers += [slot.holding.new_pages for slot in slots] * periods
+            first = Counter([slot.take_step for slot in slots]).items()
+            counts += [(own + n * period, count) for n in range(periods) for own, count in first]
+            for slot in slots:
+                slot.take_step += periods * period
         while slots and (slot := slots[0]).take_step <= step:
-            holdings.append(slot.holding)
-            steps.append(slot.take_step)
+            takers.append(slot.holding.new_pages)
+            counts.append((slot.take_step, 1))
             slot.take_step += period
             slots.rotate(-1)
 
@@ -71,6 +79,6 @@ class TakeCycle:
         """Make all takes that were due by that step."""
         if self._slots and self._slots[0].take_step <= step:
             self.defer_to(step)
-        if holdings := self._deferred:
-            steps, self._deferred, self._deferred_steps = self._deferred_steps, [], []
-            self._pages.take_in_bulk(holdings, steps)
+        if takers := self._deferred:
+            counts, self._deferred, self._counts = self._counts, [], []
+            self._pages.take_in_bulk(takers, counts)
