@@ -64,8 +64,8 @@ class DecodePages:
     def room_in_bulk(self) -> int:
         return self._allocator.room_in_bulk(self._groups) if self._groups else 0
 
-    def take_in_bulk(self, takers: list[list[int]], counts: list[tuple[int, int]]) -> None:
-        """Make a take for each of these lists of `new_pages`. `counts` has how many each step had."""
+    def take_in_bulk(self, takers: list[list[int]], counts: list[int]) -> None:
+        """Make a take for each of these lists of `new_pages`. The `counts` are for the pool's log."""
         self._log.expect_takes(counts)
         while takers:
             rows = self._allocator.take_in_bulk(self._groups, len(takers))

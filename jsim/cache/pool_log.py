@@ -8,7 +8,6 @@ steps between are interpolated:
     held     10  11  11  13  14        only the first and the last are logged
 """
 
-from itertools import chain
 from struct import Struct
 
 import numpy as np
@@ -28,12 +27,12 @@ class PoolLog:
         self._pack = self._struct.pack
         self._rows = bytearray()
         """Each has a step, the takes in bulk so far, `slot_bytes`, the bytes reread and the `usage`."""
-        self._counts: list[tuple[int, int]] = []
+        self._counts: list[int] = []
         self._num_idles = self._num_taken = self._noted_step = 0
 
     @property
     def size_bytes(self) -> int:
-        return len(self._rows) + len(self._counts) * self._struct.size
+        return len(self._rows) + len(self._counts) // 2 * self._struct.size
 
     def note(self) -> int:
         """Log the pool as it is from the cache's latest step on. Returns the log's number for that."""
@@ -52,10 +51,11 @@ class PoolLog:
         self._cache.was_used = True
         return self.note()
 
-    def expect_takes(self, counts: list[tuple[int, int]]) -> None:
-        """Of those that are about to be made in bulk: steps of the cache's, and how many were due in each."""
-        idles = self._num_idles
-        self._counts += [(step + idles, count) for step, count in counts] if idles else counts
+    def expect_takes(self, counts: list[int]) -> None:
+        """Of those about to be made in bulk: a step of the cache's and how many it had, over and over."""
+        if self._num_idles:
+            counts[::2] = [step + self._num_idles for step in counts[::2]]
+        self._counts += counts
 
     def note_takes(self, count: int) -> None:
         """So many of them have been made, each with the same effect."""
@@ -72,7 +72,7 @@ class PoolLog:
         """
         rows = np.frombuffer(self._rows, np.int64).reshape(-1, self._struct.size // 8).T
         noted_steps, noted_takes, pools = rows[0], rows[1], rows[2:].astype(float)
-        take_steps, counts = np.fromiter(chain.from_iterable(self._counts), np.int64).reshape(-1, 2).T
+        take_steps, counts = np.array(self._counts, np.int64).reshape(-1, 2).T
         steps = np.sort(np.concatenate((steps, noted_steps, take_steps)), kind="stable")
         steps = steps[np.append(True, steps[1:] != steps[:-1])]
 

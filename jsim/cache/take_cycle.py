@@ -26,8 +26,8 @@ class TakeCycle:
         """By their next takes, and then in running order."""
         self._deferred: list[list[int]] = []
         """For each take, the `new_pages` that it adds to."""
-        self._counts: list[tuple[int, int]] = []
-        """The steps in which those were due, each with how many."""
+        self._counts: list[int] = []
+        """A step in which some of those were due and then how many, over and over."""
 
     def join(self, slot: Slot) -> None:
         if self._period < NEVER:
@@ -62,23 +62,26 @@ class TakeCycle:
 
     def defer_to(self, step: int) -> None:
         """List the takes that are due by that step: whole periods at once, and then the rest."""
+        if not self._slots or self._slots[0].take_step > step:
+            return
         slots, period, takers, counts = self._slots, self._period, self._deferred, self._counts
-        if slots and (periods := (step + 1 - slots[0].take_step) // period) > 1:
+        if (periods := (step + 1 - slots[0].take_step) // period) > 1:
             takers += [slot.holding.new_pages for slot in slots] * periods
             first = Counter([slot.take_step for slot in slots]).items()
-            counts += [(own + n * period, count) for n in range(periods) for own, count in first]
+            for later in range(0, periods * period, period):
+                for own, count in first:
+                    counts += own + later, count
             for slot in slots:
                 slot.take_step += periods * period
-        while slots and (slot := slots[0]).take_step <= step:
+        while (slot := slots[0]).take_step <= step:
             takers.append(slot.holding.new_pages)
-            counts.append((slot.take_step, 1))
+            counts += slot.take_step, 1
             slot.take_step += period
             slots.rotate(-1)
 
     def catch_up(self, step: int) -> None:
         """Make all takes that were due by that step."""
-        if self._slots and self._slots[0].take_step <= step:
-            self.defer_to(step)
+        self.defer_to(step)
         if takers := self._deferred:
             counts, self._deferred, self._counts = self._counts, [], []
             self._pages.take_in_bulk(takers, counts)

@@ -39,7 +39,7 @@ def test_gcds_kernel_is_unpriced_unless_a_factor_is_given():
     assert (gcd["hardware"]["kernel"]["basis"], gcd["speedup"]) == ("unpriced", 1)
     assert slow["ttft_s"]["mean"] == pytest.approx(jenga["ttft_s"]["mean"], rel=0.02)
     assert slow["tpot_s"]["mean"] > 1.1 * jenga["tpot_s"]["mean"]
-    assert "not modelled" in str(jsim.run(**options, alloc="gcd"))
+    assert "the memory layout of gcd" in " ".join(str(jsim.run(**options, alloc="gcd")).split())
 
 
 def test_max_pads_a_page_or_fills_it():
