@@ -362,6 +362,8 @@ class KVCacheManager:
         del self.holdings[request]
         for segment, _ in request.segments:
             self._users[segment] -= 1
+            if not self._users[segment]:
+                del self._users[segment]
         for table in tables:
             self.slot_bytes -= table.end * table.page_bytes
         # Protected pages or a latest checkpoint are freed again with the rest, so as to be no older.

@@ -213,9 +213,7 @@ class TokenTable(BlockTable):
         return pages[::-1]
 
     def _label_private(self, start: int, stop: int, *, keep_all: bool = False) -> None:
-        if (
-            self._group.prefix_caching
-            and (stop := min(stop, self._keyed_slots(self._num_cacheable()))) > start
-        ):
+        stop = min(stop, self._keyed_slots(self._num_cacheable()))
+        if self._group.prefix_caching and stop > start:
             chosen = None if keep_all else self._retained(start, stop)
             self._group.index.label_private(self._request, start, self.pages[start:stop], chosen)

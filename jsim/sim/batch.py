@@ -145,19 +145,12 @@ class Batch:
         images: Sequence[Image] = (),
     ) -> Step:
         """With the pages and driver calls that have been asked for since the last."""
-        cache = self._cache
-        mapping, pages = cache.allocator.drain(), cache.end_step()
-        return Step(
-            decodes,
-            chunks,
-            preempted,
-            images,
-            mapping,
-            pages,
-            cache.rereads.size_bytes and self.reread_bytes(),
-        )
+        mapping, pages = self._cache.allocator.drain(), self._cache.end_step()
+        return Step(decodes, chunks, preempted, images, mapping, pages, self.reread_bytes())
 
     def reread_bytes(self) -> int:
         """To a few leading bits, so that a decode run outlasts a window's leaving a shared page."""
-        dropped = max(0, (exact := self._cache.rereads.size_bytes).bit_length() - _REREAD_BITS)
+        if not (exact := self._cache.rereads.size_bytes):
+            return 0
+        dropped = max(0, exact.bit_length() - _REREAD_BITS)
         return exact >> dropped << dropped

@@ -17,8 +17,8 @@ from jsim.sim.scheduler import Held
 from jsim.timing.executor import Decodes
 from jsim.units import NEVER
 
-_Heap = list[tuple[int, int, Slot]]
-"""By a step, and then in running order. A slot that has been left is dropped once it is on top."""
+_Heap = list[tuple[int, int | tuple[int, int], Slot]]
+"""By a step, and then by what settles a tie. A slot that has been left is dropped once it is on top."""
 
 
 @dataclass(slots=True)
@@ -47,7 +47,7 @@ class DecodeBatch:
     """While a request is here its counts of tokens fall behind, until the calendar's `update_counts`."""
 
     def __init__(self, cache: KVCacheManager, calendar: Calendar) -> None:
-        self.calendar, self.lag = calendar, calendar.lag
+        self._calendar, self._lag = calendar, calendar.lag
         self.slots: dict[Request, Slot] = {}
         self.next_finish = self.next_breakpoint = NEVER
         """The next step that is some request's last; and that is off its lines, as when a window fills."""
@@ -59,7 +59,7 @@ class DecodeBatch:
         self._ranks = count()
         self._total = _Lines([0] * len(self._layers), [0] * len(self._layers))
         self._lines: dict[Slot, _Lines] = {}
-        self._origins: list[tuple[int, int, int, Slot]] = []  # a heap, by origin and then by request
+        self._origins: _Heap = []
         self._last_steps: _Heap = []
         self._breakpoints: _Heap = []
 
@@ -67,8 +67,8 @@ class DecodeBatch:
         step, rank, start = self._cache.step, next(self._ranks), request.num_computed + request.num_in_flight
         slot = self.slots[request] = Slot(rank, request, self._cache.holdings[request], step, step - start)
         self._draw_lines(slot)
-        self.calendar.join(slot)
-        heappush(self._origins, (slot.origin, request.id, rank, slot))
+        self._calendar.join(slot)
+        heappush(self._origins, (slot.origin, (request.id, rank), slot))
         heappush(self._last_steps, (slot.origin + final_len - 2, rank, slot))
         self.next_finish = self._last_steps[0][0]
         if self._forgetting and request.num_in_flight > 1:
@@ -79,7 +79,7 @@ class DecodeBatch:
             self.also_held[request] = more, 0
 
     def leave(self, request: Request) -> None:
-        self.calendar.leave(slot := self.slots.pop(request))
+        self._calendar.leave(slot := self.slots.pop(request))
         slot.is_occupied = False
         self._total.add(self._lines.pop(slot), -1)
         self.next_finish, self.next_breakpoint = _soonest(self._last_steps), _soonest(self._breakpoints)
@@ -95,7 +95,7 @@ class DecodeBatch:
             lines = self._lines[slot := heappop(self._last_steps)[-1]]
             requests.append(slot.request)
             self.next_finish = _soonest(self._last_steps)
-            if self.lag:
+            if self._lag:
                 needed = lines.needed + lines.needed_growth * step + joined.get(slot.request, (0, 0))[0]
                 self.also_held[slot.request] = needed, lines.tokens + step
         return requests
@@ -123,17 +123,13 @@ class DecodeBatch:
 
     def _longest(self) -> Chunk | None:
         """Of several that are as long, the request with the lowest id."""
-        heap = self._origins
-        while heap and not heap[0][-1].is_occupied:
-            heappop(heap)
-        if not heap:
+        if (origin := _soonest(self._origins)) == NEVER:
             return None
-        origin, _, _, slot = heap[0]
-        return Chunk(slot.request, start := self._cache.step - origin, start + 1)
+        return Chunk(self._origins[0][-1].request, start := self._cache.step - origin, start + 1)
 
     def _draw_lines(self, slot: Slot) -> None:
         """A step needs what it reads, what any step in flight reads, and under sparse attention more."""
-        step, lag, until = self._cache.step, self.lag, NEVER
+        step, lag, until = self._cache.step, self._lag, NEVER
         start = step - slot.origin
         self._lines[slot] = lines = _Lines([], [], tokens=1 - slot.origin)
         for kind, size in self._layers:

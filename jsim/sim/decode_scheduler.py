@@ -83,7 +83,7 @@ class DecodeScheduler(BatchingScheduler):
         has_grown = self.calendar.grow(step)
         if not has_grown or cache.allocator.pending or (prices_pages and cache.pages_taken):
             return False
-        if reread_bytes != (cache.rereads.size_bytes and self._batch.reread_bytes()):
+        if reread_bytes != self._batch.reread_bytes():
             return False
         if (
             self.waiting

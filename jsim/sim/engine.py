@@ -134,10 +134,8 @@ class Engine:
                 return
             if self._depth > 1 and not in_flight:
                 step = replace(step, is_queued=False)
-            start_ps, time_ps = (
-                in_flight[-1].end_ps if in_flight else self._clock.now,
-                self._executor.execute(step),
-            )
+            start_ps = in_flight[-1].end_ps if in_flight else self._clock.now
+            time_ps = self._executor.execute(step)
             in_flight.append(
                 Span(self.replica, step, scheduler.bottleneck, start_ps, start_ps + time_ps, time_ps)
             )

@@ -44,11 +44,8 @@ class Meter:
 
     def count(self, spans: Iterable[Span]) -> None:
         for span in spans:
-            step, duration_ps, (num_running, _, num_decodes) = (
-                span.step,
-                span.end_ps - span.start_ps,
-                span.load,
-            )
+            step, duration_ps = span.step, span.end_ps - span.start_ps
+            num_running, _, num_decodes = span.load
             self.limited_ps[span.bottleneck] += duration_ps
             if num_running > self.peak_running:
                 self.peak_running = num_running

@@ -34,7 +34,7 @@ _NO_GRAPH = (
 class _Line:
     """The time of a step in which so many requests only decode."""
 
-    gpu_ps: int
+    base_ps: int
     """If they had nothing to read, and the GPU never waited."""
     least_ps: int
 
@@ -128,7 +128,7 @@ class OperatorTime:
         ):
             return None
         line = self._line(step.decodes.size)
-        total = line.gpu_ps + self._target.reading_ps(step)
+        total = line.base_ps + self._target.reading_ps(step)
         return total if total >= line.least_ps else None
 
     def _decode_line(self, size: int) -> _Line:
@@ -157,7 +157,7 @@ class OperatorTime:
         if slowdown_ps is None or step.pages * self._page_ps or not step.is_queued:
             return Trend(0, steps=1)
         line = self._line(step.decodes.size)
-        if (idle_ps := line.least_ps - line.gpu_ps - self._target.reading_ps(step)) > 0:
+        if (idle_ps := line.least_ps - line.base_ps - self._target.reading_ps(step)) > 0:
             # until the GPU's reads have grown to fill its gaps
             return Trend(0, idle_ps // slowdown_ps + 1 if slowdown_ps else NEVER)
         return Trend(slowdown_ps)
@@ -232,10 +232,8 @@ class _DraftStates:
 
     def time_ps(self, step: Step) -> int:
         drafted = [chunk.end - chunk.start - 1 for chunk in step.chunks if chunk.is_decode]
-        decodes, tokens = (
-            step.decodes.size + len(drafted),
-            step.decodes.size * step.decodes.drafted + sum(drafted),
-        )
+        decodes = step.decodes.size + len(drafted)
+        tokens = step.decodes.size * step.decodes.drafted + sum(drafted)
         return (self._decodes_ps(decodes + tokens) - self._decodes_ps(decodes)) // 2 if tokens else 0
 
 
