@@ -66,6 +66,10 @@ class Request:
     """A number that the turns of one conversation share. None if the requests are not conversations."""
     turn: int | None = None
     """How many turns of its conversation come before it."""
+    do_remote_decode: bool = False
+    """Whether another replica will read its cache once it has finished here."""
+    do_remote_prefill: bool = False
+    """Whether its prompt's cache is yet to be read from another replica."""
 
     prefill_len: int = field(init=False)
     """The tokens known when it last began to wait: the prompt, and after a preemption the outputs too."""

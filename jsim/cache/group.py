@@ -70,6 +70,8 @@ class Group:
         self.readers: list[Readers] = []
         self.token_bytes = 0
         """What a decoded token fills in a table of this group."""
+        self.entry_bytes = sum(size for _, size in layout.entries(allocator.setup.groups))
+        """Of one position in all of its layers, or of one state."""
         always_read_bytes = 0
         for index, entry_bytes in layout.entries(allocator.setup.groups):
             policy = model_policies[index]

@@ -135,6 +135,24 @@ class Lookup:
         idle = [group.holders.unreferenced(pages[n]) for n, group in enumerate(self._groups)]
         return Hit(tokens, pages, idle, junction)
 
+    def with_load(self, request: Request, hit: Hit, tokens: int) -> Hit:
+        """The hit of a request that loads all that it lacks for resuming after so many tokens.
+
+        Its `pages` are only those that need no loading, and the rest follow them:
+
+            full attention   # # # # . . . .      # of its own hit   . to be loaded
+            a window               # . . . .
+            a state                        .
+        """
+        pages = []
+        for group, own in zip(self._groups, hit.pages, strict=True):
+            policy, size = group.policy.of(request), group.block_size
+            had, wanted = policy.resume_slots(hit.tokens, size), policy.resume_slots(tokens, size)
+            whole = NO_PAGES if policy.in_place else own[: max(0, hit.tokens // size - had.start)]
+            pages.append(whole[max(0, wanted.start - had.start) :])
+        idle = [group.holders.unreferenced(some) for group, some in zip(self._groups, pages, strict=True)]
+        return Hit(tokens, pages, idle)
+
     def _agree(self, request: Request, askers: list[_States | _Tokens], tokens: int, agreed: int = 0) -> int:
         """A group that can resume from a prefix may not be able to from a shorter one, so this goes round
         until every group in turn has accepted the same length. The first `agreed` have already."""

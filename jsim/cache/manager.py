@@ -54,8 +54,9 @@ class Holding:
 
 
 class KVCacheManager:
-    """Of the scheduler's calls, `enqueue`, `dequeue`, `admit`, `grow`, `confirm`, `end_step`, `release` and
-    `reset` mutate. `grow` is made of `free_skipped`, a take and `publish`, which fast-forward also calls.
+    """Of the scheduler's calls, `enqueue`, `dequeue`, `admit`, `begin_load`, `grow`, `confirm`, `end_step`,
+    `release` and `reset` mutate. `grow` is made of `free_skipped`, a take and `publish`, which fast-forward
+    also calls.
 
     The others change no result. They may first `catch_up` with work that was due already.
     """
@@ -228,6 +229,27 @@ class KVCacheManager:
             request.hit_tokens, request.junction = hit.tokens, hit.junction
         return request
 
+    def can_load(self, request: Request, hit: Hit, watermark: float) -> bool:
+        """Whether there is room for `begin_load`."""
+        hit = self._lookup.with_load(request, hit, request.num_tokens - 1)
+        resuming, counts = self._resuming(request, hit), []
+        for group, own in zip(self.groups, hit.pages, strict=True):
+            policy, size = group.policy.of(resuming), group.block_size
+            loaded = 0 if policy.in_place else len(policy.resume_slots(hit.tokens, size)) - len(own)
+            counts.append(loaded + policy.first_pages(hit.tokens, request.num_tokens, size))
+        return self.allocator.fits(request, counts, hit.idle, watermark)
+
+    def begin_load(self, request: Request, hit: Hit) -> int:
+        """Give a request the pages for computing its last token, when all else is to be loaded into them.
+
+        Nobody can hit them until it `grow`s. Returns the bytes to load.
+        """
+        request.cached_tokens = hit.tokens
+        self._begin(request, hit := self._lookup.with_load(request, hit, request.num_tokens - 1))
+        self._require(self._extend(request, request.num_tokens))
+        tables = self.holdings[request].tables
+        return sum(table.loaded_bytes(len(own)) for table, own in zip(tables, hit.pages, strict=True))
+
     def admit(self, request: Request, hit: Hit, upto: int) -> None:
         """Start a request at its hit, with room for `upto` tokens. `can_admit` must have said yes."""
         if request.cached_tokens is None:
@@ -236,6 +258,14 @@ class KVCacheManager:
                 request.lost_hits = self._lookup.losses(request, hit)
         if self.whole_prompt and not hit.tokens:
             hit = self.whole_prompt.with_shared(request, hit, upto)
+        self._begin(request, hit)
+        self._require(self.grow(request, upto))
+
+    def _require(self, has_grown: bool) -> None:
+        if not has_grown:
+            raise AssertionError(f"{type(self.allocator).__name__}.take refused what fits had promised")
+
+    def _begin(self, request: Request, hit: Hit) -> None:
         if hit.tokens or self.whole_prompt:
             self.allocator.pin(hit.idle)
         request.num_computed = request.num_cacheable = request.hit_tokens = hit.tokens
@@ -258,8 +288,6 @@ class KVCacheManager:
             self._users[segment] += 1
         for protected in self._protected.values():
             protected.begin(request)
-        if not self.grow(request, upto):
-            raise AssertionError(f"{type(self.allocator).__name__}.take refused what fits had promised")
 
     def grow(self, request: Request, upto: int) -> bool:
         """Free what the request has left behind, make room for `upto` tokens, and publish full pages.

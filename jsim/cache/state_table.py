@@ -43,6 +43,9 @@ class StateTable(BlockTable):
     def held(self) -> Pages:
         return as_pages(self.working, *self.drafts, *reversed(self.checkpoints.values()))
 
+    def loaded_bytes(self, num_shared: int) -> int:
+        return self._group.entry_bytes
+
     def release(self, *, finished: bool) -> Pages:
         self._before_release(finished=finished)
         if finished:

@@ -40,6 +40,10 @@ class BlockTable(ABC):
     def held(self) -> Pages:
         """Every page that it holds."""
 
+    @abstractmethod
+    def loaded_bytes(self, num_shared: int) -> int:
+        """Of a table that has just begun with so many cached pages: the bytes that fill its others."""
+
     def keeps_unpublished(self) -> int:
         """The `upto` until which `publish` can wait, as far as the table itself is concerned."""
         return 0

@@ -63,7 +63,8 @@ class TokenTable(BlockTable):
             self._readings.append(_Reading(policy, readers, first, stop, policy.passes((first + 1) * size)))
         if len(hit_pages):
             self.pages[self.first : self.end] = hit_pages
-            if hit_tokens % size:  # a part-filled page is not shared but taken over, and written on
+            # A part-filled page is not shared but taken over, and written on.
+            if hit_tokens % size and self.end * size > hit_tokens:
                 self.public -= 1
                 group.keys[hit_pages[-1]] = NO_KEY
             group.holders.add(self.pages[self.first : self.public])
@@ -75,6 +76,10 @@ class TokenTable(BlockTable):
 
     def held(self) -> Pages:
         return self.pages[self.first : self.end]
+
+    def loaded_bytes(self, num_shared: int) -> int:
+        end = min(self.end * self.block_size, self._request.num_tokens)
+        return max(0, end - (self.first + num_shared) * self.block_size) * self._group.entry_bytes
 
     def shortfall(self, upto: int) -> int:
         missing = self.policy.slots_for(upto, self.block_size) - self.end

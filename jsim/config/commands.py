@@ -2,8 +2,10 @@
 
 from typing import Annotated
 
+from jsim.config.fleet import FleetOptions
 from jsim.config.goodput import Targets
 from jsim.config.limits import MAX_REQUESTS, MAX_SPAN_S
+from jsim.config.price import PriceOptions
 from jsim.config.releases import release_of
 from jsim.config.requests import SourceOptions
 from jsim.config.schema import File, Heading, Name, OrObject, Plugin
@@ -17,12 +19,9 @@ ALLOCATOR_NAMES = (
 ALLOCATOR = f"The allocator: {ALLOCATOR_NAMES}. Settings follow a colon: jenga:lag=0,evict=marconi."
 
 
-class Options(ServerOptions, SourceOptions):
+class Options(FleetOptions, PriceOptions, ServerOptions, SourceOptions):
     """All that decides a result but the allocator."""
 
-    replicas: Annotated[int, Between(most=1024)] = Heading.HARDWARE.option(
-        "How many copies of the server to run. Requests are sent to them in turn.", default=1
-    )
     api_server_count: Annotated[int, Between(0, 1024)] = Heading.HARDWARE.option(
         "How many processes parse and tokenize a replica's requests. With 0, as in an offline job, requests "
         "reach the engine at once.",

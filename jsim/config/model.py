@@ -14,7 +14,7 @@ from jsim.errors import InputError
 _Quantization = Annotated[Name, one_of("quantization", METHODS)]
 _KvDtype = Annotated[Name, one_of("dtype", KV_DTYPES)]
 _StateDtype = Annotated[Name, one_of("dtype", ("auto", "bfloat16", "float16", "float32"))]
-_Gpus = Annotated[int, Between(most=1024)]
+Gpus = Annotated[int, Between(most=1024)]
 
 AUTO = "auto"
 """As `max_model_len`: the longest that fits."""
@@ -68,15 +68,15 @@ class ModelOptions(OptionSet):
     split_state: Switch = Heading.MODEL.option(
         "Keep a layer's convolution state and its recurrent state in separate pages.", default=False
     )
-    tensor_parallel_size: _Gpus = Heading.HARDWARE.option(
+    tensor_parallel_size: Gpus = Heading.HARDWARE.option(
         "GPUs that share the model. Each layer is split over them, and memory figures are of one GPU.",
         default=1,
         alias="--tp",
     )
-    pipeline_parallel_size: _Gpus = Heading.HARDWARE.option(
+    pipeline_parallel_size: Gpus = Heading.HARDWARE.option(
         "How many stages the layers are divided into. Each stage has --tp GPUs.", default=1, alias="--pp"
     )
-    data_parallel_size: _Gpus = Heading.HARDWARE.option(
+    data_parallel_size: Gpus = Heading.HARDWARE.option(
         "How many data-parallel ranks there are. Each has its own requests and KV pool, and they share the "
         "experts.",
         default=1,

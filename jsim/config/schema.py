@@ -103,6 +103,7 @@ class Heading(StrEnum):
     MODEL = "Model"
     DRAFT = "Speculative decoding"
     HARDWARE = "Hardware"
+    FLEET = "Replicas"
     SCHEDULER = "Scheduler"
     WORKERS = "Workers"
     OUTPUT = "Output"

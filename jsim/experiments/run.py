@@ -1,24 +1,24 @@
 """One scenario under one allocator, from wiring it up to its result."""
 
-import gc
 import itertools
 import math
 import statistics
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
-from weakref import WeakValueDictionary
 
-from jsim.allocators.base import Allocator
 from jsim.allocators.registry import AllocatorSpec
 from jsim.cache.manager import KVCacheManager
 from jsim.config.goodput import targets_s
 from jsim.errors import InputError
+from jsim.experiments.fleet import Fleet, Role
 from jsim.experiments.progress import progress_bar
 from jsim.experiments.scenario import Scenario
+from jsim.experiments.wiring import cluster_of, wire
 from jsim.experiments.without_effect import FIXED_TIME, under_allocator
 from jsim.models.toml_file import as_fields
 from jsim.request import Request
+from jsim.results.cost import costs
 from jsim.results.run import RunData
 from jsim.results.summary import request_columns, summarize
 from jsim.results.tables import Columns
@@ -28,12 +28,7 @@ from jsim.sim.ledger import Accounts
 from jsim.sim.page_map import page_map
 from jsim.sim.record import Watcher
 from jsim.sim.steady_clients import trial_of
-from jsim.timing.engine import Serving
-from jsim.timing.graphs import largest_graph
-from jsim.timing.predictors import FixedTime, OperatorTime
 from jsim.units import PS_PER_S
-
-_last_allocator: WeakValueDictionary[int, Allocator] = WeakValueDictionary()
 
 
 class _Progress(Watcher):
@@ -58,12 +53,12 @@ def simulate(
     server, source, config = scenario.server, scenario.source, scenario.config
     as_given, spec = spec.text, server.with_defaults(spec)
     draft, count, load = server.deployment.draft, len(source.trace), _load(scenario, spec)
-    caches = _new_caches(scenario, spec)
-    cache, allocator = caches[0], caches[0].allocator
-    executor = _executor(scenario, allocator)
+    wired = wire(scenario, spec)
+    cache, allocator, executor = wired[0].cache, wired[0].cache.allocator, wired[0].executor
+    smallest = min((each.cache for each in wired), key=lambda each: each.longest_request)
     with progress_bar(count, f"requests under {alloc}", enabled=progress) as advance:
         watcher = _Progress(cache, count, advance)
-        record = scenario.cluster(load, caches, executor, [watcher, *watchers], executor.front_end).run()
+        record = cluster_of(scenario, load, wired, watcher, *watchers).run()
     requests = request_columns(source.trace, record)
     if not requests["measured"].any():
         raise InputError(
@@ -71,13 +66,18 @@ def simulate(
             f"{max(record.arrival_s):,.1f} s. Lower it, or send the requests over a longer time."
         )
     if record.accounts is None or (requests["status"][requests["measured"]] == "rejected").all():
-        raise InputError(f"no request can be served. {' '.join(allocator.notes + rejections(record, cache))}")
+        raise InputError(
+            f"no request can be served. {' '.join(allocator.notes + rejections(record, smallest))}"
+        )
 
-    overloaded = not record.clients_ran_out and is_overloaded(requests, source.trace, load, len(caches))
+    overloaded = not record.clients_ran_out and is_overloaded(
+        requests, source.trace, load, config["replicas"]
+    )
     context: dict[str, Any] = {
         "overloaded": overloaded,
         "allocator": spec.describe() | _report(cache, record.accounts, alloc),
         "scheduling_policy": scenario.policy.describe(),
+        "fleet": _fleet(scenario.fleet),
         "model": as_fields(server.deployment.whole),
         "draft_model": draft and draft.name,
         "source": {
@@ -94,13 +94,13 @@ def simulate(
         "config": {"alloc": as_given} | config,
         "warnings": scenario.warnings
         + under_allocator(server.given, spec, allocator, FIXED_TIME if config["step_time"] else None)
-        + run_warnings(record, cache)
+        + run_warnings(record, smallest)
         + executor.warnings
         + load_warnings(record, load, config["request_rate"]),
     }
     summary = summarize(alloc, requests, record, server.setup.pool_bytes, targets_s(config["goodput"]))
     return RunData(
-        summary | context,
+        summary | costs(summary | context) | context,
         {"requests": requests, "timeline": record.accounts.timeline, "pages": watcher.pages},
     )
 
@@ -110,9 +110,7 @@ def _load(scenario: Scenario, spec: AllocatorSpec) -> Load:
     trace, load = scenario.source.trace, scenario.load
     if not load.request_rate:
         return load
-    caches = _new_caches(scenario, spec)
-    executor = _executor(scenario, caches[0].allocator)
-    trial = scenario.cluster(trial_of(trace, load), caches, executor, (), executor.front_end).run()
+    trial = cluster_of(scenario, trial_of(trace, load), wire(scenario, spec)).run()
     times = [
         (first, last) for first, last in zip(trial.ttft_s, trial.e2e_s, strict=True) if not math.isnan(last)
     ]
@@ -121,31 +119,20 @@ def _load(scenario: Scenario, spec: AllocatorSpec) -> Load:
     return replace(load, reply_s=min(times)[0] + statistics.fmean(last - first for first, last in times))
 
 
-def _new_caches(scenario: Scenario, spec: AllocatorSpec) -> list[KVCacheManager]:
-    """The last run is freed first. It is a few objects in cycles, around arrays as long as the pool, and
-    Python counts only objects in deciding when to collect. The young generations are fast to search."""
-    for generation in range(len(gc.get_threshold())):
-        if _last_allocator:
-            gc.collect(generation)
-    _last_allocator.clear()
-    caches = [KVCacheManager(spec.build(scenario.server.setup)) for _ in range(scenario.config["replicas"])]
-    _last_allocator[0] = caches[0].allocator
-    return caches
+def _fleet(fleet: Fleet) -> dict[str, Any]:
+    def described(role: Role) -> dict[str, Any]:
+        return {
+            "replicas": role.count,
+            "gpus_each": role.gpus_each,
+            "kv_pool_bytes": role.server.setup.pool_bytes,
+            "router": role.router.describe(),
+        }
 
-
-def _executor(scenario: Scenario, allocator: Allocator) -> FixedTime | OperatorTime:
-    config, server = scenario.config, scenario.server
-    if config["step_time"]:
-        return FixedTime(config["step_time"])
-    serving = Serving(
-        generation=server.args.engine_generation,
-        eager=server.args.enforce_eager,
-        graph_tokens=largest_graph(server.deployment, server.profile, server.args),
-        async_scheduling=server.args.async_scheduling,
-        sorts_logits=server.args.release.sorts_logits,
-        api_servers=config["api_server_count"],
-    )
-    return OperatorTime(server.deployment, server.profile, allocator, serving)
+    return {
+        "gpus": fleet.gpus,
+        **described(fleet.decode),
+        "prefill": fleet.prefill and described(fleet.prefill),
+    }
 
 
 def _report(cache: KVCacheManager, accounts: Accounts, alloc: str) -> dict[str, Any]:

@@ -80,6 +80,16 @@ def of_run(options: Options, args: EngineArgs, policy: str, source: Source) -> I
         )
 
 
+def of_fleet(options: Options) -> Iterator[tuple[str, str]]:
+    if not options.prefill_replicas:
+        for name in ("prefill_tp", "decode_router", "link_bandwidth"):
+            yield name, "there is no prefill replica"
+    elif options.replicas == 1:
+        yield "decode_router", "only one replica decodes"
+    if (options.prefill_replicas or options.replicas) == 1:
+        yield "router", "it has only one replica to choose"
+
+
 def of_requests(
     options: SourceOptions, source: Source, *, has_draft: bool = False
 ) -> Iterator[tuple[str, str]]:

@@ -10,7 +10,9 @@ from jsim.errors import InputError
 from jsim.experiments.run import simulate
 from jsim.experiments.scenario import Scenario
 from jsim.request import Request
+from jsim.sim.cluster import Cluster
 from jsim.sim.record import Record, Watcher
+from jsim.sim.replica_set import Replicas
 from jsim.timing.engine import Serving
 from jsim.timing.executor import Executor, Step
 from jsim.timing.predictors import OperatorTime
@@ -35,8 +37,10 @@ class Prediction:
     def __init__(self, scenario: Scenario, alloc: str, device: str) -> None:
         server, config = scenario.server, scenario.config
         spec = server.with_defaults(AllocatorSpec.parse(alloc))
-        if config["replicas"] > 1:
-            raise InputError("the harness runs one replica, on one device. Leave out --replicas.")
+        if config["replicas"] > 1 or config["prefill_replicas"]:
+            raise InputError(
+                "the harness runs one replica, on one device. Leave out --replicas and --prefill-replicas."
+            )
         self.warnings = []
         if issubclass(spec.allocator, VAttention) and spec.options["overlap"]:
             spec = replace(spec, given={**spec.given, "overlap": False})
@@ -63,7 +67,8 @@ class Prediction:
     def replay(self, executor: Executor, on_done: Callable[[], None]) -> Record:
         """Serve the requests from `cache`, by the executor's clock."""
         scenario = self._scenario
-        return scenario.cluster(scenario.load, [self.cache], executor, [_Counter(on_done)]).run()
+        replicas = Replicas([self.cache], scenario.scheduler, executor)
+        return Cluster(scenario.source.trace, scenario.load, replicas, [_Counter(on_done)]).run()
 
 
 def clock_ps(measured_s: float) -> int:

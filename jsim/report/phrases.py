@@ -35,6 +35,7 @@ _LIMITS = {
     "sequence_cap": "the cap on running requests",
     "checkpoint": "saving state checkpoints",
     "scheduling_policy": "the scheduling policy",
+    "transfer": "the link",
     "arrivals": "nothing (no queue)",
 }
 _LEAST_TIME = 0.05

@@ -6,7 +6,7 @@ from typing import Any
 Summary = Mapping[str, Any]
 """What `--json` prints of one run, or of one entry among several."""
 
-_CONTEXT = ("point", "allocator", "scheduling_policy", "model", "source", "hardware", "config")
+_CONTEXT = ("point", "allocator", "scheduling_policy", "fleet", "model", "source", "hardware", "config")
 _NOT_FIGURES = {"format_version", *_CONTEXT, "warnings", "unmatched", "replicas"}
 _TABLES_OR_NONE = ("time_spent", "gain", "matched")
 

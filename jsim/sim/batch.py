@@ -32,6 +32,7 @@ class Bottleneck(StrEnum):
     SEQUENCE_CAP = "sequence_cap"
     CHECKPOINT = "checkpoint"
     POLICY = "scheduling_policy"
+    TRANSFER = "transfer"
     ARRIVALS = "arrivals"
 
     __hash__ = str.__hash__  # an enum's own is written in Python, and each step needs two
@@ -84,15 +85,21 @@ class Batch:
         end = self._cache.clip(request, start, min(wanted, self._first_counted(request, start) + most), hit)
         return self.encoder_cache.clip(request, start, end) if request.images else end
 
-    def first_chunk(self, request: Request, num_running: int) -> tuple[Hit, int] | Bottleneck:
-        """A waiting request's hit and the end of its first chunk, or why it cannot start. Changes nothing."""
+    def limit_reached(self, num_running: int) -> Bottleneck | None:
+        """Why no request at all can start."""
         if self.budget <= 0:
             return Bottleneck.TOKEN_BUDGET
-        if num_running >= self._setup.max_num_seqs:
-            return Bottleneck.SEQUENCE_CAP
+        return Bottleneck.SEQUENCE_CAP if num_running >= self._setup.max_num_seqs else None
+
+    def first_chunk(self, request: Request, num_running: int) -> tuple[Hit, int] | Bottleneck:
+        """A waiting request's hit and the end of its first chunk, or why it cannot start. Changes nothing."""
+        if limit := self.limit_reached(num_running):
+            return limit
         config, cache = self._config, self._cache
         self.head_hit = hit = cache.lookup(request)
         watermark = config.watermark if num_running else 0.0
+        if request.do_remote_prefill:
+            return (hit, request.num_tokens) if cache.can_load(request, hit, watermark) else Bottleneck.MEMORY
         if config.reserve_full_isl and not cache.can_prefill(request, hit, watermark, config.count_hits):
             return Bottleneck.MEMORY
         if cache.whole_prompt and not cache.whole_prompt.fits(request, watermark):

@@ -36,7 +36,7 @@ class BatchingScheduler(Scheduler, ABC):
         """Of the batch, in running order, each with the number of its first span there."""
         self._visited: dict[Request, None] = {}
 
-    def held(self) -> Held:
+    def _held_by_running(self) -> Held:
         held = self._held_by_batch()
         return (
             self._with_chunks(held, map(self.running.__getitem__, self._visited)) if self._visited else held

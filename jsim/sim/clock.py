@@ -1,7 +1,7 @@
 """The simulation's one clock, and the order of what happens at one instant.
 
-Steps end, then requests arrive, and then engines schedule. So a request that arrives just as a step ends
-finds the memory that the step freed, and can be in the next step. Replicas go by their numbers.
+Steps end, then transfers, then requests arrive, and then engines schedule. So a request that arrives just as
+a step ends finds the memory that the step freed, and can be in the next step. Replicas go by their numbers.
 """
 
 from collections.abc import Generator
@@ -12,7 +12,7 @@ import simpy
 Process = Generator[simpy.Event, None, None]
 
 # The phases of an instant. They follow SimPy's own priorities, at which processes start and are interrupted.
-STEP_END, ARRIVAL, SCHEDULE = (phase << 40 for phase in (1, 2, 3))
+STEP_END, TRANSFER, ARRIVAL, SCHEDULE = (phase << 40 for phase in (1, 2, 3, 4))
 
 
 class Clock(simpy.Environment):

@@ -1,65 +1,51 @@
 """Clients, a router and replicas on one clock. A single server is a cluster of one."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from itertools import compress
 
-from jsim.cache.lookup import History
-from jsim.cache.manager import KVCacheManager
 from jsim.request import Request
-from jsim.sim.admission import AdmissionCheck, Refusal
-from jsim.sim.clients import Clients, Load, TraceClients
+from jsim.sim.admission import Refusal
+from jsim.sim.client_choice import new_clients
+from jsim.sim.clients import Load
 from jsim.sim.clock import Clock
-from jsim.sim.engine import Engine
-from jsim.sim.front_end import FrontEnd
+from jsim.sim.disaggregation import Disaggregation, Proxy
 from jsim.sim.ledger import Accounts, combined
 from jsim.sim.meter import Meters
-from jsim.sim.record import Record, Watcher
+from jsim.sim.record import PrefillRecord, Record, Watcher
+from jsim.sim.replica_set import Replicas, ReplicaSet
 from jsim.sim.requests import make_requests
-from jsim.sim.routers import RoundRobin, Router
-from jsim.sim.scheduler import SchedulerConfig
-from jsim.sim.steady_clients import SteadyClients
 from jsim.sim.token_log import pooled
 from jsim.sim.working_set import bytes_alone, working_set_bytes
-from jsim.timing.executor import Executor
-from jsim.timing.front_end import FrontEndCost
 from jsim.traces.trace import Trace
 from jsim.units import PS_PER_S
 
 
 class Cluster:
-    """There is a replica for each of the `caches`, which are alike and unused."""
+    """Under `disaggregation` the `replicas` only decode, and requests reach them through a proxy."""
 
     def __init__(
         self,
         trace: Trace,
         load: Load,
-        caches: Sequence[KVCacheManager],
-        config: SchedulerConfig,
-        executor: Executor,
+        replicas: Replicas,
         watchers: Sequence[Watcher] = (),
-        router: Callable[[Sequence[Engine]], Router] = RoundRobin,
-        front_end: FrontEndCost | None = None,
+        disaggregation: Disaggregation | None = None,
     ) -> None:
-        self.clock, self._load, self._watchers = Clock(), load, watchers
-        history = History() if len(caches) > 1 else None
-        for cache in caches:
-            cache.history.cluster = history
-        requests = make_requests(trace, caches[0])
-        check = AdmissionCheck(caches[0], config.enable_chunked_prefill)
+        self.clock = clock = Clock()
+        self._load, self._watchers = load, watchers
+        requests = make_requests(trace, replicas.caches[0])
+        self._meters = meters = Meters(clock, warms_up=load.warms_up)
+        self.replicas = ReplicaSet(clock, replicas, meters, watchers, self._answer)
+        self._proxy = None
+        if disaggregation:
+            self._proxy = Proxy(clock, self.replicas, disaggregation, meters, watchers, self._answer)
+        self._entry = self._proxy or self.replicas
+        self._sets = [self.replicas, self._proxy.prefill] if self._proxy else [self.replicas]
+        self.engines = [engine for each in self._sets for engine in each.engines]
         self._output_len: list[int] = trace.output_len.tolist()
-        self._refusal_of_row = [
-            check.refusal(each, each.prompt_len + self._output_len[each.id]) for each in requests
-        ]
-        clients = SteadyClients if load.stream and not all(self._refusal_of_row) else TraceClients
-        self._clients: Clients = clients(self.clock, trace, requests, load, self._receive)
-        self._meters = Meters(self.clock, self._clients, executor, warms_up=load.warms_up)
-        self.engines = [
-            Engine(self.clock, replica, cache, config, executor, self._meters, watchers, self._answer)
-            for replica, cache in enumerate(caches)
-        ]
-        self._front_ends = [FrontEnd(self.clock, front_end) for _ in caches] if front_end else []
-        self.router = router(self.engines)
-        self._replicas: dict[Request, int] = {}
+        self._refusal_of_row = list(map(self._entry.refusal, requests, self._output_len))
+        serves_any = not all(self._refusal_of_row)
+        self._clients = new_clients(clock, trace, requests, load, self._receive, serves_any=serves_any)
         self._refusals: dict[Request, Refusal] = {}
 
     def run(self) -> Record:
@@ -67,33 +53,26 @@ class Cluster:
         return self._record()
 
     def _receive(self, request: Request) -> None:
-        request.arrival_ps = self.clock.now
-        engine, row = self.router.route(request), self._clients.rows[request.id]
-        self._replicas[request] = engine.replica
+        request.arrival_ps, row = self.clock.now, self._clients.rows[request.id]
+        self._entry.route(request)
         for watcher in self._watchers:
             watcher.arrived(request)
         if refusal := self._refusal_of_row[row]:
             self._answer(request, refusal)
-        elif self._front_ends:
-            self._front_ends[engine.replica].receive(request, self._enqueue)
         else:
-            self._enqueue(request)
-        if self._meters.note():
+            self._entry.send(request, self._output_len[row])
+        if self._meters.note(self._clients.measured):
             self._wake_all()
-
-    def _enqueue(self, request: Request) -> None:
-        self.engines[self._replicas[request]].add(request, self._output_len[self._clients.rows[request.id]])
 
     def _answer(self, request: Request, refusal: Refusal | None) -> None:
         if refusal:
             self._refusals[request] = refusal
         self._clients.answer(request)
         is_reported = request.id in self._clients.reported
-        counts = self._is_measured(request) and not refusal
-        self.engines[self._replicas[request]].log.tokens.close(request, counts=counts)
+        self._entry.close(request, counts=self._is_measured(request) and not refusal)
         for watcher in self._watchers:
             watcher.left(request, self.clock.now, is_reported=is_reported)
-        if self._meters.note(ended=request):
+        if self._meters.note(self._clients.measured, ended=request):
             self._wake_all()
 
     def _is_measured(self, request: Request) -> bool:
@@ -105,54 +84,64 @@ class Cluster:
             engine.wake()
 
     def _record(self) -> Record:
-        clients, engines = self._clients, self.engines
-        for engine in engines:
+        clients, engines = self._clients, self.replicas.engines
+        for engine in self.engines:
             engine.log.count()
-        end_ps = max(engine.log.last_step_ps for engine in engines)
-        meter = self._meters.close(end_ps, len(engines))
+        end_ps = max(engine.log.last_step_ps for engine in self.engines)
+        meter = self._meters.close(end_ps)
         outputs = zip(clients.requests, map(self._output_len.__getitem__, clients.rows), strict=True)
         meter.count_requests({each: tokens for each, tokens in outputs if each.finish_ps}, self._load)
         reported = slice(clients.reported.start, clients.reported.stop)
-        requests, accounts = (
-            clients.requests[reported],
-            [engine.log.ledger.close(end_ps) for engine in engines],
-        )
+        requests = clients.requests[reported]
+        accounts = [engine.log.ledger.close(end_ps) for engine in engines]
         measured = list(map(self._is_measured, requests))
         first_ps = min((each.arrival_ps for each in compress(requests, measured)), default=0)
+        front_ends_ps = (front_end.busy_ps for each in self._sets for front_end in each.front_ends)
         return Record(
             requests=requests,
             rows=clients.rows[reported],
-            replicas=[self._replicas[request] for request in requests],
+            replicas=[self.replicas.replica_of[request] for request in requests],
             refusals={n: self._refusals[each] for n, each in enumerate(requests) if each in self._refusals},
             measured=measured,
             warmup_ps=self._load.warmup_ps or first_ps,
             makespan_s=end_ps / PS_PER_S,
-            num_steps=sum(engine.log.num_steps for engine in engines),
+            num_steps=sum(engine.log.num_steps for engine in self.engines),
             meter=meter,
             gaps=pooled([engine.log.tokens for engine in engines]),
-            front_end_busy=max((each.busy_ps for each in self._front_ends), default=0) / (end_ps or 1),
+            front_end_busy=max(front_ends_ps, default=0) / (end_ps or 1),
             clients_ran_out=clients.ran_out,
-            num_cache_resets=sum(engine.scheduler.num_cache_resets for engine in engines),
+            num_cache_resets=sum(engine.scheduler.num_cache_resets for engine in self.engines),
             accounts=combined(accounts),
             replica_accounts=accounts,
+            replica_meters=[engine.log.meter for engine in engines],
             working_set_bytes=self._working_set_bytes(accounts),
+            prefill=_prefill_record(self._proxy, requests, end_ps) if self._proxy else None,
         )
 
     def _working_set_bytes(self, accounts: Sequence[Accounts]) -> int:
         """The largest of any replica's, with what its allocator kept out of reach on average."""
-        completed: list[list[Request]] = [[] for _ in self.engines]
-        for request, replica in self._replicas.items():
+        engines, replica_of = self.replicas.engines, self.replicas.replica_of
+        completed: list[list[Request]] = [[] for _ in engines]
+        for request, replica in replica_of.items():
             if request.finish_ps:
                 completed[replica].append(request)
-        admissible = (each for each in self._replicas if self._refusals.get(each) is not Refusal.TOO_LONG)
+        admissible = (each for each in replica_of if self._refusals.get(each) is not Refusal.TOO_LONG)
         longest = max(admissible, key=self._final_len, default=None)
-        alone = (
-            bytes_alone(self.engines[0].cache.allocator, longest, self._final_len(longest)) if longest else 0
-        )
+        alone = bytes_alone(engines[0].cache.allocator, longest, self._final_len(longest)) if longest else 0
         return max(
             max(alone, working_set_bytes(engine.cache.allocator, requests)) + account.out_of_reach_bytes
-            for engine, requests, account in zip(self.engines, completed, accounts, strict=True)
+            for engine, requests, account in zip(engines, completed, accounts, strict=True)
         )
 
     def _final_len(self, request: Request) -> int:
         return request.prompt_len + self._output_len[self._clients.rows[request.id]]
+
+
+def _prefill_record(proxy: Proxy, requests: Sequence[Request], end_ps: int) -> PrefillRecord:
+    logs = [engine.log for engine in proxy.prefill.engines]
+    return PrefillRecord(
+        requests=[proxy.remote_prefills[request] for request in requests],
+        meters=[log.meter for log in logs],
+        accounts=[log.ledger.close(end_ps) for log in logs],
+        link_busy=proxy.link_busy_ps / (end_ps or 1),
+    )

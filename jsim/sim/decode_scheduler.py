@@ -37,7 +37,8 @@ class DecodeScheduler(BatchingScheduler):
         self._cache.step += 1
         if self._visited:
             self._fill_batch()
-        if self._members and not (self.waiting or self._visited) and self.calendar.grow(self._cache.step):
+        is_plain = self._members and not (self.waiting or self._visited or self.transfers.loaded)
+        if is_plain and self.calendar.grow(self._cache.step):
             step = self._batch.step_of(self._decoding.decodes(with_longest=False))
             self.bottleneck = _BY_FULLNESS[step.decodes.size == self._max_batch]
         elif not ((step := self._make_step()).chunks or step.decodes.size):

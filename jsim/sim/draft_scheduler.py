@@ -107,7 +107,7 @@ class DraftScheduler(BatchingScheduler):
     def _decodes(self, requests: Sequence[Request], starts: Sequence[int], ends: Sequence[int]) -> Decodes:
         reads = [_total("reads", policy, requests, starts, ends) for policy in self._reading]
         longest = None
-        if requests and (self._batch.chunks or self.waiting):  # only beside a chunk does it matter
+        if requests and (self._batch.chunks or self.num_waiting):  # only beside a chunk does it matter
             place = min(range(len(ends)), key=lambda n: (-ends[n], requests[n].id))
             longest = Chunk(requests[place], starts[place], ends[place])
         return Decodes(len(requests), sum(ends), reads, (), longest)

@@ -31,6 +31,10 @@ class Engine:
     effect.
     """
 
+    start_load: Callable[[Request, int, int], object]
+    """Set by whoever sends it remote prefills. It is told of one that has its pages, of the bytes that those
+    lack, and of the time from which they can be loaded."""
+
     def __init__(
         self,
         clock: Clock,
@@ -42,7 +46,7 @@ class Engine:
         watchers: Sequence[Watcher],
         on_end: Callable[[Request, Refusal | None], None],
     ) -> None:
-        self.replica, self.cache, self.log = replica, cache, SpanLog(cache, meters)
+        self.replica, self.cache, self.log = replica, cache, SpanLog(cache, executor, meters)
         self._clock, self._executor, self._watchers, self._on_end = clock, executor, watchers, on_end
         self._depth = cache.allocator.setup.max_concurrent_batches
         self._in_flight: deque[Span] = deque()
@@ -73,7 +77,7 @@ class Engine:
         if future and self.replica:
             raise InputError(
                 "evict=belady cannot know which replica a later request will reach. Give --replicas 1, with "
-                "one replica's share of the load."
+                "one replica's share of the load, and no --prefill-replicas."
             )
         if isinstance(orders := cache.allocator.setup.rules.evict, Orders):
             orders.join(
@@ -83,7 +87,7 @@ class Engine:
     @property
     def load(self) -> tuple[int, int]:
         """How many requests run, and how many wait."""
-        return len(self.scheduler.running), len(self.scheduler.waiting)
+        return len(self.scheduler.running), self.scheduler.num_waiting
 
     def usage(self) -> tuple[int, ...]:
         """Its allocator's, as of now."""
@@ -97,6 +101,15 @@ class Engine:
         self._is_queue_stale = True
         self.wake()
 
+    def loaded(self, request: Request) -> None:
+        self.scheduler.transfers.loaded.append(request)
+        self.wake()
+
+    def sent(self, request: Request) -> None:
+        """The pages that it has held since it finished are no longer wanted."""
+        self.scheduler.transfers.sent.append(request)
+        self.wake()
+
     def wake(self) -> None:
         """Have the engine schedule as soon as any step under way has ended."""
         if not self._work_arrived.triggered:
@@ -106,15 +119,14 @@ class Engine:
 
     def _run(self) -> Process:
         clock, scheduler, in_flight = self._clock, self.scheduler, self._in_flight
+        transfers = scheduler.transfers
         while True:
             if clock.peek() == clock.now:  # all else that happens at this instant goes first
                 yield Alarm(clock, clock.now, SCHEDULE + self.replica)
-            if not (in_flight or scheduler.waiting or scheduler.running):
-                self.log.ledger.note_idle(clock.now)
-                self._work_arrived = clock.event()
-                yield self._work_arrived
-                continue
-            self._schedule()
+            if transfers.sent:
+                transfers.release_sent()
+            if in_flight or scheduler.running or scheduler.num_waiting:
+                self._schedule()
             if in_flight:
                 self.log.begin(span := in_flight[0], scheduler)
                 if self._fast_forward and self._fast_forward.plan(span, in_flight[-1]):
@@ -122,19 +134,26 @@ class Engine:
                 elif not clock.advance(span.end_ps):
                     yield Alarm(clock, span.end_ps, STEP_END + self.replica)
                 self._update(in_flight.popleft())
+            elif not (scheduler.running or scheduler.stuck or transfers.loaded):
+                self._work_arrived = clock.event()
+                self.log.begin_idle(clock.now, scheduler)
+                yield self._work_arrived
+                self.log.end_idle(clock.now)
             if scheduler.stuck and not in_flight and (dropped := scheduler.rescue()):
                 self._end(dropped, Refusal.STUCK)
 
     def _schedule(self) -> None:
         """Launch steps until the queue is full, or there is nothing more to launch."""
-        scheduler, in_flight = self.scheduler, self._in_flight
+        scheduler, in_flight, loads = self.scheduler, self._in_flight, self.scheduler.transfers.begun
         while len(in_flight) < self._depth:
             step = self._reorder_and_schedule() if self._policy.reorders else scheduler.schedule()
+            start_ps = in_flight[-1].end_ps if in_flight else self._clock.now
+            while loads:  # as in vLLM, they begin with the step
+                self.start_load(*loads.pop(0), start_ps)
             if not (step.decodes.size or step.chunks):
                 return
             if self._depth > 1 and not in_flight:
                 step = replace(step, is_queued=False)
-            start_ps = in_flight[-1].end_ps if in_flight else self._clock.now
             time_ps = self._executor.execute(step)
             in_flight.append(
                 Span(self.replica, step, scheduler.bottleneck, start_ps, start_ps + time_ps, time_ps)

@@ -16,14 +16,12 @@ class FrontEnd:
         self._free_at_ps = [0] * cost.servers  # a heap
         self._work_ps = 0
 
-    def receive(self, request: Request, pass_on: Callable[[Request], None]) -> None:
+    def receive(self, request: Request, pass_on: Callable[[], None]) -> None:
         work_ps = self._cost.work_ps(request)
         done_ps = max(self._clock.now, self._free_at_ps[0]) + work_ps
         heapreplace(self._free_at_ps, done_ps)
         self._work_ps += work_ps
-        Alarm(self._clock, done_ps + self._cost.latency_ps, ARRIVAL).callbacks.append(
-            lambda _: pass_on(request)
-        )
+        Alarm(self._clock, done_ps + self._cost.latency_ps, ARRIVAL).callbacks.append(lambda _: pass_on())
 
     @property
     def busy_ps(self) -> float:

@@ -16,6 +16,7 @@ import numpy as np
 from jsim.allocators.base import USAGE
 from jsim.cache.manager import KVCacheManager
 from jsim.cache.pool_log import PoolLog
+from jsim.sim.scheduler import Held
 from jsim.sim.span import Span
 from jsim.sim.timeline import Floats, Timeline
 from jsim.units import NEVER, PS_PER_S
@@ -79,17 +80,16 @@ class Ledger:
     def __init__(self, cache: KVCacheManager, log: PoolLog) -> None:
         self._cache, self._log = cache, log
         self._spans = bytearray()
-        self._idles: deque[tuple[int, int]] = deque()
-        """When the server came to have no request, and the `pool_step` of that."""
+        self._idles: deque[tuple[int, tuple[int, ...]]] = deque()
+        """When the server found nothing to run, and the fields of a span that follow its times."""
         self._timeline = Timeline(len(STATES) + len(LOAD))
         self._busy_s, self._end_ps = 0.0, 0
         self._state_integrals = np.zeros(len(STATES))
         self._usage_integrals = np.zeros(len(cache.allocator.usage()))
-        self.note_idle(0)
 
-    def note_idle(self, now_ps: int) -> None:
-        """Log the pool as it stays while the server has no request."""
-        self._idles.append((now_ps, self._log.note_idle()))
+    def note_idle(self, now_ps: int, held: Held, num_waiting: int) -> None:
+        """Log the pool as it stays while the server runs no step."""
+        self._idles.append((now_ps, (self._log.note_idle(), *held, 0, 0, 0, num_waiting, 0)))
 
     def count(self, spans: Iterable[Span]) -> None:
         """The next that have ended, up to the latest."""
@@ -110,10 +110,12 @@ class Ledger:
 
     def _idle_until(self, time_ps: int) -> None:
         """Such a time shows in the timeline, and not in the averages."""
-        _, pool_step = self._idles.popleft()
-        while self._idles and self._idles[0][0] < time_ps:  # the server woke, and found nothing to do
-            _, pool_step = self._idles.popleft()
-        self._spans += _pack_span(1, time_ps - self._end_ps, 0, pool_step, *[0] * 9)
+        idles = self._idles
+        while idles and idles[0][0] < time_ps:
+            _, fields = idles.popleft()
+            if (until_ps := min(idles[0][0], time_ps) if idles else time_ps) > self._end_ps:
+                self._spans += _pack_span(1, until_ps - self._end_ps, 0, *fields)
+                self._end_ps = until_ps
 
     def _integrate(self) -> None:
         if not self._spans:

@@ -1,12 +1,13 @@
 """Totals over the part of a run that is measured."""
 
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from operator import attrgetter, mul
+from typing import Any
 
 from jsim.request import Chunk, Request
 from jsim.sim.batch import Bottleneck
-from jsim.sim.clients import Clients, Load
+from jsim.sim.clients import Load
 from jsim.sim.clock import Clock
 from jsim.sim.span import Span
 from jsim.timing.executor import Executor, Itemizer
@@ -15,7 +16,7 @@ from jsim.units import PS_PER_S
 
 @dataclass(slots=True)
 class Meter:
-    """Of all replicas together."""
+    """Of a replica, or of all together."""
 
     itemizer: Itemizer | None
     start_ps: int = 0
@@ -57,6 +58,10 @@ class Meter:
                 self.pure_ps += duration_ps
             if not step.chunks:
                 self._count_parts(span)
+
+    def count_idle(self, cause: Bottleneck, duration_ps: int) -> None:
+        self.limited_ps[cause] += duration_ps
+        self.idle_ps += duration_ps
 
     def count_chunks(self, span: Span) -> None:
         """What `count` leaves out because it depends on the requests as they are while the span runs."""
@@ -109,6 +114,11 @@ class Meter:
         return (self.end_ps - self.start_ps) / PS_PER_S
 
     @property
+    def busy(self) -> float:
+        """The share of the time in which a step ran."""
+        return 1 - self.idle_ps / total_ps if (total_ps := sum(self.limited_ps.values())) else 0.0
+
+    @property
     def mean_decode_batch(self) -> float:
         return self.decodes / max(1, self.decode_steps)
 
@@ -139,47 +149,67 @@ class Meter:
         }
 
 
+_SUMS = (
+    *("decode_steps", "decodes", "pure_steps", "pure_ps", "idle_ps"),
+    *("prefill_ps", "encoder_ps", "kernel_ps", "prefill_tokens", "recomputed_tokens"),
+)
+
+
+def summed(meters: Sequence[Meter]) -> Meter:
+    sums: dict[str, Any] = {name: sum(getattr(each, name) for each in meters) for name in _SUMS}
+    return replace(
+        meters[0],
+        peak_running=max(each.peak_running for each in meters),
+        limited_ps={cause: sum(each.limited_ps[cause] for each in meters) for cause in Bottleneck},
+        **sums,
+    )
+
+
 class Meters:
     """The measured part of a run lies between any warm-up and cool-down. A step counts where it begins."""
 
-    def __init__(self, clock: Clock, clients: Clients, executor: Executor, *, warms_up: bool) -> None:
-        self.measured = Meter(executor if isinstance(executor, Itemizer) else None)
-        self._clock, self._clients = clock, clients
-        self._is_warming, self._is_measuring = warms_up, not warms_up
-        self._num_ended = self._last_finish_ps = 0
+    def __init__(self, clock: Clock, *, warms_up: bool) -> None:
+        self._meters: list[Meter] = []
+        self._clock = clock
+        self._is_warming, self.is_on = warms_up, not warms_up
+        self._start_ps = self._end_ps = self._num_ended = self._last_finish_ps = 0
         self.is_due = False
         """Whether the next step begins a new part."""
 
-    def note(self, ended: Request | None = None) -> bool:
-        """A request has arrived or `ended`. Returns `is_due`.
+    def add(self, executor: Executor) -> Meter:
+        """For one more replica."""
+        self._meters.append(meter := Meter(executor if isinstance(executor, Itemizer) else None))
+        return meter
+
+    def note(self, measured: range, ended: Request | None = None) -> bool:
+        """A request has arrived or `ended`, and `measured` is the clients'. Returns `is_due`.
 
         The measured part lasts at least until a request is completed.
         """
         if ended:
             self._num_ended += 1
             self._last_finish_ps = ended.finish_ps or self._last_finish_ps
-        measured = self._clients.measured
         if self._is_warming:
             self.is_due = self._num_ended >= measured.start
-        elif self._num_ended >= measured.stop and self._is_measuring:
-            self.is_due = self._last_finish_ps > self.measured.start_ps
+        elif self._num_ended >= measured.stop and self.is_on:
+            self.is_due = self._last_finish_ps > self._start_ps
         return self.is_due
 
     def is_measuring(self) -> bool:
         """Whether a step that begins now is measured."""
         if self.is_due:
             if self._is_warming:
-                self.measured.start_ps = self._clock.now
+                self._start_ps = self._clock.now
             else:
-                self.measured.end_ps = self._clock.now
-            self.is_due, self._is_warming, self._is_measuring = False, False, self._is_warming
-        return self._is_measuring
+                self._end_ps = self._clock.now
+            self.is_due, self._is_warming, self.is_on = False, False, self._is_warming
+        return self.is_on
 
-    def close(self, end_ps: int, num_replicas: int) -> Meter:
-        meter = self.measured
-        if self._is_warming or self._is_measuring:
-            meter.end_ps = end_ps
-        idle_ps = num_replicas * (meter.end_ps - meter.start_ps) - sum(meter.limited_ps.values())
-        meter.idle_ps = max(0, idle_ps)
-        meter.limited_ps[Bottleneck.ARRIVALS] += meter.idle_ps
-        return meter
+    def close(self, end_ps: int) -> Meter:
+        """Returns the sum of all replicas' meters."""
+        for meter in self._meters:
+            meter.start_ps = self._start_ps
+            meter.end_ps = end_ps if self._is_warming or self.is_on else self._end_ps
+            counted_ps = sum(meter.limited_ps.values())
+            meter.count_idle(Bottleneck.ARRIVALS, max(0, meter.end_ps - meter.start_ps - counted_ps))
+        return summed(self._meters)

@@ -1,7 +1,7 @@
 """What a simulation tells of itself: a `Watcher` as it runs, and a `Record` at its end."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from jsim.request import LostHits, Request
 from jsim.sim.admission import Refusal
@@ -24,9 +24,37 @@ class Watcher:
         """It has finished or been rejected. A result has a row for it if it `is_reported`."""
 
 
+@dataclass(slots=True)
+class RemotePrefill:
+    """A request's way through a prefill replica."""
+
+    request: Request
+    """The copy that was served there."""
+    replica: int
+    size_bytes: int = 0
+    """Of the cache that was sent, over all GPUs."""
+    sent_ps: int | None = None
+    """When the decode replica had pages for it, and began to wait for the links."""
+    loaded_ps: int | None = None
+
+
+@dataclass(frozen=True)
+class PrefillRecord:
+    """Of the prefill replicas."""
+
+    requests: list[RemotePrefill]
+    meters: list[Meter]
+    accounts: list[Accounts] = field(repr=False)
+    link_busy: float
+    """The share of the run for which the busiest link carried a cache."""
+
+
 @dataclass(frozen=True)
 class Record:
-    """Lists have an entry for each reported request, and a time that never came is NaN."""
+    """Lists have an entry for each reported request, and a time that never came is NaN.
+
+    With prefill replicas, the replicas and accounts here are those that decode. `meter` is of all.
+    """
 
     requests: list[Request]
     rows: list[int]
@@ -46,10 +74,17 @@ class Record:
     """The share of the run for which the busiest front end worked."""
     clients_ran_out: bool
     num_cache_resets: int
-    accounts: Accounts | None
+    accounts: Accounts | None = field(repr=False)
     """Of the average replica. None if no step was measured."""
-    replica_accounts: list[Accounts]
+    replica_accounts: list[Accounts] = field(repr=False)
+    replica_meters: list[Meter]
     working_set_bytes: int
+    prefill: PrefillRecord | None
+
+    @property
+    def prefilled(self) -> list[Request]:
+        """Each request as the replica that computed its prompt knew it."""
+        return [each.request for each in self.prefill.requests] if self.prefill else self.requests
 
     @property
     def arrival_s(self) -> list[float]:
@@ -65,15 +100,16 @@ class Record:
 
     @property
     def cached_tokens(self) -> list[int]:
-        return [request.tokens_before(request.cached_tokens or 0) for request in self.requests]
+        return [request.tokens_before(request.cached_tokens or 0) for request in self.prefilled]
 
     @property
     def lost_hits(self) -> list[LostHits]:
-        return [request.lost_hits for request in self.requests]
+        return [request.lost_hits for request in self.prefilled]
 
     @property
     def preemptions(self) -> list[int]:
-        return [request.num_preemptions for request in self.requests]
+        pairs = zip(self.requests, self.prefilled, strict=True)
+        return [own.num_preemptions + (first is not own) * first.num_preemptions for own, first in pairs]
 
 
 def _age_s(request: Request, time_ps: int | None) -> float:

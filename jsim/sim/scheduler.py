@@ -12,6 +12,7 @@ from jsim.request import Chunk, Request
 from jsim.sim.batch import Batch, BatchConfig, Bottleneck
 from jsim.sim.scheduling_policies import SchedulingPolicy
 from jsim.sim.speculation import Drafts
+from jsim.sim.transfers import Transfers
 from jsim.timing.executor import Step
 
 Held = tuple[int, int, int, int]
@@ -38,6 +39,7 @@ class Scheduler:
         """A heap, by the policy's order and then by arrival."""
         self.running: dict[Request, Chunk] = {}
         """In order of admission, each with the tokens that its pages were last fitted to."""
+        self.transfers = Transfers(cache)
         self.bottleneck = Bottleneck.ARRIVALS
         """Of the step last scheduled."""
         self.stuck: Request | None = None
@@ -56,6 +58,10 @@ class Scheduler:
         self._final_len[request] = request.prompt_len + max_tokens
         self._enqueue(request)
 
+    @property
+    def num_waiting(self) -> int:
+        return len(self.waiting) + self.transfers.num_loading
+
     def schedule(self) -> Step:
         self._cache.step += 1
         return self._make_step()
@@ -68,7 +74,7 @@ class Scheduler:
             self._schedule_waiting()
         else:
             self._schedule_unmixed()
-        if self.waiting and not self.running:
+        if self.waiting and not (self.running or self.transfers.holding):
             self.stuck = self._batch.preempted[-1] if self._batch.preempted else self.waiting[0][-1]
         return self._batch.launch()
 
@@ -89,6 +95,8 @@ class Scheduler:
                     self._batch.encoder_cache.free(request, request.num_scheduled)
                 if end > request.num_cacheable:
                     self._cache.confirm(request, end)
+            elif request.do_remote_decode:  # it was preempted, and its token is of no use without its pages
+                request.num_tokens = request.prefill_len
             else:  # it was preempted while the step was in flight, and keeps only the token
                 request.prefill_len = request.num_tokens
             if request.num_tokens == self._final_len[request]:
@@ -115,7 +123,11 @@ class Scheduler:
         return None
 
     def held(self) -> Held:
-        """For the ledger: what the running requests hold pages for."""
+        """For the ledger: what requests hold pages for."""
+        held, holding = self._held_by_running(), self.transfers.holding
+        return self._with_chunks(held, holding.values()) if holding else held
+
+    def _held_by_running(self) -> Held:
         return self._with_chunks((0, 0, 0, 0), self.running.values())
 
     def _with_chunks(self, held: Held, chunks: Iterable[Chunk]) -> Held:
@@ -144,19 +156,37 @@ class Scheduler:
                 self._add_chunk(request, start, end)
 
     def _schedule_waiting(self) -> None:
-        """Start as many requests as can start. Nobody overtakes the head of the queue."""
+        """Start as many requests as can start. Nobody overtakes the head of the queue.
+
+        Those whose cache has been loaded go before it, as it may be waiting for their memory.
+        """
+        while self.transfers.loaded and not self._batch.preempted:
+            if limit := self._batch.limit_reached(len(self.running)):
+                self.bottleneck = limit
+                return
+            chunk = self.transfers.pop_loaded()
+            self.running[chunk.request] = chunk
+            self._extend([chunk.request])
         while self.waiting and not self._batch.preempted:
-            admission = self._check_head()
-            if self._cache.whole_prompt and not isinstance(admission, Bottleneck):
-                self._cache.whole_prompt.allocate(self.waiting[0][-1])
+            admission, request = self._check_head(), self.waiting[0][-1]
+            if self._cache.whole_prompt and not (
+                request.do_remote_prefill or isinstance(admission, Bottleneck)
+            ):
+                self._cache.whole_prompt.allocate(request)
                 admission = self._check_head()  # that may have cost it some of its hit
             if isinstance(admission, Bottleneck):
                 self.bottleneck = admission
                 return
-            request, (hit, end) = heappop(self.waiting)[-1], admission
+            heappop(self.waiting)
+            self._start(request, *admission)
+        self.bottleneck = self._batch.bottleneck()
+
+    def _start(self, request: Request, hit: Hit, end: int) -> None:
+        if request.do_remote_prefill:
+            self.transfers.begin_load(request, hit)
+        else:
             self._cache.admit(request, hit, end)
             self._add_chunk(request, hit.tokens, end)
-        self.bottleneck = self._batch.bottleneck()
 
     def _check_head(self) -> tuple[Hit, int] | Bottleneck:
         admission = self._batch.first_chunk(request := self.waiting[0][-1], len(self.running))
@@ -203,7 +233,10 @@ class Scheduler:
         del self.running[request]
         if request.images:
             self._batch.encoder_cache.free(request, request.prompt_len)
-        self._cache.release(request, finished=finished)
+        if finished and request.do_remote_decode:
+            self.transfers.hold(request)
+        else:
+            self._cache.release(request, finished=finished)
 
     def _remove(self, request: Request) -> None:
         if request in self.running:

@@ -12,7 +12,7 @@ from jsim.sim.invariants.check import starts
 from jsim.sim.invariants.random_cases import FAMILIES, random_case, unit_for
 from jsim.sim.invariants.stepper import VaryingTime
 from jsim.sim.record import Watcher
-from jsim.sim.routers import Router
+from jsim.sim.routers.base import Router
 from jsim.sim.scheduling_policies import Priority
 from jsim.timing.predictors import FixedTime
 from jsim.traces.trace import NO_PARENT
@@ -90,14 +90,13 @@ def test_replicas_in_turn_equal_separate_servers(family):
 class Emptiest(Router):
     """Goes by all that it can see, and keeps what it saw."""
 
-    def __init__(self, engines):
-        super().__init__(engines)
+    def __init__(self):
         self.seen = []
 
     def route(self, request):
         loads = [(-each.cache.lookup(request).tokens, each.load[::-1], each.usage()) for each in self.engines]
         self.seen.append(loads)
-        return self.engines[loads.index(min(loads))]
+        return loads.index(min(loads))
 
 
 @pytest.mark.parametrize("alloc", ["jenga:lag=1,checkpoint=4", "vllm", "vattention:unmap=true,lag=0"])
@@ -109,7 +108,7 @@ def test_a_router_sees_the_same_with_fast_forward_as_without(alloc, family):
             timing = VaryingTime(case.groups)
             fast, slow = (case.build(executor)[0] for executor in (timing, EveryStep(timing)))
             assert repr(fast.run().requests) == repr(slow.run().requests)
-            assert fast.router.seen == slow.router.seen
+            assert fast.replicas.router.seen == slow.replicas.router.seen
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ from jsim.sim.invariants.case import Case, Row, full, sliding
 from jsim.sim.invariants.stepper import Stepper, VaryingTime
 from jsim.sim.invariants.suite import skipping_is_exact
 from jsim.sim.record import Watcher
-from jsim.sim.routers import RoundRobin
+from jsim.sim.routers.round_robin import RoundRobin
 
 TWO_STEPS_IN_FLIGHT = {"max_concurrent_batches": 2}
 

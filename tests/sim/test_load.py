@@ -9,6 +9,7 @@ from jsim.cache.manager import KVCacheManager
 from jsim.config.commands import Options
 from jsim.experiments.scenario import prepare
 from jsim.sim.cluster import Cluster
+from jsim.sim.replica_set import Replicas
 from jsim.timing.predictors import FixedTime
 
 pytestmark = pytest.mark.slow
@@ -170,9 +171,7 @@ def test_skipping_steps_changes_nothing_that_is_measured(load):
         Cluster(
             scenario.source.trace,
             scenario.load,
-            [KVCacheManager(Paged(scenario.server.setup))],
-            scenario.scheduler,
-            executor,
+            Replicas([KVCacheManager(Paged(scenario.server.setup))], scenario.scheduler, executor),
         ).run()
         for executor in (FixedTime(0.02), EveryStep())
     )

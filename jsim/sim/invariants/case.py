@@ -1,6 +1,6 @@
 """A small simulation, and shorthand for the models that it is run on."""
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from typing import Any, NamedTuple
 
@@ -10,8 +10,11 @@ from jsim.cache.manager import KVCacheManager
 from jsim.models.model import Kind, LayerGroup
 from jsim.sim.clients import Load
 from jsim.sim.cluster import Cluster
+from jsim.sim.disaggregation import Disaggregation
 from jsim.sim.record import Watcher
-from jsim.sim.routers import RoundRobin, Router
+from jsim.sim.replica_set import Replicas
+from jsim.sim.routers.base import Router
+from jsim.sim.routers.round_robin import RoundRobin
 from jsim.sim.scheduler import SchedulerConfig
 from jsim.timing.executor import Executor
 from jsim.traces.prefixes import PrefixTree
@@ -75,7 +78,9 @@ class Case:
     unit_bytes: int = 1
     """What all sizes and addresses are multiples of."""
     replicas: int = 1
-    router: type[Router] = RoundRobin
+    router: Callable[[], Router] = RoundRobin
+    prefill_replicas: int = 0
+    link_bytes_per_s: float = 100
 
     def trace(self) -> Trace:
         tree = PrefixTree()
@@ -107,7 +112,12 @@ class Case:
             chunked_prefill=config.get("enable_chunked_prefill", True),
             **told,
         )
-        caches = [KVCacheManager(AllocatorSpec.parse(self.alloc).build(setup)) for _ in range(self.replicas)]
-        return Cluster(
-            self.trace(), Load(**load), caches, SchedulerConfig(**config), executor, watchers, self.router
-        ), caches[0]
+        spec = AllocatorSpec.parse(self.alloc)
+
+        def replicas(count: int) -> Replicas:
+            caches = [KVCacheManager(spec.build(setup)) for _ in range(count)]
+            return Replicas(caches, SchedulerConfig(**config), executor, router=self.router)
+
+        decode, count = replicas(self.replicas), self.prefill_replicas
+        parts = Disaggregation(replicas(count), self.link_bytes_per_s) if count else None
+        return Cluster(self.trace(), Load(**load), decode, watchers, parts), decode.caches[0]

@@ -113,7 +113,7 @@ def _run_fast(case: Case) -> tuple[Record, list[object]]:
 
 def _outcome(record: Record) -> str:
     """Everything but the ledger, with each request's fields."""
-    return repr(replace(record, accounts=None, replica_accounts=[]))
+    return repr(record)
 
 
 def _means(record: Record) -> list[float]:

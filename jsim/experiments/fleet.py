@@ -1,0 +1,60 @@
+"""From options to a fleet: the servers that decode, any that only prefill, and the routers before them."""
+
+from dataclasses import dataclass, replace
+
+from jsim.config.commands import Options
+from jsim.config.schema import File
+from jsim.experiments.input_cache import InputCache
+from jsim.experiments.server import Server, set_up
+from jsim.sim.routers.registry import RouterSpec
+from jsim.timing.profile import Profile
+
+
+@dataclass(frozen=True)
+class Role:
+    """Replicas that are alike."""
+
+    server: Server
+    count: int
+    router: RouterSpec
+
+    @property
+    def gpus_each(self) -> int:
+        return self.server.deployment.parallelism.gpus
+
+
+@dataclass(frozen=True)
+class Fleet:
+    decode: Role
+    """They prefill too, unless others do."""
+    prefill: Role | None
+
+    @property
+    def roles(self) -> list[Role]:
+        return [self.decode, self.prefill] if self.prefill else [self.decode]
+
+    @property
+    def gpus(self) -> int:
+        return sum(role.count * role.gpus_each for role in self.roles)
+
+    @property
+    def warnings(self) -> list[str]:
+        """Of the prefill replicas, as far as they are not the others' too."""
+        own, others = (role.server.refusals + role.server.warnings for role in (self.roles[-1], self.decode))
+        return [f"on the prefill replicas, {each}" for each in own if each not in others]
+
+
+def plan_fleet(options: Options, model: File, profile: Profile | None, input_cache: InputCache) -> Fleet:
+    def role(options: Options, count: int, router: File) -> Role:
+        spec, server = RouterSpec.parse(str(router)), set_up(options, model, profile, input_cache)
+        server.deployment.require_runnable()
+        setup = replace(server.setup, long_prefill_token_threshold=options.long_prefill_token_threshold)
+        return Role(replace(server, setup=setup), count, spec)
+
+    if not options.prefill_replicas:
+        return Fleet(role(options, options.replicas, options.router), None)
+    prefill = options.replace(tensor_parallel_size=options.prefill_tp) if options.prefill_tp else options
+    return Fleet(
+        role(options, options.replicas, options.decode_router),
+        role(prefill, options.prefill_replicas, options.router),
+    )

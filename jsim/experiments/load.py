@@ -1,0 +1,22 @@
+"""From options and requests to the clients' settings."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from jsim.sim.clients import Load
+from jsim.traces.trace import Source
+
+DEFAULT_CLIENTS = 128
+"""For each replica."""
+
+
+def load_of(source: Source, config: Mapping[str, Any]) -> Load:
+    """Conversations with no rate are a closed loop, unless they are so few that all can begin at once."""
+    clients, stream = config["max_concurrency"], source.stream
+    if clients and source.fits_in(clients):
+        clients, stream = None, None
+    if stream and not (stream.request_rate or clients):
+        clients = DEFAULT_CLIENTS * config["replicas"]
+        if len(source.trace.arrival_order()) <= clients:
+            clients, stream = None, None
+    return Load(clients, config["warmup"], stream, num_warmups=config["num_warmups"])
