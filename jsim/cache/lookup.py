@@ -147,7 +147,7 @@ class Lookup:
         pages = []
         for group, own in zip(self._groups, hit.pages, strict=True):
             policy, size = group.policy.of(request), group.block_size
-            had, wanted = policy.resume_slots(hit.tokens, size), policy.resume_slots(tokens, size)
+            had, wanted = policy.resume_slots(hit.tokens, size), policy.loaded_slots(tokens, size)
             whole = NO_PAGES if policy.in_place else own[: max(0, hit.tokens // size - had.start)]
             pages.append(whole[max(0, wanted.start - had.start) :])
         idle = [group.holders.unreferenced(some) for group, some in zip(self._groups, pages, strict=True)]

@@ -235,7 +235,7 @@ class KVCacheManager:
         resuming, counts = self._resuming(request, hit), []
         for group, own in zip(self.groups, hit.pages, strict=True):
             policy, size = group.policy.of(resuming), group.block_size
-            loaded = 0 if policy.in_place else len(policy.resume_slots(hit.tokens, size)) - len(own)
+            loaded = 0 if policy.in_place else len(policy.loaded_slots(hit.tokens, size)) - len(own)
             counts.append(loaded + policy.first_pages(hit.tokens, request.num_tokens, size))
         return self.allocator.fits(request, counts, hit.idle, watermark)
 

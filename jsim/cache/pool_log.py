@@ -29,6 +29,7 @@ class PoolLog:
         """Each has a step, the takes in bulk so far, `slot_bytes`, the bytes reread and the `usage`."""
         self._counts: list[int] = []
         self._num_idles = self._num_taken = self._noted_step = 0
+        self.note()  # takes are counted from the first row
 
     @property
     def size_bytes(self) -> int:

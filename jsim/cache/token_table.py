@@ -43,7 +43,8 @@ class TokenTable(BlockTable):
         self.page_bytes = size * group.token_bytes
         self._group = group
         self._request = request
-        self.first = self.policy.resume_slots(hit_tokens, size).start
+        slots_of = self.policy.loaded_slots if request.do_remote_prefill else self.policy.resume_slots
+        self.first = slots_of(hit_tokens, size).start
         self.public = self.end = self.first + len(hit_pages)
         self.pages: Pages = np.empty(request.num_tokens // size + _ROOM_TO_DECODE, np.int64)
         self._release_at = self.policy.release_of(self.first, size)

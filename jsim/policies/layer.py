@@ -129,6 +129,11 @@ class LayerPolicy(ABC):
         """The cached slots that resuming after `hit` tokens takes. The table begins as just these."""
         return range(self.first_needed(hit) // block_size, ceil_div(hit, block_size)) if hit else _NO_SLOTS
 
+    def loaded_slots(self, tokens: int, block_size: int) -> range:
+        """Those of the `resume_slots` that a request still holds once it has computed so many tokens."""
+        slots = self.resume_slots(tokens, block_size)
+        return range(max(slots.start, self.first_kept(tokens, block_size)), slots.stop)
+
     def prefill_pages(self, hit: int, num_tokens: int, chunk: int, block_size: int) -> int:
         """The new pages that vLLM's whole-prompt check asks for. It counts a hit against a window's cap."""
         return max(0, self.max_pages(num_tokens, chunk, block_size) - self.resume_slots(hit, block_size).stop)

@@ -45,11 +45,15 @@ def chrome_trace(path: Path) -> Iterator["ChromeTrace"]:
 
 
 class ChromeTrace(Watcher):
-    """A request is a row of phases: waiting, prefill and decode; or else preempted, and then recompute."""
+    """A request is a row of phases: waiting, prefill and decode; or else preempted, and then recompute.
+
+    After a prefill replica it is in transfer, until its decode replica computes its last prompt token.
+    """
 
     def __init__(self, file: IO[str]) -> None:
         self._file, self._comma = file, ""
-        self._phases: dict[Request, _Phase] = {}
+        self._phases: dict[int, _Phase] = {}
+        """By the id, which a request shares with its copy on a prefill replica."""
         for pid, name in ((_SERVER, "server (simulated)"), (_REQUESTS, "requests")):
             self._write("M", "process_name", 0, pid, args={"name": name})
         self._replicas: set[int] = set()
@@ -62,7 +66,10 @@ class ChromeTrace(Watcher):
         step, start_ps, replica = span.step, span.start_ps, span.replica
         if replica not in self._replicas:
             self._replicas.add(replica)
-            self._write("M", "thread_name", 0, _SERVER, replica, args={"name": f"steps of replica {replica}"})
+            role = " (prefill)" * any(chunk.request.do_remote_decode for chunk in step.chunks)
+            self._write(
+                "M", "thread_name", 0, _SERVER, replica, args={"name": f"steps of replica {replica}{role}"}
+            )
         for request in step.preempted:
             self._enter(request, "preempted", start_ps)
         prefills = [chunk for chunk in step.chunks if not chunk.is_decode]
@@ -76,7 +83,9 @@ class ChromeTrace(Watcher):
             self._slice(name, span.time_of(number), span.time_of(number + 1), _SERVER, replica, details)
         for request, _, upto in prefills:  # a step with any is not repeated
             if upto >= request.num_tokens:
-                self._enter(request, "decode", start_ps + span.first_ps)
+                self._enter(
+                    request, "transfer" if request.do_remote_decode else "decode", start_ps + span.first_ps
+                )
 
     def left(self, request: Request, now_ps: int, *, is_reported: bool) -> None:
         self._enter(request, None, now_ps)
@@ -93,16 +102,16 @@ class ChromeTrace(Watcher):
 
     def _enter(self, request: Request, phase: str | None, now_ps: int) -> None:
         """Perfetto mispairs a begin and an end at one instant, so a phase is written whole, at its end."""
-        before = self._phases.get(request)
+        before = self._phases.get(request.id)
         if before and before.name == phase:
             return
         if before and now_ps > before.start_ps:
             self._slice(before.name, before.start_ps, now_ps, _REQUESTS, request.id + 1, before.details)
         if phase:
             details = {"prompt_tokens": request.prompt_len, "cached_tokens": request.cached_tokens}
-            self._phases[request] = _Phase(phase, now_ps, details)
+            self._phases[request.id] = _Phase(phase, now_ps, details)
         else:
-            self._phases.pop(request, None)
+            self._phases.pop(request.id, None)
 
     def _slice(self, name: str, start_ps: int, end_ps: int, pid: int, tid: int, details: object) -> None:
         self._write("X", name, start_ps, pid, tid, dur=round(_us(end_ps) - _us(start_ps), 3), args=details)

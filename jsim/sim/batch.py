@@ -153,6 +153,8 @@ class Batch:
     ) -> Step:
         """With the pages and driver calls that have been asked for since the last."""
         mapping, pages = self._cache.allocator.drain(), self._cache.end_step()
+        if mapping:  # it may have mapped ahead
+            self._cache.was_used = True
         return Step(decodes, chunks, preempted, images, mapping, pages, self.reread_bytes())
 
     def reread_bytes(self) -> int:

@@ -41,7 +41,7 @@ class Proxy:
         watchers: Sequence[Watcher],
         on_end: Callable[[Request, Refusal | None], None],
     ) -> None:
-        self._clock, self._decode, self._on_end = clock, decode, on_end
+        self._clock, self._decode, self._watchers, self._on_end = clock, decode, watchers, on_end
         self.prefill = ReplicaSet(
             clock, parts.prefill, meters, watchers, self._prefilled, len(decode.engines)
         )
@@ -112,5 +112,7 @@ class Proxy:
         links = self._out_links[remote.replica], self._in_links[self._decode.replica_of[request]]
         yield Alarm(clock, max(link.carry(remote.size_bytes) for link in links), TRANSFER)
         remote.sent_ps, remote.loaded_ps = start_ps, clock.now
+        for watcher in self._watchers:
+            watcher.loaded(request, remote)
         self.prefill.engine_of(remote.request).sent(remote.request)
         self._decode.engine_of(request).loaded(request)

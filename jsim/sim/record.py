@@ -20,6 +20,9 @@ class Watcher:
     def ran(self, span: Span) -> None:
         """Before the requests are given the step's tokens."""
 
+    def loaded(self, request: Request, remote: "RemotePrefill") -> None:
+        """Its cache has reached its decode replica. The prefill replica still holds its own."""
+
     def left(self, request: Request, now_ps: int, *, is_reported: bool) -> None:
         """It has finished or been rejected. A result has a row for it if it `is_reported`."""
 

@@ -40,8 +40,8 @@ class Transfers:
 
     def begin_load(self, request: Request, hit: Hit) -> None:
         """It loads only once. After a preemption it computes its prompt where it is."""
-        request.do_remote_prefill = False
         self.begun.append((request, self._cache.begin_load(request, hit)))
+        request.do_remote_prefill = False
         self.holding[request] = Chunk(request, request.num_computed, request.num_tokens)
         self.num_loading += 1
 

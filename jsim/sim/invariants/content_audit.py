@@ -11,6 +11,7 @@ from jsim.models.model import Kind, LayerGroup
 from jsim.request import Chunk, Request
 from jsim.sim.invariants.case import Case
 from jsim.sim.invariants.stepper import Stepper, require
+from jsim.sim.record import RemotePrefill
 from jsim.timing.executor import Step
 
 
@@ -32,14 +33,50 @@ class _Layers(NamedTuple):
             raise AssertionError(f"no page is held for token {position}")
         return self.entry(self.table.pages.item(slot), within)
 
+    def entries(self, length: int) -> Iterator[tuple[int, list[int]]]:
+        """The positions that the table has of so many tokens, each with its cells."""
+        if isinstance(table := self.table, StateTable):
+            yield length - 1, self.entry(table.working, 0)
+        elif isinstance(table, TokenTable):
+            for position in range(table.first * table.block_size, min(length, table.end * table.block_size)):
+                yield position, self.cells(position)
+
 
 class ContentAudit(Stepper):
     """Writes each computed token into a pretend pool at its real address, then reads as attention would."""
 
     def __init__(self, case: Case) -> None:
         super().__init__(case)
-        self._pool = [0] * (case.pool_bytes // case.unit_bytes)
+        self._pools = [[0] * (case.pool_bytes // case.unit_bytes) for _ in self.cluster.engines]
+
+    def turn_to(self, replica: int) -> None:
+        super().turn_to(replica)
         self._cells = cache(self.cells)
+
+    @property
+    def _pool(self) -> list[int]:
+        return self._pools[self.replica]
+
+    def loaded(self, request: Request, remote: RemotePrefill) -> None:
+        """Copy what the prefill replica holds now into the pages that the request does not share."""
+        source, num_decoders = remote.request, len(self.cluster.replicas.engines)
+        self.turn_to(num_decoders + remote.replica)
+        sent = [
+            {at: list(map(self._pool.__getitem__, cells)) for at, cells in layers.entries(source.prompt_len)}
+            for layers in self._layers(source)
+        ]
+        self.turn_to(self.cluster.replicas.replica_of[request])
+        for layers, entries in zip(self._layers(request), sent, strict=True):
+            num_shared = (
+                layers.table.public * layers.table.block_size if isinstance(layers.table, TokenTable) else 0
+            )
+            for position, cells in layers.entries(source.prompt_len):
+                if position >= num_shared:
+                    require(
+                        position in entries, f"token {position} of request {request.id} was not held for it"
+                    )
+                    for cell, value in zip(cells, entries[position], strict=True):
+                        self._pool[cell] = value
 
     def _spoil(self, request: Request, rejected: range) -> None:
         """What was written for a draft's rejected tokens is wrong."""
@@ -48,7 +85,6 @@ class ContentAudit(Stepper):
                 self._fill(layers.cells(position), 0)
 
     def inspect(self, step: Step) -> None:
-        self._cells.cache_clear()
         # All of a step's states are read before any is written.
         for cells, value in [write for chunk in step.chunks for write in self._advance_states(*chunk)]:
             self._fill(cells, value)
@@ -64,8 +100,9 @@ class ContentAudit(Stepper):
                 self._spoil(request, range(request.num_scheduled, end))
 
     def _fill(self, cells: list[int], value: int) -> None:
+        pool = self._pool
         for cell in cells:
-            self._pool[cell] = value
+            pool[cell] = value
 
     def _read(self, cells: list[int], layers: _Layers, request: Request, position: int) -> None:
         if set(map(self._pool.__getitem__, cells)) != {layers.value(position)}:

@@ -16,13 +16,17 @@ from jsim.sim.span import Span
 class LedgerAudit(Stepper):
     def __init__(self, case: Case) -> None:
         super().__init__(case)
-        self._integrals: Counter[str] = Counter()
-        self._busy_ps = 0
+        self._integrals = [Counter[str]() for _ in self.cluster.engines]
+        self._busy_ps = [0] * len(self.cluster.engines)
 
     def mean_bytes(self) -> dict[str, float]:
-        return {state: total / self._busy_ps for state, total in self._integrals.items()}
+        return {
+            state: total / self._busy_ps[self.replica]
+            for state, total in self._integrals[self.replica].items()
+        }
 
     def ran(self, span: Span) -> None:
+        self.turn_to(span.replica)
         duration_ps = span.first_ps
         layout, keys = self.allocator.layout, self.allocator.keys
         pages = {(each.group, each.page) for each in self.held()}
@@ -45,11 +49,11 @@ class LedgerAudit(Stepper):
 
         read, partial = self._read_and_partial()
         usage |= {"needed": read, "partial": partial, "dead": usage.pop("held") - read - partial}
-        self._integrals.update({state: size * duration_ps for state, size in usage.items()})
-        self._busy_ps += duration_ps
+        self._integrals[self.replica].update({state: size * duration_ps for state, size in usage.items()})
+        self._busy_ps[self.replica] += duration_ps
 
     def _read_and_partial(self) -> tuple[int, int]:
-        chunks, already_read, read, partial = self.scheduler.running, set(), 0, 0
+        chunks, already_read, read, partial = self.holders, set(), 0, 0
         entries = [group.entries(self.case.groups) for group in self.allocator.layout]
         stored = cache(lambda number, index, chunk: self.stored(number, self.case.groups[index], chunk))
         for request, number, page_end, page in self.held():

@@ -12,6 +12,7 @@ from jsim.errors import InputError
 from jsim.models.model import LayerGroup
 from jsim.sim.encoder_cache import ImageLimits
 from jsim.sim.invariants.case import Case, Row, budget, chunked, cross, embedding, full, sliding, state
+from jsim.sim.routers.registry import RouterSpec
 from jsim.sim.scheduling_policies import PrefillFirst, Priority, SchedulingPolicy
 from jsim.units import ceil_div
 
@@ -31,6 +32,7 @@ _RULES: dict[str, tuple[object, ...]] = {
     "backdate": (0, 5, 200),
     "count_image_tokens": (False, True),
 }
+_ROUTERS = ("round-robin",)
 _LONGEST_PROMPT = 60
 _UNITS_IN_A_PAGE = 16
 
@@ -90,6 +92,18 @@ def with_random_rules(case: Case, seed: int | str) -> Case:
         unchunked = {"enable_chunked_prefill": False, "max_num_batched_tokens": draw.choice([64, 128])}
         case = replace(case, prefix_caching=draw.random() < 0.5, limits={**case.limits, **unchunked})
     return replace(case, alloc=spec.text)
+
+
+def with_random_fleet(case: Case, seed: int | str) -> Case:
+    """On a few replicas behind a router, and often with more that prefill, over links that may be slow."""
+    draw = Random(seed)
+    return replace(
+        case,
+        replicas=draw.choice([1, 2, 3]),
+        router=RouterSpec.parse(draw.choice(_ROUTERS)),
+        prefill_replicas=draw.choice([0, 1, 1, 2]),
+        link_bytes_per_s=case.pool_bytes * draw.choice([0.02, 0.25, 100]),
+    )
 
 
 def _groups(draw: Random, family: str, unit_bytes: int) -> tuple[LayerGroup, ...]:

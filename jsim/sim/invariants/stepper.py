@@ -71,7 +71,7 @@ class VaryingTime:
 
 
 class Held(NamedTuple):
-    """A page in a running request's table."""
+    """A page in a request's table."""
 
     request: Request
     group: int
@@ -81,16 +81,23 @@ class Held(NamedTuple):
 
 
 class Stepper(Watcher):
-    """It has no `trend`, so the engine schedules every step in full."""
+    """It has no `trend`, so the engines schedule every step in full.
+
+    It looks at one replica at a time: the one that it was last told to `turn_to`.
+    """
 
     def __init__(self, case: Case) -> None:
         self.case = case
-        self.cluster, self.cache = case.build(self, self)
-        self.scheduler = self.cluster.engines[0].scheduler
-        self.allocator = self.cache.allocator
+        self.cluster, _ = case.build(self, self)
+        self.turn_to(0)
         self.batches: list[list[tuple[int, int, int]]] = []
         self.token = cache(self._token_at)
         self._time = VaryingTime(case.groups)
+
+    def turn_to(self, replica: int) -> None:
+        engine = self.cluster.engines[replica]
+        self.replica, self.scheduler = replica, engine.scheduler
+        self.cache, self.allocator = engine.cache, engine.cache.allocator
 
     def run(self) -> Record:
         return self.cluster.run()
@@ -98,6 +105,8 @@ class Stepper(Watcher):
     def execute(self, step: Step) -> int:
         require(len(self.batches) < _MAX_STEPS, "the run does not end")
         self.batches.append([(request.id, start, end) for request, start, end in step.chunks])
+        request = step.chunks[0].request
+        self.turn_to(next(each.replica for each in self.cluster.engines if request in each.scheduler.running))
         self.inspect(step)
         return self._time.execute(step)
 
@@ -111,8 +120,13 @@ class Stepper(Watcher):
             return range(first_read(layers, request, request.prefill_len - 1), end)
         return needed(layers, *chunk)
 
+    @property
+    def holders(self) -> dict[Request, Chunk]:
+        """The requests that have pages, each with the tokens that those are for."""
+        return self.scheduler.running | self.scheduler.transfers.holding
+
     def held(self) -> Iterator[Held]:
-        for request in self.scheduler.running:
+        for request in self.holders:
             for number, table in enumerate(self.cache.tables(request)):
                 if isinstance(table, TokenTable):
                     for slot in range(table.first, table.end):

@@ -8,11 +8,13 @@ from typing import Any
 import numpy as np
 
 from jsim.allocators.base import USAGE, Allocator
+from jsim.sim.cluster import Cluster
 from jsim.sim.invariants.case import Case, Row
 from jsim.sim.invariants.content_audit import ContentAudit
 from jsim.sim.invariants.ledger_audit import LedgerAudit
 from jsim.sim.invariants.overlap_audit import OverlapAudit
 from jsim.sim.invariants.stepper import Stepper, VaryingTime, require
+from jsim.sim.ledger import Accounts
 from jsim.sim.record import Record
 
 _LATE_S = 10**6
@@ -25,16 +27,17 @@ _CALLS = {
 
 def conservation(case: Case) -> None:
     audit = LedgerAudit(case)
-    accounts = audit.run().accounts
-    require(audit.allocator.usage()[USAGE.index("held")] == 0, "pages are held after the last request")
-    require(
-        not (audit.cache.slot_bytes or audit.cache.rereads.size_bytes),
-        "the cache counts pages after the last request",
-    )
-    if accounts:
-        recount = audit.mean_bytes()
-        same = _close(accounts.mean_bytes.values(), map(recount.__getitem__, accounts.mean_bytes), case)
-        require(same, f"the ledger has {accounts.mean_bytes}, and a recount {recount}")
+    for replica, accounts in enumerate(_accounts(audit.run())):
+        audit.turn_to(replica)
+        require(audit.allocator.usage()[USAGE.index("held")] == 0, "pages are held after the last request")
+        require(
+            not (audit.cache.slot_bytes or audit.cache.rereads.size_bytes),
+            "the cache counts pages after the last request",
+        )
+        if accounts.busy_s:
+            recount = audit.mean_bytes()
+            same = _close(accounts.mean_bytes.values(), map(recount.__getitem__, accounts.mean_bytes), case)
+            require(same, f"the ledger has {accounts.mean_bytes}, and a recount {recount}")
 
 
 def no_overlap(case: Case) -> None:
@@ -87,7 +90,7 @@ def repeatability(case: Case) -> None:
 
 def skipping_is_exact(case: Case) -> None:
     stepper = Stepper(case)
-    slow_pages = _log_pages(stepper.allocator)
+    slow_pages = _log_pages(stepper.cluster)
     slow, (fast, fast_pages) = stepper.run(), _run_fast(case)
     require(fast_pages == slow_pages, "the fast path uses other pages than running step by step")
     require(_outcome(fast) == _outcome(slow), "the fast path has other hits or times")
@@ -105,9 +108,9 @@ INVARIANTS: Sequence[Callable[[Case], None]] = (
 )
 
 
-def _run_fast(case: Case) -> tuple[Record, list[object]]:
-    cluster, cache = case.build(VaryingTime(case.groups))
-    log = _log_pages(cache.allocator)
+def _run_fast(case: Case) -> tuple[Record, list[list[object]]]:
+    cluster, _ = case.build(VaryingTime(case.groups))
+    log = _log_pages(cluster)
     return cluster.run(), log
 
 
@@ -116,15 +119,25 @@ def _outcome(record: Record) -> str:
     return repr(record)
 
 
+def _accounts(record: Record) -> list[Accounts]:
+    """In the order of the cluster's engines."""
+    return record.replica_accounts + (record.prefill.accounts if record.prefill else [])
+
+
 def _means(record: Record) -> list[float]:
-    return [*record.accounts.mean_bytes.values(), *record.accounts.mean_usage] if record.accounts else []
+    busy = [each for each in _accounts(record) if each.busy_s]
+    return [mean for each in busy for mean in (*each.mean_bytes.values(), *each.mean_usage)]
 
 
 def _close(these: Iterable[float], those: Iterable[float], case: Case) -> bool:
     return all(abs(this - that) < 1e-6 * case.unit_bytes for this, that in zip(these, those, strict=True))
 
 
-def _log_pages(allocator: Allocator) -> list[object]:
+def _log_pages(cluster: Cluster) -> list[list[object]]:
+    return [_log_pages_of(engine.cache.allocator) for engine in cluster.engines]
+
+
+def _log_pages_of(allocator: Allocator) -> list[object]:
     """Returns a list that gains an entry for each page that the allocator hands out, pins or gets back."""
     log: list[object] = []
 
