@@ -1,4 +1,4 @@
-"""What a plug-in is written against: an allocator, an eviction order or a scheduling policy.
+"""What a plug-in is written against: an allocator, an eviction order, a scheduling policy or a router.
 
 docs/plugins.md is the guide. Later releases keep the names in `__all__`, and the members that it names.
 `Pages` is a NumPy array of page ids, and `Keys` one of their keys, which say what prefix each holds.
@@ -14,6 +14,11 @@ from jsim.allocators.registry import ALLOCATORS, EVICTION_ORDERS
 from jsim.policies.eviction import EvictionOrder, EvictionSetup
 from jsim.policies.pages import Keys, Pages, prefix_lengths
 from jsim.request import Request
+from jsim.sim.routers.base import Router
+from jsim.sim.routers.feed import Listener
+from jsim.sim.routers.index import PrefixIndex
+from jsim.sim.routers.registry import ROUTERS
+from jsim.sim.routers.view import ReplicaView
 from jsim.sim.scheduling_policies import SCHEDULING_POLICIES, SchedulingPolicy
 
 __all__ = [
@@ -21,10 +26,14 @@ __all__ = [
     "EvictionOrder",
     "EvictionSetup",
     "Keys",
+    "Listener",
     "PageGroup",
     "Pages",
     "Pool",
+    "PrefixIndex",
+    "ReplicaView",
     "Request",
+    "Router",
     "SchedulingPolicy",
     "Setup",
     "Usage",
@@ -33,7 +42,7 @@ __all__ = [
     "register",
 ]
 
-_Plugin = TypeVar("_Plugin", bound=type[Allocator] | type[EvictionOrder] | type[SchedulingPolicy])
+_Plugin = TypeVar("_Plugin", bound=type[Allocator | EvictionOrder | SchedulingPolicy | Router])
 
 
 def register(name: str) -> Callable[[_Plugin], _Plugin]:
@@ -41,7 +50,7 @@ def register(name: str) -> Callable[[_Plugin], _Plugin]:
 
     def decorate(plugin: _Plugin) -> _Plugin:
         bases = getattr(plugin, "__mro__", ())
-        others: list[Any] = [EVICTION_ORDERS, SCHEDULING_POLICIES]
+        others: list[Any] = [EVICTION_ORDERS, SCHEDULING_POLICIES, ROUTERS]
         catalog: Any = next((each for each in others if each.base in bases), ALLOCATORS)
         catalog.register(name, plugin)
         return plugin

@@ -7,11 +7,13 @@ import re
 import sys
 import traceback
 from collections.abc import Mapping
+from dataclasses import dataclass
 from pathlib import Path
 from types import ModuleType
-from typing import Any, Generic, TypeVar, cast
+from typing import Any, ClassVar, Generic, Self, TypeVar, cast
 
 from jsim.config.in_memory import in_memory
+from jsim.config.settings import defaults_of, keywords, read_settings
 from jsim.errors import InputError, expanded, unknown
 
 _Base = TypeVar("_Base")
@@ -75,6 +77,40 @@ class Catalog(Generic[_Base]):
         if missing := sorted(getattr(plugin, "__abstractmethods__", ())):
             raise InputError(f"{name} lacks the methods {', '.join(missing)}.")
         return plugin
+
+
+@dataclass(frozen=True)
+class PluginSpec(Generic[_Base]):
+    """What `NAME:key=value,...` names, where a class takes nothing but options. Calling it makes one."""
+
+    catalog: ClassVar[Catalog[Any]]
+    checked: ClassVar[type]
+    """Made of the name and an instance of a plug-in, so that its slips are errors and not wrong results."""
+
+    name: str
+    plugin: type[_Base]
+    options: Mapping[str, Any]
+    digests: Mapping[str, str]
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        name, settings = split_settings(text)
+        parameters = keywords(plugin := cls.catalog.find(name))
+        options = defaults_of(parameters, name) | read_settings(settings, parameters, name)
+        try:
+            inspect.signature(plugin).bind(**options)
+        except TypeError as error:
+            raise InputError(f"{name} cannot be made: {error}. Its options must be keyword-only.") from None
+        return cls(name, plugin, options, digests(name))
+
+    def __call__(self) -> _Base:
+        made = self.plugin(**self.options)
+        return made if self.name in self.catalog.built_in else self.checked(self.name, made)
+
+    def describe(self) -> dict[str, Any]:
+        """For a result."""
+        described = {"name": self.name, "options": self.options}
+        return described | {"sha256": self.digests} if self.digests else described
 
 
 def digests(name: str) -> dict[str, str]:

@@ -10,7 +10,7 @@ from typing import Any
 from jsim.config.in_memory import InMemory
 from jsim.errors import InputError
 
-_PLUGINS = ("alloc", "baseline", "evict", "scheduling_policy")
+_PLUGINS = ("alloc", "baseline", "evict", "scheduling_policy", "router", "decode_router")
 
 
 class Namer:
@@ -80,11 +80,11 @@ class Namer:
         """By its own name, with a number if another has that."""
         from jsim.allocators.registry import ALLOCATORS, EVICTION_ORDERS
         from jsim.config.digests import class_digest
+        from jsim.sim.routers.registry import ROUTERS
         from jsim.sim.scheduling_policies import SCHEDULING_POLICIES
 
-        catalog: Any = {"evict": EVICTION_ORDERS, "scheduling_policy": SCHEDULING_POLICIES}.get(
-            option, ALLOCATORS
-        )
+        others = {"evict": EVICTION_ORDERS, "scheduling_policy": SCHEDULING_POLICIES, "router": ROUTERS}
+        catalog: Any = others.get(option.removeprefix("decode_"), ALLOCATORS)
         taken = {
             *catalog.built_in,
             *(name for name, each in self.objects.items() if each.value is not plugin),

@@ -18,7 +18,7 @@ DEFAULT = "default"
 """As an axis's value: the option is not given."""
 
 _PATHS = ("model", "speculative_model", "gpu", "trace", "dataset", "tokenizer")
-_PLUGINS = ("alloc", "baseline", "evict", "scheduling_policy")
+_PLUGINS = ("alloc", "baseline", "evict", "scheduling_policy", "router", "decode_router")
 _PLUGIN_FILE = re.compile(rf"(^|(?<=evict=))[^=]*?{re.escape(SUFFIX)}(?=$|[:,])")
 _FIRST_RELATIVE_FORMAT = 2
 

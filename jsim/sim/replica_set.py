@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from random import Random
 
 from jsim.cache.lookup import History
 from jsim.cache.manager import KVCacheManager
@@ -13,7 +14,9 @@ from jsim.sim.front_end import FrontEnd
 from jsim.sim.meter import Meters
 from jsim.sim.record import Watcher
 from jsim.sim.routers.base import Router
+from jsim.sim.routers.feed import Feed, as_sent
 from jsim.sim.routers.round_robin import RoundRobin
+from jsim.sim.routers.view import ReplicaView
 from jsim.sim.scheduler import SchedulerConfig
 from jsim.timing.executor import Executor
 from jsim.timing.front_end import FrontEndCost
@@ -52,6 +55,7 @@ class ReplicaSet:
         history = History() if len(caches) > 1 else None
         for cache in caches:
             cache.history.cluster = history
+        watchers = list(watchers)
         self.engines = [
             Engine(clock, number, cache, config, executor, meters, watchers, on_end)
             for number, cache in enumerate(caches, first)
@@ -59,15 +63,21 @@ class ReplicaSet:
         self.front_ends = [FrontEnd(clock, replicas.front_end) for _ in caches] if replicas.front_end else []
         self.gpus, self._check = replicas.gpus, AdmissionCheck(caches[0], config.enable_chunked_prefill)
         self.replica_of: dict[Request, int] = {}
-        self.router = replicas.router()
-        self.router.join(self.engines)
+        self.router, self._feed = replicas.router(), Feed(first)
+        self.router.join(
+            ReplicaView(self.engines, clock, self._feed, Random(f"router/{config.seed}/{first}"))
+        )
+        self._feed.has_begun = True
+        if self._feed.listeners:
+            watchers.append(self._feed)
 
     def refusal(self, request: Request, max_tokens: int) -> Refusal | None:
         """To be asked before any request is sent."""
         return self._check.refusal(request, request.prompt_len + max_tokens)
 
     def route(self, request: Request) -> None:
-        self.replica_of[request] = self.router.route(request)
+        self.replica_of[request] = replica = self.router.route(copy := as_sent(request))
+        self._feed.routed(request, copy, replica)
 
     def engine_of(self, request: Request) -> Engine:
         return self.engines[self.replica_of[request]]
@@ -84,3 +94,4 @@ class ReplicaSet:
     def close(self, request: Request, *, counts: bool) -> None:
         """It has finished or been rejected. The gaps between its tokens are kept if it `counts`."""
         self.engine_of(request).log.tokens.close(request, counts=counts)
+        self._feed.closed(request, self.replica_of[request])

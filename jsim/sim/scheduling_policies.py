@@ -1,14 +1,11 @@
 """In what order waiting requests start, and who is preempted."""
 
-import inspect
 import reprlib
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
-from typing import Any, Self
+from collections.abc import Callable, Iterator
+from typing import Any
 
-from jsim.allocators.plugins import Catalog, digests, split_settings
-from jsim.config.settings import defaults_of, keywords, read_settings
+from jsim.allocators.plugins import Catalog, PluginSpec
 from jsim.errors import InputError
 from jsim.policies.clocked import Clocked
 from jsim.request import Request
@@ -117,31 +114,5 @@ SCHEDULING_POLICIES: Catalog[SchedulingPolicy] = Catalog(
 )
 
 
-@dataclass(frozen=True)
-class PolicySpec:
-    """What `NAME:key=value,...` names. Calling it makes a replica's policy."""
-
-    name: str
-    policy: type[SchedulingPolicy]
-    options: Mapping[str, Any]
-    digests: Mapping[str, str]
-
-    @classmethod
-    def parse(cls, text: str) -> Self:
-        name, settings = split_settings(text)
-        parameters = keywords(policy := SCHEDULING_POLICIES.find(name))
-        options = defaults_of(parameters, name) | read_settings(settings, parameters, name)
-        try:
-            inspect.signature(policy).bind(**options)
-        except TypeError as error:
-            raise InputError(f"{name} cannot be made: {error}. Its options must be keyword-only.") from None
-        return cls(name, policy, options, digests(name))
-
-    def __call__(self) -> SchedulingPolicy:
-        policy = self.policy(**self.options)
-        return policy if self.name in SCHEDULING_POLICIES.built_in else _Checked(self.name, policy)
-
-    def describe(self) -> dict[str, Any]:
-        """For a result."""
-        described = {"name": self.name, "options": self.options}
-        return described | {"sha256": self.digests} if self.digests else described
+class PolicySpec(PluginSpec[SchedulingPolicy]):
+    catalog, checked = SCHEDULING_POLICIES, _Checked

@@ -90,11 +90,13 @@ def test_replicas_in_turn_equal_separate_servers(family):
 class Emptiest(Router):
     """Goes by all that it can see, and keeps what it saw."""
 
-    def __init__(self):
-        self.seen = []
+    def start(self):
+        self.index, self.read_metrics, self.seen = self.replicas.precise_index(), self.replicas.metrics(0), []
+        self.books = self.replicas.requests_in_flight(), self.replicas.prefill_tokens(self.index)
 
     def route(self, request):
-        loads = [(-each.cache.lookup(request).tokens, each.load[::-1], each.usage()) for each in self.engines]
+        figures = -self.index.hits(request), *self.read_metrics(), *self.books
+        loads = list(zip(*(each.tolist() for each in figures), strict=True))
         self.seen.append(loads)
         return loads.index(min(loads))
 

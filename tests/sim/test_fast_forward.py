@@ -75,9 +75,11 @@ def test_a_reply_is_published_when_another_request_could_hit_it(limits, monkeypa
 
 
 class LooksAndGoesOn(RoundRobin):
+    def start(self):
+        self.index = self.replicas.precise_index()
+
     def route(self, request):
-        for engine in self.engines:
-            engine.cache.lookup(request)
+        self.index.hits(request)
         return super().route(request)
 
 

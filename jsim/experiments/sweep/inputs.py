@@ -3,8 +3,9 @@
 import hashlib
 from collections.abc import Callable, Mapping
 from pathlib import Path
+from typing import Any
 
-from jsim.allocators.plugins import MODULE_PREFIX
+from jsim.allocators.plugins import MODULE_PREFIX, PluginSpec
 from jsim.config.digests import class_digest
 from jsim.config.in_memory import in_memory
 from jsim.errors import InputError
@@ -12,6 +13,7 @@ from jsim.experiments.input_cache import InputCache
 from jsim.experiments.sweep.plan import Plan
 from jsim.experiments.workload import tokenizer_of
 from jsim.models.eagle import Checkpoint
+from jsim.sim.routers.registry import RouterSpec
 from jsim.sim.scheduling_policies import PolicySpec
 from jsim.timing.profile import TERMS, Profile
 from jsim.traces.tables import files_in, sha256
@@ -94,13 +96,16 @@ class Inputs:
         }
         own = {tokenizer_of(each.options) for each in plan.variants} - {None, *values("tokenizer")}
         self.digests |= {f"tokenizer {name}": _of_files(f"{name}/tokenizer.json") for name in own}
-        policies = list(map(PolicySpec.parse, values("scheduling_policy")))
-        self._stamps |= {name: _stamp(name) for policy in policies for name in policy.digests}
+        others: list[PluginSpec[Any]] = [
+            *map(PolicySpec.parse, values("scheduling_policy")),
+            *map(RouterSpec.parse, values("router") + values("decode_router")),
+        ]
+        self._stamps |= {name: _stamp(name) for each in others for name in each.digests}
         specs = [run.spec for variant in plan.variants for run in variant.runs]
-        files = [*(spec.digests for spec in specs), *(policy.digests for policy in policies)]
+        files = [*(spec.digests for spec in specs), *(each.digests for each in others)]
         self.digests |= {f"plug-in {name}": each for some in files for name, each in some.items()}
         classes = [each for spec in specs for each in (spec.allocator, spec.evict)]
-        for plugin in dict.fromkeys([*classes, *(each.policy for each in policies)]):
+        for plugin in dict.fromkeys([*classes, *(each.plugin for each in others)]):
             if (found := _of_class(plugin)) and found not in self.digests.values():
                 name = f"plug-in {plugin.__qualname__}"
                 self.digests[f"{name} {found}" if name in self.digests else name] = found

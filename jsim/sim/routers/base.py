@@ -1,17 +1,25 @@
 """The contract of a router."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
 
 from jsim.request import Request
-from jsim.sim.engine import Engine
+from jsim.sim.routers.view import ReplicaView
 
 
 class Router(ABC):
-    """It is asked as a request arrives."""
+    """Chooses a replica for each request as it arrives. Its options are keyword-only, with defaults."""
 
-    def join(self, engines: Sequence[Engine]) -> None:
-        self.engines, self.turn = engines, -1
+    draws = True
+    """Whether it may draw from `replicas.random`, so that the seed can change a result."""
+    replicas: ReplicaView
+
+    def join(self, replicas: ReplicaView) -> None:
+        self.replicas = replicas
+        self.start()
+
+    def start(self) -> None:  # noqa: B027 - optional
+        """Called before any request arrives, to ask `replicas` for what it will read."""
 
     @abstractmethod
-    def route(self, request: Request) -> int: ...
+    def route(self, request: Request) -> int:
+        """A replica's number. The request is a copy, which tells nothing of its reply."""

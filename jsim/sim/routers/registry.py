@@ -1,24 +1,47 @@
 """Routers by name."""
 
-from dataclasses import dataclass
-from typing import Any, Self
+import reprlib
+from numbers import Integral
 
+from jsim.allocators.plugins import Catalog, PluginSpec
+from jsim.errors import InputError
+from jsim.request import Request
 from jsim.sim.routers.base import Router
-from jsim.sim.routers.round_robin import RoundRobin
+
+ROUTERS: Catalog[Router] = Catalog(
+    "router",
+    Router,
+    "jsim.routers",
+    {
+        "round-robin": f"{__package__}.round_robin:RoundRobin",
+        "random": f"{__package__}.at_random:AtRandom",
+        "least-loaded": f"{__package__}.least_loaded:LeastLoaded",
+        "session": f"{__package__}.session:Session",
+        "prefix": f"{__package__}.prefix:Prefix",
+        "kv-aware": f"{__package__}.kv_aware:KvAware",
+    },
+)
 
 
-@dataclass(frozen=True)
-class RouterSpec:
-    """What `NAME:key=value,...` names. Calling it makes a router."""
+class _Checked(Router):
+    """A plug-in, whose -1 or True would otherwise pass for a replica."""
 
-    name: str
+    def __init__(self, name: str, router: Router) -> None:
+        self._name, self._router = name, router
 
-    @classmethod
-    def parse(cls, text: str) -> Self:
-        return cls(text)
+    def start(self) -> None:
+        self._router.join(self.replicas)
 
-    def __call__(self) -> Router:
-        return RoundRobin()
+    def route(self, request: Request) -> int:
+        replica: object = self._router.route(request)
+        last = self.replicas.count - 1
+        if isinstance(replica, bool) or not (isinstance(replica, Integral) and 0 <= int(replica) <= last):
+            raise InputError(
+                f"the router {self._name}: route must return a replica's number, from 0 to {last}, not "
+                f"{reprlib.repr(replica)}."
+            )
+        return int(replica)
 
-    def describe(self) -> dict[str, Any]:
-        return {"name": self.name, "options": {}}
+
+class RouterSpec(PluginSpec[Router]):
+    catalog, checked = ROUTERS, _Checked

@@ -7,6 +7,9 @@ from jsim.sim.routers.base import Router
 class RoundRobin(Router):
     """In turn, by order of arrival, from replica 0."""
 
+    draws = False
+    _last = -1
+
     def route(self, request: Request) -> int:
-        self.turn = (self.turn + 1) % len(self.engines)
-        return self.turn
+        self._last = (self._last + 1) % self.replicas.count
+        return self._last

@@ -1,0 +1,71 @@
+"""The index that replicas' events keep: a block is in it from when it is computed until it is evicted."""
+
+from collections.abc import Callable, Sequence
+from random import Random
+
+import numpy as np
+
+from jsim.cache.manager import KVCacheManager
+from jsim.request import Request
+from jsim.sim.routers.arrays import Counts, Scores, highest
+from jsim.sim.routers.index import PrefixIndex
+from jsim.sim.routers.prompts import Holders, Path, path_of
+
+
+class PreciseIndex(PrefixIndex):
+    """An event for each block would cost more than the rest of the simulation.
+
+    So it keeps only what each replica has ever computed. That bounds a hit from above, and the replica's own
+    cache is asked what is left of it, wherever the answer could change the choice.
+    """
+
+    def __init__(self, caches: Sequence[KVCacheManager], random: Random, block_size: int) -> None:
+        super().__init__(len(caches), random, block_size)
+        self._caches, self._computed = caches, Holders()
+        self._asked_segment, self._asked_blocks, self._answer = np.zeros((3, len(caches)), np.int64)
+        """The prefix that each replica last fell short of, and what it had. That cannot grow until the
+        replica computes something, so a prefix that all have seen and none keeps is not looked for in all."""
+
+    def computed(self, request: Request, replica: int, tokens: int) -> None:
+        self._asked_blocks[replica] = 0
+        for segment, end in path_of(request, tokens, self._block_size):
+            holders = self._computed.setdefault(segment, {})
+            holders[replica] = max(end, holders.get(replica, 0))
+
+    def hits(self, request: Request) -> Counts:
+        blocks = self._bounds(path := self._path(request))
+        for replica in np.flatnonzero(blocks).tolist():
+            blocks[replica] = self._look_up(request, path, replica)
+        return blocks * self._block_size
+
+    def hit(self, request: Request, replica: int) -> int:
+        return self._look_up(request, self._path(request), replica) * self._block_size
+
+    def best(self, request: Request, score: Callable[[Counts], Scores | Counts]) -> int:
+        blocks = self._bounds(path := self._path(request))
+        while blocks[replica := highest(score(blocks * self._block_size), self._random)]:
+            if (found := self._look_up(request, path, replica)) >= blocks[replica]:
+                break
+            blocks[replica] = found
+        return replica
+
+    def _path(self, request: Request) -> Path:
+        """A hit leaves a token to compute."""
+        return path_of(request, request.prompt_len - 1, self._block_size)
+
+    def _bounds(self, path: Path) -> Counts:
+        blocks = self._computed.matches(path, self._num_replicas)
+        if (asked := np.flatnonzero((blocks == self._asked_blocks) & (blocks > 0))).size:
+            segments, ends = np.array(path).T
+            asked = asked[segments[ends.searchsorted(blocks[asked])] == self._asked_segment[asked]]
+            blocks[asked] = self._answer[asked]
+        return blocks
+
+    def _look_up(self, request: Request, path: Path, replica: int) -> int:
+        """A cache also has the pages of steps that are still under way, which the bound leaves out."""
+        if not (bound := self._computed.match(path, replica)):
+            return 0
+        if (found := self._caches[replica].lookup(request).tokens // self._block_size) < bound:
+            self._asked_segment[replica] = request.segment_of(bound * self._block_size)
+            self._asked_blocks[replica], self._answer[replica] = bound, found
+        return min(found, bound)

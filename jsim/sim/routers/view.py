@@ -1,0 +1,83 @@
+"""All that a router can know of its replicas."""
+
+from collections.abc import Callable, Sequence
+from random import Random
+from typing import TypeVar
+
+from jsim.errors import InputError
+from jsim.sim.clock import Clock
+from jsim.sim.engine import Engine
+from jsim.sim.routers.approximate_index import ApproximateIndex
+from jsim.sim.routers.arrays import Counts, read_only
+from jsim.sim.routers.books import BlocksInFlight, PrefillTokens, RequestsInFlight
+from jsim.sim.routers.feed import Feed, Listener
+from jsim.sim.routers.index import PrefixIndex
+from jsim.sim.routers.precise_index import PreciseIndex
+from jsim.sim.routers.reports import Metrics, Reports
+from jsim.units import NEVER, PS_PER_S
+
+_Listener = TypeVar("_Listener", bound=Listener)
+
+
+class ReplicaView:
+    """A router calls the methods in its `start`. What they return is then kept up to date, so a run pays
+    only for what its router reads. An array has an entry for each replica."""
+
+    def __init__(self, engines: Sequence[Engine], clock: Clock, feed: Feed, random: Random) -> None:
+        self._engines, self._clock, self._feed = engines, clock, feed
+        setup = engines[0].cache.allocator.setup
+        self.count, self.block_size, self.random = len(engines), setup.block_size, random
+        token_bytes = setup.prefix_bytes(NEVER) - setup.prefix_bytes(NEVER - 1)
+        self.pool_tokens = setup.pool_bytes // token_bytes if token_bytes else None
+        """How many a replica's pool holds in the layers that keep every token. None if no layer does."""
+
+    @property
+    def now_s(self) -> float:
+        return self._clock.now / PS_PER_S
+
+    def listen(self, listener: _Listener) -> _Listener:
+        if self._feed.has_begun:
+            raise InputError("a router must ask for indexes, counts and metrics in start, not in route.")
+        self._feed.listeners.append(listener)
+        return listener
+
+    def requests_in_flight(self) -> Counts:
+        return read_only(self.listen(RequestsInFlight(self.count)).counts)
+
+    def prefill_tokens(self, index: PrefixIndex | None = None) -> Counts:
+        """Of the prompts that have no first token yet, less their hits in the index."""
+        return read_only(self.listen(PrefillTokens(self.count, index)).counts)
+
+    def blocks_in_flight(self) -> BlocksInFlight:
+        return self.listen(BlocksInFlight(self.count, self.block_size))
+
+    def metrics(self, max_age_s: float) -> Callable[[], Metrics]:
+        """Calling it gives what the replicas last reported. They are asked again once that is so old."""
+        return self.listen(Reports(self._engines, self._clock, round(max_age_s * PS_PER_S))).read
+
+    def precise_index(self) -> PrefixIndex:
+        caches = [engine.cache for engine in self._engines]
+        index = self.listen(PreciseIndex(caches, self.random, self.block_size))
+        self._feed.on_computed.append(index.computed)
+        return index
+
+    def approximate_index(
+        self,
+        *,
+        block_size: int | None = None,
+        capacity_tokens: int = NEVER,
+        max_tokens: int = NEVER,
+        ttl_s: float | None = None,
+    ) -> PrefixIndex:
+        """It keeps `capacity_tokens` for each replica, and `max_tokens` of each prompt for `ttl_s`."""
+        return self.listen(
+            ApproximateIndex(
+                self.count,
+                self.random,
+                self._clock,
+                block_size=block_size or self.block_size,
+                max_tokens=max_tokens,
+                capacity_tokens=capacity_tokens,
+                ttl_ps=None if ttl_s is None else round(ttl_s * PS_PER_S),
+            )
+        )
