@@ -17,6 +17,8 @@ from timer import CHAT, Cost, jsim, least_costs
 BLOCK = 512
 SLOWER = 4
 """Mooncake's trace is of a cluster, so one GPU gets it at a quarter of the rate."""
+REPLICAS = 8
+"""They get it at its own rate, and in turn, which is the only routing that the peer has by itself."""
 ALLOCATORS = ("paged", "jenga")
 
 
@@ -34,15 +36,15 @@ def chat_records() -> list[dict[str, Any]]:
     return records
 
 
-def peer_run(program: str, records: list[dict[str, Any]], folder: Path) -> list[str]:
+def peer_run(program: str, records: list[dict[str, Any]], folder: Path, replicas: int) -> list[str]:
     folder.mkdir()
     (trace := folder / "trace.jsonl").write_text("\n".join(map(json.dumps, records)))
     source = {"type": "trace", "format": "mooncake", "block_size": BLOCK, "paths": [str(trace)]}
     server = {"model": "meta-llama/Meta-Llama-3.1-8B", "hardware": "h100_sxm", "backend": "vllm"}
-    workers = {"aggregated": {"kv_cache": {"prefix_caching": True, "block_size": 16}}}
+    worker = {"kv_cache": {"prefix_caching": True, "block_size": 16}, "parallelism": {"replicas": replicas}}
     config = {
         "traffic": {"source": source, "load": {"type": "trace_timestamps"}},
-        "engine": {"mode": "aggregated", "workers": workers, **server},
+        "engine": {"mode": "aggregated", "workers": {"aggregated": worker}, **server},
     }
     (path := folder / "config.yaml").write_text(json.dumps(config))
     return [program, "predict", f"--config={path}", f"--output-dir={folder / 'out'}", "--overwrite"]
@@ -68,17 +70,20 @@ def main() -> None:
     mooncake = list(map(json.loads, given.mooncake.read_text().splitlines()))
     slowed = [each | {"timestamp": SLOWER * each["timestamp"]} for each in mooncake]
     traces = {
-        "chat": (chat_records(), [CHAT]),
-        "Mooncake": (slowed, [given.mooncake, "--time-scale", SLOWER]),
+        "chat": (chat_records(), 1, [CHAT]),
+        "Mooncake": (slowed, 1, [given.mooncake, "--time-scale", SLOWER]),
+        f"Mooncake on {REPLICAS} replicas": (mooncake, REPLICAS, [given.mooncake]),
     }
     print("| trace | | AISimulate | jsim | ahead by | less start-up |")
     print("|---|---|--:|--:|--:|--:|")
-    for name, (records, options) in traces.items():
-        run = jsim("run", "--model=llama-3.1-8b", "--max-num-seqs=256", "--trace", *options)
+    for name, (records, replicas, options) in traces.items():
+        run = jsim(
+            "run", "--model=llama-3.1-8b", "--max-num-seqs=256", "--replicas", replicas, "--trace", *options
+        )
         with tempfile.TemporaryDirectory() as folder:
             commands = {
-                "peer": peer_run(given.aisimulate, records, Path(folder, "all")),
-                "peer's start": peer_run(given.aisimulate, records[:1], Path(folder, "one")),
+                "peer": peer_run(given.aisimulate, records, Path(folder, "all"), replicas),
+                "peer's start": peer_run(given.aisimulate, records[:1], Path(folder, "one"), replicas),
                 "start": jsim("run", "--workload=fixed", "--num-requests=1"),
             }
             commands |= {alloc: [*run, f"--alloc={alloc}"] for alloc in ALLOCATORS}

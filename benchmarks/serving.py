@@ -91,7 +91,8 @@ def replayed_run(data: Path, folder: Path) -> Run:
     return Run("llama2-7b", "replay", "replay", "", options, "p50", {"tpot_s": tpot_s})
 
 
-def _run(row: Mapping[Any, str], group: str, folder: Path) -> Run:
+def options_of(row: Mapping[Any, str], folder: Path) -> dict[str, Any]:
+    """Those of `jsim.run` that imitate a row of the runs.csv in that folder."""
     words = [str(folder / each) if "/" in each else each for each in shlex.split(row["jsim_args"])]
     given = typer.main.get_command(cli.run()).make_context("run", words).params
     options = {name: value for name, value in given.items() if value not in (None, ()) and name != "json"}
@@ -101,6 +102,10 @@ def _run(row: Mapping[Any, str], group: str, folder: Path) -> Run:
         options["async_scheduling"] = "no async" not in row["settings"]
     if "no tokenizer" in row["settings"]:
         options["api_server_count"] = 0
+    return options
+
+
+def _run(row: Mapping[Any, str], group: str, folder: Path) -> Run:
     names = ["ttft"] * bool(row["ttft_ms"]) + [name for name in ("tpot", "itl", "e2e") if row[f"{name}_ms"]][
         :1
     ]
@@ -109,7 +114,7 @@ def _run(row: Mapping[Any, str], group: str, folder: Path) -> Run:
         group,
         f"{row['id'].partition('-')[0]} {row['model']} {row['gpu']}",
         next((why for words, why in _APART.items() if words in row["settings"] + row["unknowns"]), ""),
-        options,
+        options_of(row, folder),
         "p50" if row["statistic"] == "median" else "mean",
         {f"{name}_s": float(row[f"{name}_ms"]) / 1e3 for name in names},
     )

@@ -12,7 +12,13 @@ from hypothesis import strategies as st
 
 from jsim.allocators.registry import ALLOCATORS
 from jsim.sim.invariants.check import starts
-from jsim.sim.invariants.random_cases import FAMILIES, random_case, unit_for, with_random_rules
+from jsim.sim.invariants.random_cases import (
+    FAMILIES,
+    random_case,
+    unit_for,
+    with_random_fleet,
+    with_random_rules,
+)
 from jsim.sim.invariants.stepper import VaryingTime
 from jsim.sim.invariants.suite import INVARIANTS, skipping_is_exact
 
@@ -75,6 +81,22 @@ def test_the_invariants_hold_under_drawn_policies(alloc):
             name = f"{seed} {alloc} {family}"
             if starts(case := with_random_rules(random_case(name, alloc, family, unit_bytes), name)):
                 INVARIANTS[(seed + number) % len(INVARIANTS)](case)
+
+    holds()
+
+
+@pytest.mark.parametrize("alloc", [*ALLOCATORS.built_in, "jenga:lag=0,checkpoint=4,hit_margin=6"])
+def test_the_invariants_hold_on_drawn_fleets(alloc):
+    unit_bytes = unit_for(alloc)
+
+    @settings(max_examples=settings().max_examples // 50)
+    @given(st.integers(0, 2**32))
+    def holds(seed):
+        for number, family in enumerate(FAMILIES):
+            name = f"{seed} {alloc} {family}"
+            if starts(case := with_random_fleet(random_case(name, alloc, family, unit_bytes), name)):
+                INVARIANTS[(seed + number) % len(INVARIANTS)](case)
+                skipping_is_exact(case)
 
     holds()
 
