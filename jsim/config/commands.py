@@ -28,7 +28,8 @@ class Options(FleetOptions, PriceOptions, ServerOptions, SourceOptions):
         default=1,
     )
     max_concurrency: Count | None = Heading.LOAD.option(
-        "How many clients send requests. Each has one request or conversation at a time (a closed loop)."
+        "How many clients send requests. Each has one request or conversation at a time (a closed loop).",
+        excludes="sessions",
     )
     warmup: Annotated[float, Between(0, MAX_SPAN_S)] | None = Heading.LOAD.option(
         "Serve the requests that arrive before this time, but leave them out of the summary. By default "

@@ -9,6 +9,8 @@ from jsim.config.validation import Between, Count, Share
 if TYPE_CHECKING:
     import pandas as pd
 
+MAX_SESSIONS = 100_000
+
 Seed = Annotated[int, Between(0, 2**64)]
 Burstiness = Annotated[float, Between(1e-3, 1e6)]
 
@@ -28,7 +30,7 @@ class RequestOptions(OptionSet):
     )
     trace_columns: Name | None = Heading.REQUESTS.option(
         "Which of the trace's columns holds what: input=NAME,output=NAME,time=NAME. Further keys are ids, "
-        "images, priority, cached, reasoning and total.",
+        "images, priority, session, turn, delay, duration, cached, reasoning and total.",
         metavar="TEXT",
         needs="trace",
     )
@@ -89,6 +91,11 @@ class SourceOptions(RequestOptions, _Origin):
         "How evenly requests arrive at --request-rate: 1 is a Poisson process, and less is burstier.",
         default=1.0,
         needs="request_rate",
+    )
+    sessions: Annotated[int, Between(1, MAX_SESSIONS)] | None = Heading.LOAD.option(
+        "Keep this many conversations under way, each turn following the reply before it by its recorded "
+        "pause. If there are too few, copies make up the number.",
+        excludes="request_rate",
     )
     time_scale: Annotated[float, Between(0, 1e9)] = Heading.LOAD.option(
         "Multiply a trace's arrival and think times by this factor, so that 4 gives a quarter of the rate.",

@@ -3,16 +3,27 @@
 from collections.abc import Mapping
 from typing import Any
 
+from jsim.errors import InputError
 from jsim.sim.clients import Load
 from jsim.traces.trace import Source
+from jsim.units import round_up
 
 DEFAULT_CLIENTS = 128
 """For each replica."""
+_MEASURED_TURNS = 10
+"""At least, for each of `--sessions`."""
 
 
 def load_of(source: Source, config: Mapping[str, Any]) -> Load:
     """Conversations with no rate are a closed loop, unless they are so few that all can begin at once."""
     clients, stream = config["max_concurrency"], source.stream
+    if stream and stream.sessions:
+        if clients:
+            raise InputError(f"{source.name} was saved with --sessions. Leave out --max-concurrency.")
+        count = round_up(_MEASURED_TURNS * stream.sessions, len(source.trace))  # each row as often as any
+        return Load(
+            stream.sessions, config["warmup"], stream, num_measured=count, num_warmups=config["num_warmups"]
+        )
     if clients and source.fits_in(clients):
         clients, stream = None, None
     if stream and not (stream.request_rate or clients):

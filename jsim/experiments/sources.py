@@ -12,7 +12,7 @@ from jsim.experiments.input_cache import InputCache
 from jsim.experiments.server import DEFAULT_MODEL
 from jsim.models.model import Kind, Model
 from jsim.traces.trace import Source, Stream
-from jsim.workloads.arrivals import at_rate, time_scaled
+from jsim.workloads.arrivals import at_rate, in_sessions, time_scaled
 
 if TYPE_CHECKING:
     from jsim.experiments.workload import ChosenWorkload
@@ -41,13 +41,17 @@ class Requests:
             _log.info(source.reading)
         if model and any(source.trace.images):
             source = _with_images_checked(source, model, by_rule=not (options.trace or options.image_tokens))
-        if options.request_rate:
+        source = time_scaled(source, options.time_scale)
+        if options.sessions:
+            source = in_sessions(source, options.sessions)
+        elif options.request_rate:
             source = at_rate(source, options.request_rate, options.burstiness, options.seed)
         elif source.trace.has_turns and not options.trace:
             source = replace(source, stream=Stream())
         elif options.trace and not (source.timed or source.stream):
-            source.notes.append(f"{source.name} has no times, so its requests are all due at once.")
-        return time_scaled(source, options.time_scale)
+            what = "conversations all begin" if source.trace.has_turns else "requests are all due"
+            source.notes.append(f"{source.name} has no times, so its {what} at once.")
+        return source
 
     def _read(self, model: Model | None, max_model_len: int) -> Source:
         if self.workload:

@@ -126,15 +126,31 @@ def _traffic(stats: Summary) -> Iterator[tuple[str, str]]:
     if stats["images"]:
         tokens = f"{stats['image_tokens']:,} tokens" if stats["image_tokens"] else "no known size"
         yield "Images", f"{stats['images']:,}, of {tokens}"
+    yield from _sessions(stats)
     if stats["span_s"]:
-        what = "conversations" if stats["later_turns"] else "requests"
+        what = "requests" if stats["requests_per_s"] else "conversations"
         yield "Arrivals", f"{figure(stats[f'{what}_per_s'])} {what}/s over {format_seconds(stats['span_s'])}"
     else:
         yield "Arrivals", "all at once"
+    if tick_s := stats["clock_tick_s"]:
+        yield "Coarse clock", f"times move in ticks of {format_seconds(tick_s)}, which only look like bursts"
     if shape := stats["burstiness"]:
-        yield "Burstiness", f"{shape:.2g}, where 1 is random (Poisson) and less is burstier"
+        scale = f" over windows of {format_seconds(stats['burstiness_window_s'])}" if tick_s else ""
+        yield "Burstiness", f"{shape:.2g}{scale}, where 1 is random (Poisson) and less is burstier"
+    if shape and not tick_s:
         yield "Arrival gaps", f"have a standard deviation of {stats['interarrival_cv']:.2f} times their mean"
     yield "Prefix hits", f"at most {percent(stats['ideal_hit_rate'])} of prompt tokens, with unlimited memory"
+
+
+def _sessions(stats: Summary) -> Iterator[tuple[str, str]]:
+    if turns := stats["turns"]:
+        yield (
+            "Sessions",
+            f"{stats['sessions']:,}, of {turns['mean']:,.1f} turns on average, {turns['max']:,} at most",
+        )
+    if pauses := stats["pause_s"]:
+        shown = ", ".join(f"{name} {format_seconds(pauses[name])}" for name in ("mean", "p50", "p99", "max"))
+        yield "Pauses", shown + ", from start to start" * stats["pauses_include_replies"]
 
 
 def profile_view(profile: Summary) -> RenderableType:

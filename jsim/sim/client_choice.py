@@ -6,6 +6,7 @@ from jsim.request import Request
 from jsim.sim.clients import Clients, Load, TraceClients
 from jsim.sim.clock import Clock
 from jsim.sim.requests import Requests
+from jsim.sim.session_clients import SessionClients
 from jsim.sim.steady_clients import SteadyClients
 from jsim.traces.trace import Trace
 
@@ -20,5 +21,6 @@ def new_clients(
     serves_any: bool,
 ) -> Clients:
     """A stream of which every request is refused would never end."""
-    clients = SteadyClients if load.stream and serves_any else TraceClients
-    return clients(clock, trace, requests, load, send)
+    if not (load.stream and serves_any):
+        return TraceClients(clock, trace, requests, load, send)
+    return (SessionClients if load.sessions else SteadyClients)(clock, trace, requests, load, send)

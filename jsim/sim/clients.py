@@ -6,16 +6,19 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import count
+from typing import TypeVar
 
 import simpy
 
 from jsim.errors import InputError
 from jsim.request import Request
 from jsim.sim.clock import ARRIVAL, Alarm, Clock, Process
-from jsim.traces.trace import NO_PARENT, Stream, Trace
+from jsim.traces.trace import UNTIMED, Stream, Trace
 from jsim.units import NEVER, PS_PER_NS, PS_PER_S
 
 _SETTLED = 0.8
+
+_Item = TypeVar("_Item")
 
 
 @dataclass(frozen=True)
@@ -52,16 +55,21 @@ class Load:
         """Of a stream that has one."""
         return self.stream.request_rate if self.stream else None
 
+    @property
+    def sessions(self) -> int:
+        """Of a stream that keeps so many under way, and else 0."""
+        return (self.stream and self.stream.sessions) or 0
+
     @cached_property
     def warmup_ps(self) -> int:
         return round((self.warmup_s or 0) * PS_PER_S)
 
 
 class Clients(ABC):
-    """A later turn is sent a think time after the reply before it. A request arrives when it is sent.
+    """A later turn is never sent before the replies that it waits for. A request arrives when it is sent.
 
-    Requests that are due at one instant go in the order in which their times became known: a first turn's
-    when the first turn before it was sent, and a later turn's when the reply before it ended.
+    Requests that are due at one instant go in the order in which their times became known: when the row
+    before came due, for those that go at a trace's times, and otherwise when the last awaited reply ended.
     """
 
     def __init__(self, clock: Clock, trace: Trace, send: Callable[[Request], None]) -> None:
@@ -76,12 +84,13 @@ class Clients(ABC):
         """Whether a request was ever due with no client free."""
         self._clock, self._send = clock, send
         self._ranks = count()
-        self._times_ps: list[int] = [ns * PS_PER_NS for ns in trace.arrival_ns.tolist()]
-        """Of each row: when it is due, or for a later turn its think time."""
-        self._replies_to: dict[int, list[int]] = {}
-        for row, parent in enumerate(trace.parent.tolist()):
-            if parent != NO_PARENT:
-                self._replies_to.setdefault(parent, []).append(row)
+        self._think_ps: list[int] = [ns * PS_PER_NS for ns in trace.think_ns.tolist()]
+        self._awaited_by = trace.awaited()
+        self._followers: dict[int, list[int]] = {}
+        """By row, the turns that wait for its reply."""
+        for row, awaited in self._awaited_by.items():
+            for each in awaited:
+                self._followers.setdefault(each, []).append(row)
 
     @abstractmethod
     def answer(self, request: Request) -> None:
@@ -94,12 +103,20 @@ class Clients(ABC):
     def _alarm(self, delay_ps: int) -> simpy.Event:
         return Alarm(self._clock, self._clock.now + delay_ps, ARRIVAL + next(self._ranks))
 
+    def _after(self, delay_ps: int, act: Callable[[_Item], None], item: _Item) -> None:
+        def process(due: simpy.Event) -> Process:
+            yield due
+            act(item)
+
+        self._clock.process(process(self._alarm(delay_ps)))
+
 
 class TraceClients(Clients):
-    """Each row is sent once, and a first turn at its time.
+    """Each row is sent once: at its time if it has one, and else a think time after its replies.
 
-    With `max_concurrency` there are only so many clients, and a first turn waits for one to end its
-    conversation. After `num_warmups` requests, what is measured of the server depends on the load:
+    With `max_concurrency` there are only so many clients. A row with a time waits for one, and keeps it for
+    the turns that follow by think times. After `num_warmups` requests, what is measured of the server depends
+    on the load:
 
         at their times   from when the next is sent, until the last is
         all at once      the rest are held back until those have ended, as in vLLM's benchmark; to the end
@@ -122,20 +139,34 @@ class TraceClients(Clients):
             self.measured = range(max(self._num_warmups, at_once), NEVER)
         self._idle = load.max_concurrency or NEVER
         self._backlog: deque[int] = deque()
-        self._openers = trace.openers() if load.max_concurrency else []
-        self._turns_left = Counter(self._openers)
-        clock.process(self._first_turns(trace.arrival_order().tolist()))
+        self._client_of = trace.last_timed() if load.max_concurrency else []
+        self._turns_left = Counter(self._client_of)
+        self._times_ns: list[int] = trace.arrival_ns.tolist()
+        self._num_awaited = {
+            row: len(awaited) + (self._times_ns[row] != UNTIMED) for row, awaited in self._awaited_by.items()
+        }
+        """By later turn: the replies that it still waits for, and its own time."""
+        clock.process(self._keep_times(trace.arrival_order().tolist()))
 
-    def _first_turns(self, rows: list[int]) -> Process:
+    def _keep_times(self, rows: list[int]) -> Process:
         for row in rows:
-            if self._times_ps[row] > self._clock.now:
-                yield self._alarm(self._times_ps[row] - self._clock.now)
-            if self._idle:
-                self._idle -= 1
-                self._begin(row)
-            else:
-                self._backlog.append(row)
-                self.ran_out = True
+            if (delay_ps := self._times_ns[row] * PS_PER_NS - self._clock.now) > 0:
+                yield self._alarm(delay_ps)
+            if row not in self._num_awaited or self._ends_wait(row):
+                self._find_client(row)
+
+    def _ends_wait(self, row: int) -> bool:
+        """Count off one thing that a turn waits for, and say whether it was the last."""
+        self._num_awaited[row] -= 1
+        return not self._num_awaited[row]
+
+    def _find_client(self, row: int) -> None:
+        if self._idle:
+            self._idle -= 1
+            self._begin(row)
+        else:
+            self._backlog.append(row)
+            self.ran_out = True
 
     def is_warmup(self, request: Request) -> bool:
         return request in self._warmups
@@ -145,25 +176,21 @@ class TraceClients(Clients):
         if self._num_ended == self._num_warmups:
             for row in self._held_back:
                 self._after(0, self._send_row, row)
-        for reply in self._replies_to.get(request.id, ()):
-            self._after(self._times_ps[reply], self._send_row, reply)
-        if self._openers:
-            self._turns_left[opener := self._openers[request.id]] -= 1
-            if not self._turns_left[opener]:
+        for row in filter(self._ends_wait, self._followers.get(request.id, ())):
+            if self._times_ns[row] == UNTIMED:
+                self._after(self._think_ps[row], self._send_row, row)
+            else:
+                self._after(0, self._find_client, row)
+        if self._client_of:
+            self._turns_left[client := self._client_of[request.id]] -= 1
+            if not self._turns_left[client]:
                 if self._backlog:
                     self._after(0, self._begin, self._backlog.popleft())
                 else:
                     self._idle += 1
 
-    def _after(self, delay_ps: int, send: Callable[[int], None], row: int) -> None:
-        def process(due: simpy.Event) -> Process:
-            yield due
-            send(row)
-
-        self._clock.process(process(self._alarm(delay_ps)))
-
     def _begin(self, row: int) -> None:
-        """Send a first turn. After the last, a closed loop drains."""
+        """Send a row that has a time. After the last, a closed loop drains."""
         self._num_to_begin -= 1
         if self._load.is_warm_loop and not self._num_to_begin:
             self.measured = range(self.measured.start, self._num_ended)

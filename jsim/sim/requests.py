@@ -6,7 +6,7 @@ from jsim.cache.manager import KVCacheManager
 from jsim.policies.future import Future
 from jsim.request import Image, Request, Segment
 from jsim.sim.foresight import future_of
-from jsim.traces.trace import NO_PARENT, Trace
+from jsim.traces.trace import UNTIMED, Trace
 from jsim.units import PS_PER_NS, round_up
 
 
@@ -26,7 +26,7 @@ def make_requests(trace: Trace, cache: KVCacheManager, rows: Iterable[int] | Non
             request.output_len = outputs[row]
         requests.append(request)
     if rows is None:
-        if trace.has_turns:
+        if trace.has_sessions:
             _number_turns(trace, requests)
         if future := future_of(cache):
             requests.future = future
@@ -37,22 +37,27 @@ def make_requests(trace: Trace, cache: KVCacheManager, rows: Iterable[int] | Non
 def _number_turns(trace: Trace, requests: Sequence[Request]) -> None:
     """One that stays alone is a conversation too, or a first turn would tell that there is a second."""
     turns = [0] * len(trace)
-    for row, (parent, opener) in enumerate(zip(trace.parent.tolist(), trace.openers(), strict=True)):
-        turns[row] = 0 if parent == NO_PARENT else turns[parent] + 1
-        requests[row].conversation, requests[row].turn = opener, turns[row]
+    for row in trace.later_turns():
+        turns[row] = turns[trace.parent.item(row)] + 1
+    for request, opener, turn in zip(requests, trace.openers(), turns, strict=True):
+        request.conversation, request.turn = opener, turn
 
 
 def _foretell(trace: Trace, requests: Sequence[Request], future: Future) -> None:
     """In the order in which they would be sent to a server that took no time."""
-    parents, gaps_ps = trace.parent.tolist(), [ns * PS_PER_NS for ns in trace.arrival_ns.tolist()]
-    times_ps: list[int] = []
-    for parent, gap_ps in zip(parents, gaps_ps, strict=True):
-        times_ps.append(gap_ps if parent == NO_PARENT else times_ps[parent] + gap_ps)
-    for row in sorted(range(len(trace)), key=times_ps.__getitem__):
-        if parents[row] == NO_PARENT:
-            future.expect(requests[row], gaps_ps[row])
+    times_ns, awaited, later = trace.arrival_ns.tolist(), trace.awaited(), trace.later_turns()
+    untimed = {row: trace.think_ns.item(row) for row in later if times_ns[row] == UNTIMED}
+    depths = [0] * len(trace)  # of a turn behind others at its time that stand later in the file
+    for row in later:
+        last = max(awaited[row], key=lambda each: (times_ns[each], depths[each], each))
+        times_ns[row] = max(times_ns[row], times_ns[last] + untimed.get(row, 0))
+        depths[row] = depths[last] + (last > row) if times_ns[row] == times_ns[last] else 0
+        awaited[row] = (last,)
+    for row in sorted(range(len(trace)), key=lambda row: (times_ns[row], depths[row])):
+        if row in untimed:
+            future.expect_after(requests[row], requests[awaited[row][0]], untimed[row] * PS_PER_NS)
         else:
-            future.expect_after(requests[row], requests[parents[row]], gaps_ps[row])
+            future.expect(requests[row], times_ns[row] * PS_PER_NS)
 
 
 def _request(

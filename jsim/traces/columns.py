@@ -14,8 +14,9 @@ from jsim.errors import InputError
 from jsim.traces import cells
 from jsim.traces.block_ids import BlockIds
 from jsim.traces.formats import Format, unit_doubt
-from jsim.traces.names import parse_columns
+from jsim.traces.names import parse_columns, session_column
 from jsim.traces.rows import Batch, column_key, shown
+from jsim.traces.sessions import sessions_for
 from jsim.traces.times import UNITS, Dates, Holds, Numbers, Seconds, Times, kind_of, named_unit, unix_unit
 from jsim.traces.trace import MAX_IMAGES, MAX_PRIORITY, Counts, Source, Trace, check_count
 from jsim.traces.usage import Usage
@@ -46,12 +47,12 @@ class Columns:
             raise InputError("--trace-block-size is for traces with hash_ids, and this format has none.")
         if hints.image_tokens and not format.images:
             raise InputError("--image-tokens is for traces that count images, and this one does not.")
-        if hints.time_unit and not format.time:
-            raise InputError(f"{path} has no time column. Name it with --trace-columns time=NAME.")
         self.format, self._path, self._hints = format, path, hints
         self._skipped = self._num_images = 0
         self._usage = Usage(format, hints.named)
         self._ids = BlockIds(format.ids or "", format.block_size, hints.block_size)
+        self._sessions = sessions_for(format, hints.named, hints.time_unit)
+        self._system_len: dict[int, int] = {}
         self._times: Times | None = None
         self._unit_is_assumed = False
         self._lengths = array("q"), array("q")
@@ -64,6 +65,10 @@ class Columns:
 
     def extend(self, batch: Batch) -> None:
         format, (inputs, outputs) = self.format, self._usage.lengths(batch)
+        has_delays = session_column("delay", batch.table.names, self._hints.named)
+        if self._hints.time_unit and not (format.time or has_delays or len(self)):
+            raise InputError(f"{self._path} has no time column. Name it with --trace-columns time=NAME.")
+        self._sessions.pass_over(batch)
         if not (all(inputs) and all(outputs)):  # a failed request may lack any of its other values
             kept = [n for n, lengths in enumerate(zip(inputs, outputs, strict=True)) if all(lengths)]
             self._skipped += len(inputs) - len(kept)
@@ -72,9 +77,14 @@ class Columns:
             return
         check_count(len(self) + len(inputs))
         self._first_rows.setdefault(batch.table.path, len(self))
-        if format.time:
-            self._times = self._times or self._choose_times(batch, format.time)
-            self._times.extend(batch)
+        timed = self._sessions.extend(batch, len(self))
+        if format.time and (timed is None or timed):
+            rows = batch if timed is None else batch.only(timed)
+            self._times = self._times or self._choose_times(rows, format.time)
+            self._times.extend(rows)
+        if format.name == "weka":
+            lengths = cells.counts(batch, "system_len", blank=0)
+            self._system_len |= {row: length for row, length in enumerate(lengths, len(self)) if length}
         if format.ids:
             self._ids.extend(batch, inputs)
         if format.images:
@@ -124,27 +134,38 @@ class Columns:
     def source(self) -> Source:
         """After the checks that need all of the rows."""
         path, format, ids, times = self._path, self.format, self._ids, self._times
-        times_ns = times.nanoseconds("time" in self._hints.named) if times else np.zeros(len(self), np.int64)
+        sessions, times_ns = self._sessions, np.zeros(len(self), np.int64)
+        if times:
+            times_ns = sessions.all_times(times.nanoseconds("time" in self._hints.named), len(self))
         ids.check_given_size(path)
         if format.name != "weka":  # it is told by more than names, and says where its ids count
             self._check_unit(times_ns)
             self._check_shards(times_ns)
         trace = Trace.of(times_ns, *self._lengths, ids.segments, self._images, priority=self._priorities)
+        if sessions:
+            trace = replace(sessions.linked(trace), system_len=self._system_len)
         details = {"format": format.name, "skipped": self._skipped}
         if self._num_images:
             details["images_counted"] = self._num_images
         source = Source(trace, path.name, False, details, self._notes(), timed=bool(times))
-        return replace(source, reading=self._reading(), without_effect=self._without_effect())
+        return replace(
+            source,
+            reading=self._reading(trace),
+            without_effect=self._without_effect(),
+            pauses_include_replies=trace.has_turns and sessions.pauses_include_replies,
+        )
 
-    def _reading(self) -> str:
+    def _reading(self, trace: Trace) -> str:
         parts = [self._usage.description(), self._times.description if self._times else "no times"]
         if self._ids:
             parts.append(f"{self._ids.name} of {self._ids.size:,} tokens each")
+        if self._sessions:
+            parts.append(self._sessions.description(trace))
         return f"{self._path} is read as {self.format.name}: {', '.join(parts)}."
 
     def _without_effect(self) -> dict[str, str]:
         name, reasons = self._path.name, {}
-        if isinstance(self._times, Dates):
+        if isinstance(self._times, Dates) and not self._sessions:
             reasons["trace_time_unit"] = f"the times in {name} are dates"
         if not self._ids:
             reasons["trace_block_size"] = f"{name} has no {self._ids.name}"

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from jsim.errors import InputError
-from jsim.traces.names import check_present, nesting, no_column, usual_name
+from jsim.traces.names import SESSION_ROLES, check_present, nesting, no_column, session_column, usual_name
 from jsim.traces.rows import Batch, RowReader, column_key
 from jsim.traces.time_column import day_column, time_column
 from jsim.traces.trace import Counts
@@ -38,6 +38,8 @@ class Format:
     images: str | None = None
     total: str | None = None
     priority: str | None = "priority"
+    duration: str | None = None
+    """The column of each request's recorded latency, if it is known to have `time_unit`."""
     sign: str | None = None
     """What tells it from a later format with the same names."""
     note: str = ""
@@ -57,10 +59,12 @@ FORMATS = {
         note="RAGPulse's chunks have their lengths in other files, so its prompts share nothing here.",
     ),
     "mooncake": replace(_MOONCAKES_NAMES, time_unit="ms", ids="hash_ids", block_size=512),
-    "weka": Format("in", "out", "t", "s", ids="hash_ids", sign="a list of requests"),
+    "weka": Format("in", "out", "t", "s", ids="hash_ids", duration="api_time", sign="a list of requests"),
     "azure-multimodal": replace(_AZURE, images="NumImages", sign="NumImages"),
     "azure": _AZURE,
-    "burstgpt": Format("Request tokens", "Response tokens", "Timestamp", "s", sign="Log Type"),
+    "burstgpt": Format(
+        "Request tokens", "Response tokens", "Timestamp", "s", duration="Elapsed time", sign="Log Type"
+    ),
     "vidur": replace(_VIDUR, time_optional=True, time_has_fractions=True),
     "llmservingsim": Format(
         "input_toks", "output_toks", "arrival_time_ns", "ns", ids="input_tok_ids", block_size=1
@@ -78,7 +82,7 @@ def detect(table: RowReader, named: Collection[str] = ()) -> str:
     if isinstance(table.first.get("hashids"), dict):
         return "ragpulse"
     fitting = (name for name, each in FORMATS.items() if not _lacking(table, each, each.sign))
-    return "table" if set(named) - {"priority"} else next(fitting, "table")
+    return "table" if set(named) - {"priority", *SESSION_ROLES} else next(fitting, "table")
 
 
 def fitted(name: str, rows: Batch, named: Mapping[str, str]) -> Format:
@@ -94,7 +98,10 @@ def fitted(name: str, rows: Batch, named: Mapping[str, str]) -> Format:
         totals = (nesting(format.input)[0] + field for field in ("totaltokens", "totaltokencount"))
         format = replace(format, total=next(filter(None, map(table.names.get, totals)), None))
     if "time" not in named and column_key(format.time or "") not in table.names:
-        time = time_column(rows, format.input, format.output, format.ids, format.images, format.priority)
+        taken = [format.input, format.output, format.ids, format.images, format.priority]
+        if session_column("session", table.names, named):
+            taken += [session_column(role, table.names, named) for role in ("session", "turn", "delay")]
+        time = time_column(rows, *taken, named.get("duration"))
         format = replace(format, time=time, time_unit=None)
     return replace(format, day=day_column(rows, format.time)) if format.time else format
 

@@ -6,7 +6,11 @@ from collections.abc import Mapping
 from jsim.errors import InputError, unknown
 from jsim.traces.rows import RowReader, column_key
 
-_ROLES = ("input", "output", "time", "ids", "images", "priority", "cached", "reasoning", "total")
+SESSION_ROLES = ("session", "turn", "delay", "duration")
+_ROLES = (
+    *("input", "output", "time", "ids", "images", "priority", "cached", "reasoning", "total"),
+    *SESSION_ROLES,
+)
 _LENGTH = (
     r"(usage)?(num|n)?(({0})(tokens?|toks?)?(lens?|lengths?|count)?(tokens)?|({1})tokens|tokens({0}|{2}))"
 )
@@ -18,6 +22,18 @@ _USUAL = {
     "ids": re.compile("hashids|blockhashes|inputtokids"),
     "images": re.compile("numimages|imagecount"),
 }
+_UNIT = "((in)?([mun]?s|secs?|(milli|micro|nano)?seconds))?"
+_OF_SESSIONS = {
+    "session": (
+        "session(id|uuid|key)?",
+        "(conversation|conv|chat|dialog|dialogue|thread)(id|uuid)",
+        "(?!parent).*(session|conversation)id",
+    ),
+    "turn": ("(turn|round)(id|idx|index|no|num|number)?",),
+    "delay": (f"(delay|think(time)?|pause){_UNIT}",),
+    "duration": (f"(apitime|elapsed(time)?|(e2e|request)?(latency|duration)|e2el?|responsetime){_UNIT}",),
+}
+"""The usual names by role, the surest first."""
 _SAYS_COUNT = re.compile("tok|len|count|sl$").search
 _IS_DETAIL = re.compile("cache|details|cost|price|limit").search
 _OBJECT_END = re.compile(r"\.|usage_?(?:metadata)?", re.IGNORECASE)
@@ -80,6 +96,14 @@ def usual_name(role: str, table: RowReader) -> str:
             f"--trace-columns {role}=NAME."
         )
     return first
+
+
+def session_column(role: str, names: Mapping[str, str], named: Mapping[str, str]) -> str | None:
+    """The column with one of the `SESSION_ROLES`, if any."""
+    if role in named:
+        return None if named[role] == "none" else named[role]
+    usual = (name for each in _OF_SESSIONS[role] for key, name in names.items() if re.fullmatch(each, key))
+    return next(usual, None)
 
 
 def is_header(keys: list[str], named: Mapping[str, str]) -> bool:

@@ -4,25 +4,40 @@ import gzip
 import json
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import replace
 from decimal import Decimal
+from graphlib import CycleError
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
 from jsim._version import __version__
-from jsim.config.limits import MAX_SPAN_S, MAX_TOKENS
+from jsim.config.limits import MAX_REQUESTS, MAX_SPAN_S, MAX_TOKENS
+from jsim.config.requests import MAX_SESSIONS
 from jsim.errors import InputError, unknown
 from jsim.replacing import explained, replacing
 from jsim.request import Segment
 from jsim.traces.columns import Hints
 from jsim.traces.rows import Record, RecordReader, column_key, shown
 from jsim.traces.tables import open_table
-from jsim.traces.trace import MAX_PRIORITY, NO_PARENT, Source, Stream, TraceBuilder, check_images
+from jsim.traces.trace import (
+    MAX_PRIORITY,
+    NO_PARENT,
+    UNTIMED,
+    Source,
+    Stream,
+    Trace,
+    TraceBuilder,
+    check_images,
+)
 from jsim.units import NS_PER_S
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
-_FIELDS = ("arrival_ns", "after", "think_ns", "input_len", "output_len", "images", "prefix", "priority")
+_FIELDS = (
+    *("arrival_ns", "after", "think_ns"),
+    *("input_len", "output_len", "system_len", "images", "prefix", "priority"),
+)
 _KEYS = frozenset(map(column_key, _FIELDS))
 _MOST_NS = MAX_SPAN_S * NS_PER_S
 
@@ -58,6 +73,8 @@ def _records(source: Source) -> Iterator[dict[str, Any]]:
     header = {"jsim_trace": FORMAT_VERSION, "jsim_version": __version__, "requests": len(trace)}
     if source.images_for:
         header["images_for"] = source.images_for
+    if trace.has_sessions:
+        header |= {"has_sessions": True, "pauses_include_replies": source.pauses_include_replies}
     if source.stream:
         header["stream"] = source.stream._asdict()
     yield header | {
@@ -65,14 +82,18 @@ def _records(source: Source) -> Iterator[dict[str, Any]]:
         "notes": source.notes,
         "origin": {"name": source.name} | {key: _unrooted(each) for key, each in source.details.items()},
     }
-    columns = trace.arrival_ns, trace.parent, trace.input_len, trace.output_len, trace.priority
-    for time_ns, parent, input_len, output_len, priority, images, segments in zip(
-        *(each.tolist() for each in columns), trace.images, trace.segments, strict=True
-    ):
-        record: dict[str, Any] = {"arrival_ns": time_ns} if source.timed else {}
-        if parent != NO_PARENT:
-            record = {"after": parent, "think_ns": time_ns}
+    awaited = trace.awaited()
+    columns = trace.arrival_ns, trace.think_ns, trace.input_len, trace.output_len, trace.priority
+    rows = zip(*(each.tolist() for each in columns), trace.images, trace.segments, strict=True)
+    for row, (time_ns, think_ns, input_len, output_len, priority, images, segments) in enumerate(rows):
+        after = awaited.get(row, ())
+        is_timed = time_ns != UNTIMED if after else source.timed
+        record: dict[str, Any] = {"arrival_ns": time_ns} if is_timed else {}
+        if after:
+            record |= {"after": after if len(after) > 1 else after[0], "think_ns": think_ns}
         record |= {"input_len": input_len, "output_len": output_len}
+        if row in trace.system_len:
+            record["system_len"] = trace.system_len[row]
         if priority:
             record["priority"] = priority
         if images:
@@ -95,7 +116,7 @@ def read_own(table: RecordReader, hints: Hints) -> Source:
         raise InputError(f"{table.path} is in jsim's own format, which takes no options on how to read it.")
     line, header = next(table.records)
     if type(version := header["jsimtrace"]) is not int or not 1 <= version <= FORMAT_VERSION:
-        raise table.error(line, f"jsim_trace is {shown(version)}, not {FORMAT_VERSION}. Upgrade jsim.")
+        raise table.error(line, f"jsim_trace is {shown(version)}, not 1 or {FORMAT_VERSION}. Upgrade jsim.")
     rows = _Rows()
     for line, record in islice(table.records, hints.limit):
         try:
@@ -110,16 +131,25 @@ def read_own(table: RecordReader, hints: Hints) -> Source:
     # Through JSON, to turn exact decimals into floats. A summary can hold no NaN or infinity.
     told = json.dumps([header.get("origin"), header.get("notes")], default=float)
     origin, notes = json.loads(told, parse_constant=lambda _: None)
+    try:
+        trace = rows.trace(header.get("hassessions") is True, is_cut=count == hints.limit)
+    except InputError as error:
+        raise InputError(f"{table.path}: {error}") from None
+    stream = _stream(header, f"{table.path}, line 1")
+    if not (stream and (trace.has_sessions if stream.sessions else trace.has_turns)):
+        stream = None
+    sessions = f", with sessions: {trace.num_sessions:,}" * trace.has_sessions
     return Source(
-        trace := rows.builder.build(),
+        trace.by_think_times() if stream else trace,
         table.path.name,
         header.get("standin") is True,
         {"format": "jsim", "skipped": 0, "origin": origin if isinstance(origin, dict) else {}},
         [f"when {table.path.name} was made: {note}" for note in notes] if isinstance(notes, list) else [],
         bool(rows.timed),
-        f"{table.path} is read as jsim's own format, version {version}.",
+        f"{table.path} is read as jsim's own format, version {version}{sessions}.",
         str(header.get("imagesfor") or ""),
-        stream=_stream(header, f"{table.path}, line 1") if trace.has_turns else None,
+        stream=stream,
+        pauses_include_replies=header.get("pausesincludereplies") is True,
         without_effect={"trace_format": f"{table.path.name} names its own format"},
     )
 
@@ -128,7 +158,13 @@ def _stream(header: Record, where: str) -> Stream | None:
     if (stream := header.get("stream")) is None:
         return None
     if not isinstance(stream, dict) or stream.keys() - Stream._fields:
-        raise InputError(f"{where}: stream must be an object with at most request_rate, not {shown(stream)}.")
+        raise InputError(
+            f"{where}: stream must be an object with request_rate or sessions, not {shown(stream)}."
+        )
+    if (sessions := stream.get("sessions")) is not None:
+        if type(sessions) is not int or not 1 <= sessions <= MAX_SESSIONS or stream.get("request_rate"):
+            raise InputError(f"{where}: sessions must be from 1 to {MAX_SESSIONS:,}, with no request_rate.")
+        return Stream(sessions=sessions)
     if (rate := stream.get("request_rate")) is None:
         return Stream()
     if type(rate) not in (int, Decimal) or not 1e-6 <= rate <= 1e9:
@@ -141,24 +177,48 @@ class _Rows:
         self.builder = TraceBuilder()
         self.timed: bool | None = None
         self._segments: dict[tuple[Segment, int | str], int] = {}
+        self._awaited: dict[int, list[int]] = {}
+        self._system_len: dict[int, int] = {}
+
+    def trace(self, has_sessions: bool, *, is_cut: bool) -> Trace:
+        """If the file `is_cut` by `--num-requests`, a turn does not wait for those that were left out."""
+        trace, joins = self.builder.build(), {}
+        for row, named in self._awaited.items():
+            kept = [each for each in named if each < len(trace)]
+            if kept != named and not is_cut:
+                raise InputError(f"request {row} comes after {max(named)}, and there are {len(trace):,}.")
+            trace.parent[row] = kept[0] if kept else NO_PARENT
+            if len(kept) > 1:
+                joins[row] = kept[1:]
+        has_sessions |= trace.has_sessions
+        trace = replace(trace, has_sessions=has_sessions, joins=joins, system_len=self._system_len)
+        try:
+            openers = trace.openers()
+        except CycleError as error:
+            raise InputError(f"the requests {shown(error.args[1][1:])} wait for one another.") from None
+        for row, others in joins.items():
+            if any(openers[each] != openers[row] for each in others):
+                raise InputError(f"request {row} comes after requests of different conversations.")
+        return trace
 
     def add(self, record: Record) -> None:
         for key in record.keys() - _KEYS:
             raise unknown("field", key, _FIELDS)
         input_len, output_len = (_whole(record, name, 1, MAX_TOKENS) for name in ("input_len", "output_len"))
-        parent, time_ns = NO_PARENT, 0
+        row, parent = len(self.builder), NO_PARENT
+        time_ns = _whole(record, "arrival_ns", 0, 2**63 - 1) if "arrivalns" in record else None
         if "after" in record:
-            if not len(self.builder) or "arrivalns" in record:
-                raise InputError("after names an earlier request, and stands in place of arrival_ns.")
-            parent = _whole(record, "after", 0, len(self.builder) - 1)
-            time_ns = _whole(record, "think_ns", 0, _MOST_NS, default=0)
+            # The rows of a trace with times may be in any order.
+            self._awaited[row] = _after(record["after"], row, MAX_REQUESTS if time_ns is not None else row)
+            parent = self._awaited[row][0]
         else:
             self.timed = "arrivalns" in record if self.timed is None else self.timed
             if "thinkns" in record or self.timed != ("arrivalns" in record):
                 raise InputError(
                     "give arrival_ns for all first turns or for none, and think_ns only with after."
                 )
-            time_ns = _whole(record, "arrival_ns", 0, 2**63 - 1, default=0)
+        if "systemlen" in record:
+            self._system_len[row] = _whole(record, "system_len", 0, input_len)
         images = record.get("images", [])
         if isinstance(images, list):
             check_images(len(images))
@@ -175,6 +235,7 @@ class _Rows:
             tuple(images),
             arrival_ns=time_ns,
             parent=parent,
+            think_ns=_whole(record, "think_ns", 0, _MOST_NS, default=0),
             priority=priority,
         )
 
@@ -191,6 +252,14 @@ class _Rows:
             segment = self._segments.setdefault((path[-1], name), len(self._segments))
             path.append((segment, path[-1][1] + length))
         return path[1:]
+
+
+def _after(value: Any, row: int, limit: int) -> list[int]:
+    rows = value if isinstance(value, list) and value else [value]
+    if not all(type(each) is int and 0 <= each < limit and each != row for each in rows):
+        which = "an earlier" if limit == row else "another"
+        raise InputError(f"after must be {which} request's number, or a list of those, not {shown(value)}.")
+    return list(dict.fromkeys(rows))
 
 
 def _whole(record: Record, name: str, least: int, most: int, default: int | None = None) -> int:

@@ -46,8 +46,14 @@ def read_trace(path: Path, hints: Hints) -> Source:
         source.notes.append(
             f"{len(paths):,} files of {path.name} were joined on one clock, and {others:,} with other "
             "endings were passed over. Ids count within a file."
+            + " A session's id counts in all of them."
+            * _has_session_ids(source)
         )
     return replace(source, details=source.details | sha256(paths))
+
+
+def _has_session_ids(source: Source) -> bool:
+    return source.trace.has_sessions and source.details["format"] not in ("weka", "bailian")
 
 
 def _read_tables(path: Path, tables: Sequence[AbstractContextManager[RowReader]], hints: Hints) -> Source:

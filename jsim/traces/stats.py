@@ -3,35 +3,38 @@
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from jsim._version import __version__
-from jsim.traces.trace import NO_PARENT, Counts, Source, Trace
+from jsim.traces.coarse_clock import coarse_clock
+from jsim.traces.trace import NO_PARENT, Source, Trace
 from jsim.units import NS_PER_S
 
 
 def describe_trace(source: Source) -> dict[str, Any]:
     trace = source.trace
-    gaps = np.diff(trace.arrival_ns[trace.arrival_order()]) / NS_PER_S
-    spread = float(gaps.std() / gaps.mean()) if trace.span_s and len(gaps) > 1 else None
     input_tokens, hit_tokens = int(trace.input_len.sum()), ideal_hit_tokens(trace)
-    later = int(np.count_nonzero(trace.parent != NO_PARENT))
-    rate = (len(trace) - later) / trace.span_s if trace.span_s else None
+    later, span_s = trace.parent != NO_PARENT, trace.span_s
+    turns = np.unique(trace.openers(), return_counts=True)[1] if trace.has_sessions else None
     return {
         "jsim_version": __version__,
         "requests": len(trace),
         "skipped": source.details.get("skipped", 0),
-        "later_turns": later,
+        "later_turns": int(later.sum()),
+        "sessions": trace.num_sessions,
         "input_tokens": input_tokens,
         "output_tokens": int(trace.output_len.sum()),
         "images": source.details.get("images_counted") or sum(map(len, trace.images)),
         "image_tokens": sum(map(sum, trace.images)),
-        "input_len": _lengths(trace.input_len),
-        "output_len": _lengths(trace.output_len),
-        "span_s": trace.span_s if source.timed else None,
-        "requests_per_s": rate if not later else None,
-        "conversations_per_s": rate if later else None,
-        "interarrival_cv": spread,
-        "burstiness": spread**-2 if spread and spread > 1e-6 else None,
+        "input_len": _distribution(trace.input_len),
+        "output_len": _distribution(trace.output_len),
+        "turns": None if turns is None else _distribution(turns),
+        "pause_s": _distribution(trace.think_ns[later] / NS_PER_S) if later.any() else None,
+        "pauses_include_replies": source.pauses_include_replies,
+        "span_s": span_s if source.timed else None,
+        "requests_per_s": len(trace) / span_s if span_s and not trace.has_untimed_turns else None,
+        "conversations_per_s": trace.num_sessions / span_s if span_s and later.any() else None,
+        **_burstiness(trace),
         "ideal_hit_tokens": hit_tokens,
         "ideal_hit_rate": hit_tokens / input_tokens,
         "source": {"name": source.name, "stand_in": source.stand_in, **source.details},
@@ -39,13 +42,26 @@ def describe_trace(source: Source) -> dict[str, Any]:
     }
 
 
+def _burstiness(trace: Trace) -> dict[str, float | None]:
+    gaps = np.diff(trace.arrival_ns[trace.arrival_order()])
+    spread = float(gaps.std() / gaps.mean()) if trace.span_s and len(gaps) > 1 else None
+    if clock := coarse_clock(gaps):
+        spread = None if clock.dispersion is None else clock.dispersion**0.5
+    return {
+        "clock_tick_s": clock.tick_s if clock else None,
+        "burstiness_window_s": clock.window_s if clock and spread is not None else None,
+        "interarrival_cv": spread,
+        "burstiness": spread**-2 if spread and spread > 1e-6 else None,
+    }
+
+
 def ideal_hit_tokens(trace: Trace) -> int:
-    """The prompt tokens that an earlier request had too. A conversation counts as of its first turn."""
+    """The prompt tokens that an earlier request had too. An untimed turn counts as of the one before."""
     if not any(trace.segments):
         return 0
     reached: dict[int, int] = {}
     total, lengths = 0, trace.input_len.tolist()
-    for row in np.argsort(trace.arrival_ns[trace.openers()], kind="stable").tolist():
+    for row in np.argsort(trace.arrival_ns[trace.last_timed()], kind="stable").tolist():
         hit = 0
         for segment, end in trace.segments[row]:
             hit = max(hit, min(end, reached.get(segment, 0)))
@@ -54,7 +70,7 @@ def ideal_hit_tokens(trace: Trace) -> int:
     return total
 
 
-def _lengths(values: Counts) -> dict[str, float]:
+def _distribution(values: NDArray[Any]) -> dict[str, float]:
     percentiles = np.percentile(values, (0, 50, 90, 99, 100), method="inverted_cdf").tolist()
     return {
         "mean": float(values.mean()),

@@ -3,6 +3,7 @@
 from array import array
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from graphlib import TopologicalSorter
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -16,6 +17,7 @@ from jsim.units import NS_PER_S
 Counts = NDArray[np.int64]
 
 NO_PARENT = -1
+UNTIMED = -1
 MAX_PRIORITY = 2**63 - 1
 MAX_IMAGES = 4096
 """In one request."""
@@ -23,8 +25,11 @@ MAX_IMAGES = 4096
 
 @dataclass(frozen=True)
 class Trace:
+    """A later turn of a conversation waits for the reply before it. Then it goes at its own time, or at once
+    if that has passed. If it has no time, it goes after its think time."""
+
     arrival_ns: Counts
-    """Counted from the first arrival; for a later turn, from the end of its parent. In any order."""
+    """Counted from the first arrival, in any order. Only a later turn can be `UNTIMED`."""
     input_len: Counts
     output_len: Counts
     segments: Sequence[Sequence[Segment]]
@@ -32,9 +37,17 @@ class Trace:
     images: Sequence[Sequence[int]]
     """For each request, the tokens of each image. They come before its text, and count in its length."""
     parent: Counts
-    """For a later turn of a conversation, the earlier row whose reply it waits for; else `NO_PARENT`."""
+    """For a later turn of a conversation, the row whose reply it waits for; else `NO_PARENT`."""
     priority: Counts
     """Lower goes first. 0 where none is given."""
+    think_ns: Counts
+    """For a later turn, the pause from the end of the replies that it waits for."""
+    has_sessions: bool
+    """Whether the requests are conversations, even if none has a second turn."""
+    joins: Mapping[int, Sequence[int]] = field(default_factory=dict)
+    """By row, the others of its conversation that it waits for besides its parent, such as sub-agents."""
+    system_len: Mapping[int, int] = field(default_factory=dict)
+    """By row, the leading tokens that are known to be a system prompt, which other users would send too."""
 
     @classmethod
     def of(
@@ -46,48 +59,96 @@ class Trace:
         images: Sequence[Sequence[int]] = (),
         parent: Sequence[int] | Counts = (),
         priority: Sequence[int] | Counts = (),
+        think_ns: Sequence[int] | Counts = (),
     ) -> Self:
-        """A trace from lists, with its times moved so that the first arrival is at 0."""
+        """A trace from lists, with its times moved so that the first arrival is at 0.
+
+        Without `think_ns`, the time that is given for a later turn is its think time.
+        """
         times, inputs, outputs = (np.array(each, np.int64) for each in (arrival_ns, input_len, output_len))
         check_length(max(inputs.max(), outputs.max()))
         parents = np.array(parent, np.int64) if len(parent) else np.full(len(times), NO_PARENT)
-        scheduled = parents == NO_PARENT
-        _check_span(
-            max(int(times[scheduled].max()) - int(times[scheduled].min()), times[~scheduled].max(initial=0))
-        )
-        times[scheduled] -= times[scheduled].min()
+        later = parents != NO_PARENT
+        thinks = np.array(think_ns, np.int64) if len(think_ns) else times * later
+        timed = ~later | (times != UNTIMED) if len(think_ns) else ~later
+        first_ns = times[timed].min()
+        _check_span(max(int(times[timed].max()) - int(first_ns), thinks.max()))
+        times = np.where(timed, times - first_ns, UNTIMED)
         nothing = [()] * len(times)
         priorities = np.array(priority, np.int64) if len(priority) else np.zeros_like(times)
-        return cls(times, inputs, outputs, segments or nothing, images or nothing, parents, priorities)
+        contents = segments or nothing, images or nothing
+        return cls(times, inputs, outputs, *contents, parents, priorities, thinks, bool(later.any()))
 
     def __len__(self) -> int:
         return len(self.input_len)
 
     @property
     def span_s(self) -> float:
-        """Of the arrivals that wait for no reply."""
-        return int(self.arrival_ns[self.parent == NO_PARENT].max()) / NS_PER_S
+        """Of the requests that have a time."""
+        return int(self.arrival_ns.max()) / NS_PER_S
 
     @property
     def has_turns(self) -> bool:
         """Whether any request waits for a reply."""
         return bool((self.parent != NO_PARENT).any())
 
+    @property
+    def has_untimed_turns(self) -> bool:
+        """Whether any request goes by its think time, so that the server has a part in the rate."""
+        return bool((self.arrival_ns == UNTIMED).any())
+
+    @property
+    def num_sessions(self) -> int:
+        return int(np.count_nonzero(self.parent == NO_PARENT)) if self.has_sessions else 0
+
     def arrival_order(self) -> NDArray[np.intp]:
-        """The rows that wait for no reply, by arrival. Those that arrive together keep their order."""
-        rows = np.flatnonzero(self.parent == NO_PARENT)
+        """The rows that have a time, by that. Those that arrive together keep their order."""
+        rows = np.flatnonzero(self.arrival_ns != UNTIMED)
         return rows[np.argsort(self.arrival_ns[rows], kind="stable")]
+
+    def awaited(self) -> dict[int, tuple[int, ...]]:
+        """For each later turn, the rows that it waits for. Its parent is the first."""
+        later = np.flatnonzero(self.parent != NO_PARENT)
+        pairs = zip(later.tolist(), self.parent[later].tolist(), strict=True)
+        return {row: (parent, *self.joins.get(row, ())) for row, parent in pairs}
+
+    def later_turns(self) -> list[int]:
+        """Their rows, each after all that it waits for."""
+        awaited = self.awaited()
+        if all(max(others) < row for row, others in awaited.items()):
+            return list(awaited)
+        return [row for row in TopologicalSorter(awaited).static_order() if row in awaited]
 
     def openers(self) -> list[int]:
         """For each row, the first of its conversation."""
-        first = list(range(len(self)))
-        for row in np.flatnonzero(self.parent != NO_PARENT).tolist():
-            first[row] = first[self.parent.item(row)]
-        return first
+        return self._nearest(self.parent == NO_PARENT)
+
+    def last_timed(self) -> list[int]:
+        """For each row, itself if it has a time, and else the last turn before it that has one."""
+        return self._nearest(self.arrival_ns != UNTIMED)
+
+    def _nearest(self, is_wanted: NDArray[np.bool_]) -> list[int]:
+        nearest = list(range(len(self)))
+        for row in self.later_turns():
+            if not is_wanted[row]:
+                nearest[row] = nearest[self.parent.item(row)]
+        return nearest
 
     def with_times(self, arrival_ns: NDArray[np.float64]) -> Self:
+        """A turn that has no time gets none."""
         _check_span(arrival_ns.max())
-        return replace(self, arrival_ns=np.rint(arrival_ns).astype(np.int64))
+        times = np.rint(arrival_ns).astype(np.int64)
+        return replace(self, arrival_ns=np.where(self.arrival_ns == UNTIMED, UNTIMED, times))
+
+    def scaled(self, factor: float) -> Self:
+        """Its times and its think times."""
+        _check_span((thinks := self.think_ns * float(factor)).max())
+        scaled = self.with_times(self.arrival_ns * float(factor))
+        return replace(scaled, think_ns=np.rint(thinks).astype(np.int64))
+
+    def by_think_times(self) -> Self:
+        """With times for the first turns only."""
+        return replace(self, arrival_ns=np.where(self.parent == NO_PARENT, self.arrival_ns, UNTIMED))
 
 
 class TraceBuilder:
@@ -108,26 +169,31 @@ class TraceBuilder:
         segments: Sequence[Segment] = (),
         images: Sequence[int] = (),
         *,
-        arrival_ns: int = 0,
+        arrival_ns: int | None = None,
         parent: int = NO_PARENT,
+        think_ns: int = 0,
         priority: int = 0,
     ) -> int:
-        """Returns the request's row."""
+        """Returns the request's row. Without a time, a first turn is at 0."""
         check_count(len(self) + 1)
-        self._numbers.extend((arrival_ns, input_len, output_len, parent, priority))
+        if arrival_ns is None:
+            arrival_ns = 0 if parent == NO_PARENT else UNTIMED
+        self._numbers.extend((arrival_ns, input_len, output_len, parent, priority, think_ns))
         self._segments.append(segments)
         self._images.append(images)
         return len(self) - 1
 
     def build(self) -> Trace:
-        arrival_ns, input_len, output_len, parent, priority = (self._numbers[n::5] for n in range(5))
-        return Trace.of(arrival_ns, input_len, output_len, self._segments, self._images, parent, priority)
+        arrival_ns, input_len, output_len, *others = (self._numbers[n::6] for n in range(6))
+        return Trace.of(arrival_ns, input_len, output_len, self._segments, self._images, *others)
 
 
 class Stream(NamedTuple):
     """Conversations that never stop coming, of which a trace is a sample: at a rate, or in a closed loop."""
 
     request_rate: float | None = None
+    sessions: int | None = None
+    """In place of a rate: so many are under way at all times."""
 
 
 @dataclass(frozen=True)
@@ -153,6 +219,8 @@ class Source:
     """Options that the reading had no use for, and why."""
     stream: Stream | None = None
     """None if the requests are a job, to be played once."""
+    pauses_include_replies: bool = False
+    """Whether the think times are from one turn's start to the next one's, for want of the replies' ends."""
 
     def fits_in(self, clients: int) -> bool:
         """Whether so many could send all of its requests at once, and so are no limit."""

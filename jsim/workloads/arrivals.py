@@ -7,8 +7,11 @@ from random import Random
 import numpy as np
 from numpy.typing import NDArray
 
+from jsim.errors import InputError
 from jsim.traces.trace import Source, Stream
 from jsim.units import NS_PER_S
+
+_LONG_PAUSE_S = 600
 
 
 def _gaps_ns(count: int, request_rate: float, burstiness: float, seed: int) -> NDArray[np.float64]:
@@ -23,13 +26,14 @@ def _gaps_ns(count: int, request_rate: float, burstiness: float, seed: int) -> N
 def at_rate(source: Source, request_rate: float, burstiness: float, seed: int) -> Source:
     """New times in the same order.
 
-    Later turns wait for their replies, so conversations begin as much more slowly as they have turns.
+    Where turns go by think times, conversations begin as much more slowly as they have turns.
     """
-    trace, rows = source.trace, source.trace.arrival_order()
+    trace = source.trace.by_think_times() if source.trace.has_untimed_turns else source.trace
+    rows = trace.arrival_order()
     times = trace.arrival_ns.astype(np.float64)
     gaps = _gaps_ns(len(rows) - 1, request_rate * len(rows) / len(trace), burstiness, seed)
     times[rows] = np.cumsum(np.append(0, gaps))
-    stream = Stream(request_rate) if trace.has_turns else None
+    stream = Stream(request_rate) if trace.has_untimed_turns else None
     return replace(source, trace=trace.with_times(times), timed=True, stream=stream)
 
 
@@ -40,5 +44,29 @@ def time_scaled(source: Source, factor: float) -> Source:
     stream = source.stream
     if stream and stream.request_rate:
         stream = Stream(stream.request_rate / factor if factor else None)
-    times = source.trace.arrival_ns.astype(np.float64) * factor
-    return replace(source, trace=source.trace.with_times(times), stream=stream)
+    return replace(source, trace=source.trace.scaled(factor), stream=stream)
+
+
+def in_sessions(source: Source, sessions: int) -> Source:
+    """So many conversations at all times. Of their times only the pauses are kept."""
+    if not source.trace.has_sessions:
+        raise InputError(
+            f"--sessions needs conversations, and {source.name} has none. Give a trace with a session_id "
+            "column (or name one with --trace-columns session=NAME), or --workload sharegpt. To keep so many "
+            "single requests in flight, use --max-concurrency."
+        )
+    trace, notes = source.trace.by_think_times(), list(source.notes)
+    if source.pauses_include_replies:
+        notes.append(
+            f"{source.name} does not say how long its replies took, so each pause is the whole time between "
+            "two turns, and the load is that much too light. Name the column of latencies with "
+            "--trace-columns duration=NAME."
+        )
+    thinks_s = trace.think_ns / NS_PER_S
+    if (long_s := thinks_s[thinks_s > _LONG_PAUSE_S].sum()) > thinks_s.sum() / 2:
+        notes.append(
+            f"pauses of over {_LONG_PAUSE_S // 60} minutes are {long_s / thinks_s.sum():.0%} of the time "
+            f"between turns in {source.name}. A session counts among the {sessions:,} while its user is away."
+        )
+    trace = trace.with_times(np.zeros(len(trace)))
+    return replace(source, trace=trace, notes=notes, timed=False, stream=Stream(sessions=sessions))

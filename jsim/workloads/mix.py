@@ -65,7 +65,7 @@ def _merge(traces: Sequence[Trace], placed: Sequence[tuple[float, int, int]]) ->
             trace.output_len.item(row),
             [(segment * len(traces) + number, end) for segment, end in trace.segments[row]] or (),
             trace.images[row],
-            arrival_ns=trace.arrival_ns.item(row),
+            think_ns=trace.think_ns.item(row),
             parent=moved.get((number, trace.parent.item(row)), NO_PARENT),
             priority=trace.priority.item(row),
         )

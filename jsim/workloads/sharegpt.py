@@ -78,7 +78,7 @@ class ShareGpt(Workload):
                 history + message,
                 reply,
                 [(conversation, shared)] if shared else (),
-                arrival_ns=round(thinks[row]) if history else 0,
+                think_ns=round(thinks[row]) if history else 0,
                 parent=row - 1 if history else NO_PARENT,
             )
             history += message + reply

@@ -54,7 +54,7 @@ def test_a_name_counts_only_after_the_same_pieces(tmp_path):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ('{"jsim_trace": 2}', "line 1: .* Upgrade jsim"),
+        ('{"jsim_trace": 3}', "line 1: .* Upgrade jsim"),
         ('{"jsim_trace": 1, "requests": 2}\n{"input_len": 1, "output_len": 1}', "ends after 1 requests"),
         (HEADER + '{"input_len": -1, "output_len": 1}', "line 2: input_len must be"),
         (HEADER + '{"input_len": 1, "output_len": 1, "after": 0}', "an earlier request"),

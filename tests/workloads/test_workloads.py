@@ -56,7 +56,7 @@ def test_sharegpt_has_the_published_means_and_a_turn_carries_its_history():
     history = np.where(later, (trace.input_len + trace.output_len)[trace.parent], 0)
     assert (trace.input_len - history).min() > 0
     assert ((trace.input_len - history).mean(), trace.output_len.mean()) == (near(80), near(295))
-    assert (len(trace) / (~later).sum(), trace.arrival_ns[later].mean()) == (near(8.2), near(10e9))
+    assert (len(trace) / (~later).sum(), trace.think_ns[later].mean()) == (near(8.2), near(10e9))
     stats = jsim.trace_stats(workload="sharegpt", num_requests=LARGE)
     assert stats["ideal_hit_tokens"] == history.sum()
 
@@ -67,7 +67,7 @@ def test_a_turn_arrives_a_think_time_after_the_reply_and_hits_it():
     later = np.flatnonzero(trace.parent != NO_PARENT)
     turn, before = got.iloc[later], got.iloc[trace.parent[later]]
     waits = turn["arrival_s"].to_numpy() - (before["arrival_s"] + before["e2e_s"]).to_numpy()
-    assert waits == pytest.approx(trace.arrival_ns[later] / 1e9)
+    assert waits == pytest.approx(trace.think_ns[later] / 1e9)
     assert turn["cached_tokens"].tolist() == (before["input_len"] + before["output_len"] - 1).tolist()
 
 

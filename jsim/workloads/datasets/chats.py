@@ -50,9 +50,7 @@ def read_chats(reading: Reading, workload: ShareGpt) -> Trace | None:
                 output_len = recipe.output_len or reply_len
                 think_ns = round(-mean_think_ns * math.log1p(-draw())) * (parent != NO_PARENT)
                 shared = clipped(path, prompt_len + min(output_len, reply_len))
-                parent = builder.add(
-                    prompt_len, output_len, shared, sizes, arrival_ns=think_ns, parent=parent
-                )
+                parent = builder.add(prompt_len, output_len, shared, sizes, think_ns=think_ns, parent=parent)
                 if len(builder) == recipe.num_requests:
                     return builder.build()
     return builder.build() if len(builder) else None
