@@ -9,7 +9,7 @@ from jsim.config.validation import Between, Count, Share
 if TYPE_CHECKING:
     import pandas as pd
 
-MAX_SESSIONS = 100_000
+MAX_SESSIONS = 50_000
 
 Seed = Annotated[int, Between(0, 2**64)]
 Burstiness = Annotated[float, Between(1e-3, 1e6)]

@@ -10,7 +10,7 @@ from jsim.units import round_up
 
 DEFAULT_CLIENTS = 128
 """For each replica."""
-_MEASURED_TURNS = 10
+_MEASURED_TURNS = 30
 """At least, for each of `--sessions`."""
 
 
@@ -20,7 +20,8 @@ def load_of(source: Source, config: Mapping[str, Any]) -> Load:
     if stream and stream.sessions:
         if clients:
             raise InputError(f"{source.name} was saved with --sessions. Leave out --max-concurrency.")
-        count = round_up(_MEASURED_TURNS * stream.sessions, len(source.trace))  # each row as often as any
+        least = max(_MEASURED_TURNS * stream.sessions, config["num_requests"] or 0)
+        count = round_up(least, len(source.trace))  # each row as often as any other
         return Load(
             stream.sessions, config["warmup"], stream, num_measured=count, num_warmups=config["num_warmups"]
         )

@@ -41,6 +41,11 @@ class Requests:
             _log.info(source.reading)
         if model and any(source.trace.images):
             source = _with_images_checked(source, model, by_rule=not (options.trace or options.image_tokens))
+        is_short = len(source.trace) < (options.num_requests or 0)
+        if is_short and not (options.sessions or (source.stream and source.stream.sessions)):
+            source.notes.append(
+                f"{source.name} has {len(source.trace):,} requests, fewer than --num-requests."
+            )
         source = time_scaled(source, options.time_scale)
         if options.sessions:
             source = in_sessions(source, options.sessions)

@@ -200,6 +200,4 @@ class Columns:
                 "taken as all text. --image-tokens adds so many for each image."
             )
         notes += self._ids.notes(self._path)
-        if len(self) < (self._hints.limit or 0):
-            notes.append(f"{name} has {len(self):,} requests, fewer than --num-requests.")
         return notes

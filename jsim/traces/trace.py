@@ -143,7 +143,7 @@ class Trace:
     def scaled(self, factor: float) -> Self:
         """Its times and its think times."""
         _check_span((thinks := self.think_ns * float(factor)).max())
-        scaled = self.with_times(self.arrival_ns * float(factor))
+        scaled = self.with_times(self.arrival_ns.astype(np.float64) * factor)
         return replace(scaled, think_ns=np.rint(thinks).astype(np.int64))
 
     def by_think_times(self) -> Self:

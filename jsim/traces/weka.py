@@ -9,7 +9,7 @@ from jsim.traces.cells import number
 from jsim.traces.rows import RecordReader, column_key, keyed, shown
 from jsim.traces.sessions import Agent
 
-_CLOCK_ERROR_S = 2
+_CLOCK_ERROR_S = Decimal(2)
 """A request's time is cut to whole seconds, and a tool takes a moment to start."""
 
 

@@ -83,9 +83,9 @@ def test_copies_share_a_prefix_only_as_far_as_two_conversations_do():
 
 def test_the_rate_is_that_of_the_long_run_despite_a_rare_long_pause(weka):
     times_s = [*range(0, 30, 2), 2000]
-    summary = jsim.run(trace=weka(*(call(t, 1) for t in times_s)), sessions=30, **SERVER).summary
-    assert summary["requests_per_s"] == pytest.approx(30 * 16 / (2000 - 15 + 16 * 0.2), rel=0.05)
-    assert (summary["completed"], summary["source"]["clients"], summary["overloaded"]) == (304, 30, False)
+    summary = jsim.run(trace=weka(*(call(t, 1) for t in times_s)), sessions=12, **SERVER).summary
+    assert summary["requests_per_s"] == pytest.approx(12 * 16 / (2000 - 15 + 16 * 0.2), rel=0.05)
+    assert (summary["completed"], summary["source"]["clients"], summary["overloaded"]) == (368, 12, False)
     assert any("pauses of over 10 minutes" in each for each in summary["warnings"])
 
 
@@ -110,7 +110,7 @@ def test_a_saved_stream_of_sessions_repeats_its_run(tmp_path):
         ({"trace_columns": "session=none"}, "needs conversations.* session_id"),
         ({"request_rate": 1}, "--request-rate"),
         ({"max_concurrency": 1}, "--max-concurrency"),
-        ({"sessions": 10**6}, "100,000"),
+        ({"sessions": 10**6}, "50,000"),
     ],
 )
 def test_what_sessions_cannot_go_with(options, message):

@@ -66,8 +66,6 @@ class Dataset:
             notes.append(
                 f"{self.name}: unanswered, empty or filtered requests were skipped: {reading.skipped:,}."
             )
-        if recipe.num_requests and len(trace) < recipe.num_requests:
-            notes.append(f"{self.name} has {len(trace):,} requests, fewer than --num-requests.")
         details = {"format": self.kind, "tokenizer": tokenizer, "skipped": reading.skipped}
         assumed = f"{self.name} is read as {self.kind} data, and counted with the tokenizer {tokenizer}."
         details |= reading.details | sha256(self._paths)
