@@ -13,11 +13,22 @@ from jsim.results.folders import RUN_FOLDER
 from jsim.results.run import RunData
 
 if TYPE_CHECKING:
+    from matplotlib.figure import Figure
     from rich.console import RenderableType
 
 
 class Result(RunData, Printable):
     """One run. docs/results.md defines every field and column."""
+
+    def figure(self) -> "Figure":
+        """Each replica's prompt tokens and hits, its requests and its p99 TTFT, side by side.
+
+        Raises:
+            InputError: The run has one replica. `jsim.plots` has the figures of any run.
+        """
+        from jsim.plots.replicas import draw_replicas
+
+        return draw_replicas(self)
 
     def __rich__(self) -> "RenderableType":
         from jsim.report.run import run_view

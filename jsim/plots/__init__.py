@@ -9,6 +9,7 @@ docs/plots.md is the guide. Later releases keep the names in `__all__`; the subm
 from jsim.plots.bars import ledger_bars, speedup_bars
 from jsim.plots.canvas import data_of, new_axes, notes_of, place_legend, save
 from jsim.plots.curves import heat_map, latency_against_rate, metric_lines
+from jsim.plots.replicas import load_by_replica, metric_by_replica
 from jsim.plots.runs import batch_over_time, latency_cdf, ledger_over_time, page_map
 from jsim.plots.sources import relabelled
 from jsim.plots.tables import Table, table
@@ -22,6 +23,8 @@ __all__ = [
     "latency_cdf",
     "ledger_bars",
     "ledger_over_time",
+    "load_by_replica",
+    "metric_by_replica",
     "metric_lines",
     "new_axes",
     "notes_of",

@@ -11,6 +11,7 @@ from matplotlib.axes import Axes
 from jsim.plots.bars import ledger_bars, speedup_bars
 from jsim.plots.curves import heat_map, latency_against_rate, metric_lines
 from jsim.plots.grid import Grid, Where
+from jsim.plots.replicas import has_loads, load_by_replica, metric_by_replica
 from jsim.plots.runs import (
     LATENCIES,
     batch_over_time,
@@ -33,6 +34,7 @@ from jsim.results.sweep import SweepData
 _USUAL = ("speedup", "requests_per_s", "waste", "prefix_hit_rate")
 _LATENCIES = ("ttft_s_p99", "tpot_s_p99")
 _AGAINST_RATE = (*_LATENCIES, "itl_s_p99", "e2e_s_mean")
+_BY_REPLICA = ("completed", "prefix_hit_rate", "ttft_s_p99")
 _MOST_BARS = 60
 
 _Figures = Iterator[tuple[str, Callable[..., Axes]]]
@@ -69,6 +71,10 @@ def _of_runs(source: RunData | ComparisonData) -> _Figures:
         yield f"ledger-over-time{whose}", partial(ledger_over_time, run)
         if not run.pages.empty:
             yield f"pages{whose}", partial(page_map, run)
+        if has_loads(run):
+            yield f"replicas{whose}", partial(load_by_replica, run)
+            for metric in _BY_REPLICA if run is source else ():
+                yield f"{metric}-by-replica", partial(metric_by_replica, run, metric)
 
 
 def for_sweep(

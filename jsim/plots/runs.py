@@ -17,7 +17,7 @@ from jsim.plots import canvas
 from jsim.plots.style import STATE_FILLS, allocator_styles, fill, layered
 from jsim.plots.units import format_metric, in_best_unit
 from jsim.report.captions import notes_on_runs
-from jsim.report.phrases import replicas
+from jsim.report.phrases import is_fleet, replicas
 from jsim.report.words import Quantity, name_of, names_of
 from jsim.results.comparison import ComparisonData
 from jsim.results.flat import Summary
@@ -59,7 +59,7 @@ def drawn(source: RunData | ComparisonData, data: pd.DataFrame) -> canvas.Drawn:
     return canvas.Drawn(data, partial(notes_on_runs, summaries_in(source)))
 
 
-def _one(result: RunData) -> RunData:
+def one_result(result: RunData) -> RunData:
     if not isinstance(result, RunData):
         raise InputError("this figure is of one Result. A comparison has them in `results`.")
     return result
@@ -76,8 +76,13 @@ def _coarser(result: RunData, columns: list[str], curves: int = 1) -> pd.DataFra
 
 
 def _averaged(result: RunData) -> str:
-    count = replicas(result.summary)
-    return f"the mean of {count:,} replicas" if count > 1 else ""
+    if (count := replicas(result.summary)) > 1:
+        return f"the mean of {count:,} {_replica(result.summary)}s"
+    return "the decode replica" if is_fleet(result.summary) else ""
+
+
+def _replica(summary: Summary) -> str:
+    return "decode replica" if summary.get("prefill_replicas") else "replica"
 
 
 def _edges(rows: pd.DataFrame) -> np.ndarray:
@@ -86,7 +91,7 @@ def _edges(rows: pd.DataFrame) -> np.ndarray:
 
 def ledger_over_time(result: RunData, *, ax: Axes | None = None) -> Axes:
     """The state of every byte of the pool, as stacked areas."""
-    data = _coarser(_one(result), [f"{state}_bytes" for state in STATE_FILLS])
+    data = _coarser(one_result(result), [f"{state}_bytes" for state in STATE_FILLS])
     (unit, size), edges = in_best_unit(result.summary["kv_pool_bytes"]), _edges(data)
     with canvas.drawing(ax, drawn(result, data)) as ax:
         below, keys = np.zeros(len(edges)), []
@@ -169,7 +174,7 @@ def _curves(
 
 def page_map(result: RunData, *, ax: Axes | None = None) -> Axes:
     """A cell for each large page, in the order of their addresses, once half of the requests have ended."""
-    data = _one(result).pages
+    data = one_result(result).pages
     if data.empty:
         raise InputError(f"{result.summary['alloc']} has no large pages to map.")
     colours, kinds = {"free": "#ffffff"}, np.zeros(len(data))
@@ -199,4 +204,4 @@ def page_map(result: RunData, *, ax: Axes | None = None) -> Axes:
 def _whose_pages(summary: Summary) -> str:
     size, count = summary["allocator"].get("large_page_bytes"), replicas(summary)
     pages = f"{name_of(summary['alloc'])}'s pages" + (f" of {format_bytes(size)}" if size else "")
-    return f"{pages} on the first of {count:,} replicas" if count > 1 else pages
+    return f"{pages} on the first of {count:,} {_replica(summary)}s" if count > 1 else pages

@@ -2,11 +2,11 @@
 
 import math
 from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
 
-from jsim.allocators.plugins import split_label
+from jsim.allocators.plugins import split_label, split_settings
 from jsim.config.goodput import targets_s
 from jsim.results.flat import Summary
-from jsim.results.warnings import SATURATED
 from jsim.units import format_seconds
 
 TIMES = "\N{MULTIPLICATION SIGN}"
@@ -36,7 +36,9 @@ _LIMITS = {
     "checkpoint": "saving state checkpoints",
     "scheduling_policy": "the scheduling policy",
     "transfer": "the link",
-    "arrivals": "nothing (no queue)",
+    "gpu": "the GPU's speed",
+    "front_end": "the front end",
+    "arrivals": "nothing (room for more)",
 }
 _LEAST_TIME = 0.05
 _LEAST_SHOWN = 0.0005
@@ -108,20 +110,60 @@ def replicas(summary: Summary) -> int:
     return int(summary["config"].get("replicas", 1))
 
 
+def is_fleet(summary: Summary) -> bool:
+    return replicas(summary) > 1 or bool(summary.get("prefill_replicas"))
+
+
+def _hardware(summary: Summary) -> str:
+    """Empty for one GPU. An older summary has no `fleet`."""
+    fleet = summary.get("fleet") or {"gpus_each": summary["config"]["tensor_parallel_size"]}
+    count, gpus = replicas(summary), fleet["gpus_each"]
+    if not (prefill := fleet.get("prefill")):
+        return " of ".join(f"{n:,} {what}" for what, n in (("replicas", count), ("GPUs", gpus)) if n > 1)
+    sides = (("prefill", prefill["replicas"], prefill["gpus_each"]), ("decode", count, gpus))
+    return listed(
+        counted(n, f"{side} replica") + f" of {each:,} GPUs" * (each > 1) for side, n, each in sides
+    )
+
+
+def plugin_text(given: str) -> str:
+    """A plug-in is named without its folder, which may name its user."""
+    name, _ = split_settings(given)
+    return given.replace(name, Path(name).name, 1)
+
+
+def router(summary: Summary, option: str = "router") -> str:
+    """With the settings that were given. Before there was a choice, requests went in turn."""
+    return plugin_text(summary["config"].get(option, "round-robin"))
+
+
+def routed(summary: Summary) -> str:
+    """Empty if its router had no choice."""
+    choices = len(summary.get("prefill_replicas") or ()) or replicas(summary)
+    return f"routed by {router(summary)}" * (choices > 1)
+
+
 def subject(summary: Summary) -> str:
     """What was served, and on what."""
-    gpus, draft = summary["config"]["tensor_parallel_size"], summary["draft_model"]
-    counts = {"replicas": replicas(summary), "GPUs": gpus}
-    hardware = " of ".join(f"{count:,} {what}" for what, count in counts.items() if count > 1)
+    draft, hardware = summary["draft_model"], _hardware(summary)
     models = summary["model"]["name"] + (f" and {draft}" if draft else "")
     return f"{summary['source']['name']} with {models}" + (f" on {hardware}" if hardware else "")
 
 
 def limits(summary: Summary, whole: str = " of the time") -> str:
-    """The causes that had a part of the time worth telling."""
-    names = _LIMITS | ({"arrivals": "the front end"} if summary.get("front_end_busy", 0) > SATURATED else {})
+    """The causes that had a part of the time worth telling. Of a run, or of one replica."""
     shares = _largest(summary["limited_by"], _LEAST_TIME, whole)
-    return ", ".join(f"{names[cause]} {share:.0%}{of}" for cause, share, of in shares)
+    return ", ".join(f"{_LIMITS[cause]} {share:.0%}{of}" for cause, share, of in shares)
+
+
+def main_limit(summary: Summary) -> str:
+    """In a word or two, for a column."""
+    cause = max(summary["limited_by"], key=summary["limited_by"].get)
+    return {"arrivals": "nothing", "gpu": "GPU"}.get(cause, str(cause).replace("_", " "))
+
+
+def dollars(amount: float) -> str:
+    return f"${amount:,.2f}" if amount >= 0.1 else f"${amount:.2g}"
 
 
 def lost_hits(summary: Summary, whole: str = " of prompt tokens") -> str:

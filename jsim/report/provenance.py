@@ -7,9 +7,9 @@ many, and for a result that an older release stored.
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
-from jsim.allocators.plugins import split_settings
 from jsim.config.releases import release_of
-from jsim.report.phrases import label, listed, replicas
+from jsim.report.fleet_notes import fleet_notes
+from jsim.report.phrases import label, listed, plugin_text
 from jsim.results.bounds import Bound, speedup_bound
 from jsim.results.flat import Summary, served
 
@@ -45,17 +45,15 @@ def provenance(summaries: Iterable[Summary]) -> list[str]:
         _left_out(runs),
         _kernels(runs),
         _caveats(runs, has_repeats),
+        fleet_notes(runs),
         [*server_notes(runs), *_requests(runs, has_repeats)],
     )
     return [paragraph for topic in topics if (paragraph := " ".join(dict.fromkeys(topic)))]
 
 
 def server_notes(runs: Sequence[Summary]) -> Iterator[str]:
-    """The release, and wherein it is not one replica that takes requests as they come, as that one does."""
+    """The release, and wherein it does not take requests as they come, as that one does."""
     yield from release_notes(runs)
-    if (counts := sorted(set(map(replicas, runs)))) != [1]:
-        number = counts[0] if len(counts) == 1 else f"{counts[0]} to {counts[-1]}"
-        yield f"There are {number} replicas, and the pool and the batch are those of an average busy one."
     if (ways := {_scheduling(each["config"]): None for each in runs}).keys() != {"fcfs"}:
         yield f"The scheduling policy is {listed(ways, 'or')}."
 
@@ -68,10 +66,8 @@ def release_notes(runs: Sequence[Summary]) -> Iterator[str]:
 
 
 def _scheduling(config: Summary) -> str:
-    """A plug-in is named without its folder, which may name its user."""
     given: str = "prefill-first" if config["prefill_first"] else config.get("scheduling_policy", "fcfs")
-    name, _ = split_settings(given)
-    policy = given.replace(name, Path(name).name, 1)
+    policy = plugin_text(given)
     is_async = bool(config.get("async_scheduling"))
     if is_async == (release_of(config["engine"]).async_scheduling if config.get("engine") else False):
         return policy

@@ -1,10 +1,9 @@
 """A run as a person reads it."""
 
-from statistics import median
-
 from rich.console import RenderableType
 from rich.text import Text
 
+from jsim.report.fleet import balance, cost, fleet_views
 from jsim.report.footer import footer
 from jsim.report.layout import bold, facts, lines, table, text, view
 from jsim.report.ledger import LOOKS, LedgerBar, key
@@ -12,12 +11,13 @@ from jsim.report.notes import OVERLOAD
 from jsim.report.phrases import (
     counted,
     figure,
+    is_fleet,
     label,
     limits,
     lost_hits,
     or_dash,
     percent,
-    replicas,
+    routed,
     subject,
     targets,
 )
@@ -25,7 +25,6 @@ from jsim.results.flat import Summary
 from jsim.units import format_bytes, format_seconds
 
 _BAR_WIDTH, _FIGURE_WIDTH = 72, 9
-_MOST_REPLICAS_SHOWN = 6
 _LATENCIES = {
     "first token (TTFT)": "ttft_s",
     "per token (TPOT)": "tpot_s",
@@ -47,14 +46,14 @@ def run_view(summary: Summary) -> RenderableType:
         _title(summary),
         _headlines(summary),
         table(["Latency", *summary["e2e_s"]], latencies, width=_FIGURE_WIDTH),
-        _replicas(summary) if replicas(summary) > 1 else "",
+        *fleet_views(summary),
         _ledger(summary),
         footer([summary]),
     )
 
 
 def _title(summary: Summary) -> RenderableType:
-    title = bold(f"{label(summary)} serving {subject(summary)}")
+    title = bold(", ".join(filter(None, (f"{label(summary)} serving {subject(summary)}", routed(summary)))))
     if not summary.get("overloaded"):
         return title
     cause = OVERLOAD + _HELD_BACK if summary["source"]["steady"] else OVERLOAD
@@ -76,12 +75,14 @@ def _headlines(summary: Summary) -> RenderableType:
             "Load": _load(summary),
             "Throughput": f"{requests} requests/s, {tokens} output tokens/s",
             "Goodput": _goodput(summary),
+            "Cost": cost(summary),
+            "Balance": balance(summary),
             "Batch": f"{batch}, {counted(summary['preemptions'], 'preemption')}",
             "Prefix hits": f"{percent(summary['prefix_hit_rate'])} of prompt tokens came from the cache",
             "Hits lost": lost and f"a further {lost}",
             "Working set": _working_set(summary),
             "Waste": f"{percent(summary['waste'])} of the memory in use (not cached or free) is not needed",
-            "Limited by": limits(summary),
+            "Limited by": _limits(summary),
         }
     )
 
@@ -96,7 +97,9 @@ def _working_set(summary: Summary) -> str:
     if (size_bytes := summary.get("working_set_bytes")) is None:
         return ""
     pools = summary["working_set_over_pool"]
-    return f"{format_bytes(size_bytes)} to keep all that is used or reused, {pools:.2f} times the pool"
+    where = "on one decode replica" if summary.get("prefill_replicas") else "on one replica"
+    kept = "all that is used or reused" + f" {where}" * is_fleet(summary)
+    return f"{format_bytes(size_bytes)} to keep {kept}, {pools:.2f} times the pool"
 
 
 def _load(summary: Summary) -> str:
@@ -110,26 +113,14 @@ def _load(summary: Summary) -> str:
     return ", ".join(filter(None, [clients and f"{clients:,} clients", warmup]))
 
 
-def _replicas(summary: Summary) -> RenderableType:
-    """A column for each or, if they are many, for their range. One that served nothing has only a count."""
-    every = summary["replicas"]
-    is_each_shown = len(every) <= _MOST_REPLICAS_SHOWN
-    rows = []
-    for name, show, values in (
-        ("completed", "{:,.0f}".format, [each["completed"] for each in every]),
-        ("prefix hits", percent, [each["prefix_hit_rate"] for each in every]),
-        ("pool needed", percent, [each["memory"] and each["memory"]["needed"] for each in every]),
-    ):
-        known = [value for value in values if value is not None]
-        shown = values if is_each_shown else [min(known), median(known), max(known)]
-        rows.append([name, *(or_dash(show, value) for value in shown)])
-    headings = map(str, range(len(every))) if is_each_shown else ("least", "median", "most")
-    return table(["Replica", *headings], rows, width=_FIGURE_WIDTH)
+def _limits(summary: Summary) -> str:
+    return limits(summary, " of the busiest replica's time" if is_fleet(summary) else " of the time")
 
 
 def _ledger(summary: Summary) -> RenderableType:
     pool_bytes = summary["kv_pool_bytes"]
-    over = "the replicas' busy time" if replicas(summary) > 1 else "time"
+    whose = "decode replicas'" if summary.get("prefill_replicas") else "replicas'"
+    over = f"the {whose} busy time" if is_fleet(summary) else "time"
     rows = (
         (key(state), percent(share), format_bytes(share * pool_bytes), text(LOOKS[state].meaning, "dim"))
         for state, share in summary["memory"].items()

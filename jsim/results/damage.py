@@ -40,10 +40,11 @@ def _of_timeline(summary: Summary, rows: pd.DataFrame) -> Iterator[str]:
         yield f"its rows cover {covered_s:,.6g} s of a run of {makespan_s:,.6g} s"
     pool_bytes = rows[[f"{state}_bytes" for state in STATES]].sum(axis=1)
     is_late = rows.loc[rows["time_s"] > makespan_s + half_row_s, "busy"] > _ROUNDING
-    # Nothing is needed or dead while the server is idle. The summary has no part of a warm-up.
+    # An idle server needs nothing, unless it waits for a transfer. The summary has no part of a warm-up.
+    is_comparable = not (summary.get("warmup_s") or summary.get("disaggregation"))
     held = rows[["needed_bytes", "dead_bytes"]].T @ rows["duration_s"] / (rows["busy"] @ rows["duration_s"])
     stated = [summary["memory"][state] * summary["kv_pool_bytes"] for state in ("needed", "dead")]
-    is_other = not summary.get("warmup_s") and not np.allclose(held, stated, atol=_ROUNDING * sum(stated))
+    is_other = is_comparable and not np.allclose(held, stated, atol=_ROUNDING * sum(stated))
     if is_late.any() or is_other or not _is_near(pool_bytes, summary["kv_pool_bytes"]):
         yield "its rows are not those of the summary"
 

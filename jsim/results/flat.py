@@ -7,8 +7,8 @@ Summary = Mapping[str, Any]
 """What `--json` prints of one run, or of one entry among several."""
 
 _CONTEXT = ("point", "allocator", "scheduling_policy", "fleet", "model", "source", "hardware", "config")
-_NOT_FIGURES = {"format_version", *_CONTEXT, "warnings", "unmatched", "replicas"}
-_TABLES_OR_NONE = ("time_spent", "gain", "matched")
+_NOT_FIGURES = {"format_version", *_CONTEXT, "warnings", "unmatched", "replicas", "prefill_replicas"}
+_TABLES_OR_NONE = ("time_spent", "disaggregation", "gain", "matched")
 
 
 def served(summaries: Iterable[Summary]) -> list[Summary]:
@@ -55,4 +55,5 @@ def is_relative(metric: str) -> bool:
 def is_share(metric: str) -> bool:
     parts = ("memory_", "lost_hits_", "limited_by_", "time_spent_", "allocator_allocation_shares_")
     own = ("allocator_large_page_fill", "allocator_cached_out_of_reach", "allocator_guarded")
-    return metric in ("waste", "prefix_hit_rate", "slo_attainment", *own) or metric.startswith(parts)
+    busy = ("busy", "front_end_busy", "disaggregation_link_busy")
+    return metric in ("waste", "prefix_hit_rate", "slo_attainment", *own, *busy) or metric.startswith(parts)

@@ -5,22 +5,21 @@ from itertools import compress
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from jsim.request import LostHits
+from jsim.results import replicas
 from jsim.results.json_files import versions
+from jsim.results.latencies import distribution, gap_distribution
+from jsim.results.limits import limited_by
+from jsim.results.remote_prefills import disaggregation, remote_prefill_columns
 from jsim.results.tables import Columns
-from jsim.sim.gaps import Gaps
-from jsim.sim.ledger import Accounts, waste
+from jsim.sim.ledger import waste
 from jsim.sim.record import Record
 from jsim.traces.trace import Trace
 from jsim.units import PS_PER_S
 
 FORMAT_VERSION = 2
 """Of a result folder: the summary and the columns of its tables."""
-
-_PERCENTILES = (50, 90, 99)
-_STATISTICS = ("mean", *(f"p{each}" for each in _PERCENTILES))
 
 
 def request_columns(trace: Trace, record: Record) -> Columns:
@@ -42,6 +41,7 @@ def request_columns(trace: Trace, record: Record) -> Columns:
         "reason": reasons,
         "measured": np.array(record.measured),
         "replica": np.array(record.replicas),
+        **remote_prefill_columns(record),
     }
 
 
@@ -72,14 +72,14 @@ def summarize(
         "output_tokens_per_s": meter.output_tokens / meter.duration_s,
         "goodput_per_s": requests_per_s * num_good / int(completed.sum()) if targets_s else None,
         "slo_attainment": num_good / int(measured.sum()) if targets_s else None,
-        **{name: _distribution(done[name]) for name in ("ttft_s", "tpot_s", "e2e_s")},
-        "itl_s": _gap_distribution(record.gaps),
+        **{name: distribution(done[name]) for name in ("ttft_s", "tpot_s", "e2e_s")},
+        "itl_s": gap_distribution(record.gaps),
         "mean_decode_batch": meter.mean_decode_batch,
         "decode_step_s": meter.decode_step_s,
         "peak_running": meter.peak_running,
-        "prefix_hit_rate": _hit_rate(requests, completed),
+        "prefix_hit_rate": replicas.hit_rate(done),
         "lost_hits": dict(zip(LostHits._fields, (lost / int(done["input_len"].sum())).tolist(), strict=True)),
-        "limited_by": {cause.value: share for cause, share in meter.bottlenecks.items()},
+        "limited_by": limited_by(record),
         "time_spent": meter.time_spent,
         "tokens_per_request": {
             "prompt": float(done["input_len"].mean()),
@@ -92,15 +92,11 @@ def summarize(
         "working_set_bytes": record.working_set_bytes,
         "working_set_over_pool": record.working_set_bytes / pool_bytes,
         "waste": waste(mean_bytes),
-        "memory": _memory(record.accounts, pool_bytes),
-        "replicas": [
-            {
-                "completed": int((own := completed & (requests["replica"] == replica)).sum()),
-                "prefix_hit_rate": _hit_rate(requests, own),
-                "memory": _memory(accounts, pool_bytes),
-            }
-            for replica, accounts in enumerate(record.replica_accounts)
-        ],
+        "memory": replicas.memory(record.accounts, pool_bytes),
+        "imbalance": replicas.imbalance(record, done),
+        "disaggregation": disaggregation(record, done),
+        "replicas": replicas.of_replicas(record, requests, completed, pool_bytes),
+        "prefill_replicas": replicas.of_prefill_replicas(record, requests, completed),
     }
 
 
@@ -110,28 +106,3 @@ def _num_good(completed: Columns, targets_s: Mapping[str, float]) -> int:
     for latency, most_s in targets_s.items():
         is_late |= completed[latency] - most_s > 1 / PS_PER_S
     return int((~is_late).sum())
-
-
-def _hit_rate(requests: Columns, chosen: NDArray[np.bool_]) -> float | None:
-    tokens = int(requests["input_len"][chosen].sum())
-    return int(requests["cached_tokens"][chosen].sum()) / tokens if tokens else None
-
-
-def _memory(accounts: Accounts, pool_bytes: int) -> dict[str, float] | None:
-    if not accounts.busy_s:
-        return None
-    return {state: size / pool_bytes for state, size in accounts.mean_bytes.items()}
-
-
-def _distribution(values: NDArray[np.float64]) -> dict[str, float | None]:
-    values = values[~np.isnan(values)]
-    if not len(values):
-        return dict.fromkeys(_STATISTICS)
-    figures = [float(values.mean()), *np.percentile(values, _PERCENTILES).tolist()]
-    return dict(zip(_STATISTICS, figures, strict=True))
-
-
-def _gap_distribution(gaps: Gaps) -> dict[str, float | None]:
-    if not gaps.count:
-        return dict.fromkeys(_STATISTICS)
-    return dict(zip(_STATISTICS, [gaps.mean_s, *map(gaps.percentile_s, _PERCENTILES)], strict=True))

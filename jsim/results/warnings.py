@@ -4,9 +4,13 @@ import math
 from collections import Counter
 
 import numpy as np
+from numpy.typing import NDArray
 
 from jsim.allocators.vllm_blocks import Blocks
 from jsim.cache.manager import KVCacheManager
+from jsim.results.imbalance import imbalance_warnings
+from jsim.results.limits import SATURATED
+from jsim.results.replicas import REPLICA_COLUMNS, rows_by_replica
 from jsim.results.tables import Columns
 from jsim.sim.admission import Refusal
 from jsim.sim.clients import Load
@@ -15,8 +19,6 @@ from jsim.traces.trace import Trace
 from jsim.units import format_bytes
 
 _NEAR_RATE = 0.9
-SATURATED = 0.8
-"""Of a front end."""
 _LAST_PART, _STRAGGLERS = 0.1, 0.01
 _NUM_PARTS, _GROWTH = 4, 0.03
 """Of a timeline; and the share of the pool by which its last part must exceed its second."""
@@ -42,7 +44,13 @@ def run_warnings(record: Record, cache: KVCacheManager) -> list[str]:
             "of the run, so it may limit the throughput more than the GPU does. Raise --api-server-count, or "
             "set it to 0 to leave the front end out."
         )
-    return warnings + _unsettled(record, cache)
+    if record.prefill and record.prefill.link_busy > SATURATED:
+        warnings.append(
+            f"the busiest link carried caches for {record.prefill.link_busy:.0%} of the run, so requests "
+            "queued for it, and held memory on both sides meanwhile. Raise --link-bandwidth, or send fewer "
+            "bytes with --kv-cache-dtype fp8."
+        )
+    return warnings + imbalance_warnings(record) + _unsettled(record, cache)
 
 
 def _unsettled(record: Record, cache: KVCacheManager) -> list[str]:
@@ -102,17 +110,27 @@ def is_overloaded(requests: Columns, trace: Trace, load: Load, replicas: int) ->
 
     A burst's queue drains again. And on a server that only just keeps up, n requests leave a queue of about
     the root of n by chance, so a long one is one above that. Each replica has such a queue, of its own
-    share. A job that is sent at once has no rate to keep up with.
+    share. One replica may also fall behind by itself, while the others idle. A job that is sent at once has
+    no rate to keep up with.
     """
     served = requests["status"] == "completed"
-    arrivals = np.sort(requests["arrival_s"][served])
+    arrivals, first_tokens = (
+        requests["arrival_s"][served],
+        (requests["arrival_s"] + requests["ttft_s"])[served],
+    )
     end_s = np.quantile(arrivals, 1 - _STRAGGLERS, method="higher")
     if not load.stream:  # a trace's later turns trickle on past its span
         end_s = min(end_s, trace.span_s)
-    if end_s <= arrivals[0]:
+    if end_s <= (first_s := arrivals.min()):
         return False
-    first_tokens = np.sort((requests["arrival_s"] + requests["ttft_s"])[served])
-    start_s = end_s - _LAST_PART * (end_s - arrivals[0])
-    times = np.append(arrivals[(start_s <= arrivals) & (arrivals < end_s)], end_s)
-    queued = arrivals.searchsorted(times) - first_tokens.searchsorted(times, "right")
-    return bool(queued.min() > replicas * math.sqrt(arrivals.searchsorted(end_s) / replicas))
+    start_s, by_chance = end_s - _LAST_PART * (end_s - first_s), math.sqrt((arrivals < end_s).sum())
+
+    def shortest_queue(rows: NDArray[np.intp] | slice) -> int:
+        came, went = np.sort(arrivals[rows]), np.sort(first_tokens[rows])
+        times = np.append(came[(start_s <= came) & (came < end_s)], end_s)
+        return int((came.searchsorted(times) - went.searchsorted(times, "right")).min())
+
+    sides = [rows_by_replica(requests[name][served]) for name in REPLICA_COLUMNS if name in requests]
+    if shortest_queue(slice(None)) > by_chance * math.sqrt(max(replicas, *map(len, sides))):
+        return True
+    return any(shortest_queue(rows) > by_chance for side in sides for rows in side if len(rows) > by_chance)

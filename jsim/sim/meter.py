@@ -3,15 +3,26 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from operator import attrgetter, mul
-from typing import Any
+from typing import Any, Protocol, runtime_checkable
 
 from jsim.request import Chunk, Request
 from jsim.sim.batch import Bottleneck
 from jsim.sim.clients import Load
 from jsim.sim.clock import Clock
 from jsim.sim.span import Span
-from jsim.timing.executor import Executor, Itemizer
+from jsim.timing.executor import Executor, Itemizer, Step
 from jsim.units import PS_PER_S
+
+GPU = "gpu"
+"""Beside the `Bottleneck`s: no request waited, and the GPU was at work on those that ran."""
+
+
+@runtime_checkable
+class Batcher(Protocol):
+    """An executor whose steps take longer with more requests, but less than in proportion."""
+
+    def spare_ps(self, step: Step) -> int:
+        """How much of the step's time its tokens would not have cost as part of a full batch."""
 
 
 @dataclass(slots=True)
@@ -19,6 +30,7 @@ class Meter:
     """Of a replica, or of all together."""
 
     itemizer: Itemizer | None
+    batcher: Batcher | None
     start_ps: int = 0
     end_ps: int = 0
     requests: float = 0
@@ -34,16 +46,21 @@ class Meter:
     limited_ps: dict[Bottleneck, int] = field(default_factory=lambda: dict.fromkeys(Bottleneck, 0))
     """Time with no request in the server counts as `ARRIVALS`."""
     idle_ps: int = 0
+    spare_ps: int = 0
+    """The part of `ARRIVALS` in which more requests could have been served, had they come."""
     prefill_ps: float = 0
     encoder_ps: float = 0
     kernel_ps: float = 0
     prefill_tokens: int = 0
     recomputed_tokens: int = 0
     """Those of the `prefill_tokens` that a request had computed before it was preempted."""
+    _spare_since_prefill_ps: int = 0
+    """It counts only once another request comes. After the last, a run waits for nothing but the GPU."""
     _prefilled: dict[Request, int] = field(default_factory=dict)
     """How far each request has come that is yet to have its first token."""
 
     def count(self, spans: Iterable[Span]) -> None:
+        batcher, arrivals = self.batcher, Bottleneck.ARRIVALS
         for span in spans:
             step, duration_ps = span.step, span.end_ps - span.start_ps
             num_running, _, num_decodes = span.load
@@ -56,12 +73,18 @@ class Meter:
             if num_decodes == step.decodes.size + len(step.chunks):
                 self.pure_steps += span.steps
                 self.pure_ps += duration_ps
+            else:
+                self.spare_ps += self._spare_since_prefill_ps
+                self._spare_since_prefill_ps = 0
+            if batcher and span.bottleneck is arrivals:
+                self._spare_since_prefill_ps += span.steps * batcher.spare_ps(step)
             if not step.chunks:
                 self._count_parts(span)
 
     def count_idle(self, cause: Bottleneck, duration_ps: int) -> None:
         self.limited_ps[cause] += duration_ps
         self.idle_ps += duration_ps
+        self.spare_ps += duration_ps * (cause is Bottleneck.ARRIVALS)
 
     def count_chunks(self, span: Span) -> None:
         """What `count` leaves out because it depends on the requests as they are while the span runs."""
@@ -127,10 +150,17 @@ class Meter:
         return self.pure_ps / self.pure_steps / PS_PER_S if self.pure_steps else None
 
     @property
-    def bottlenecks(self) -> dict[Bottleneck, float]:
-        """Shares of the time."""
-        total_ps = max(1, sum(self.limited_ps.values()))
-        return {cause: ps / total_ps for cause, ps in self.limited_ps.items()}
+    def bottlenecks(self) -> dict[str, float]:
+        """Shares of the time.
+
+        A server that admits all that it is sent never has a queue, however far behind it falls: its steps
+        only grow. So of the time without a queue, only what was spare is put down to the arrivals.
+        """
+        times_ps = {cause.value: ps for cause, ps in self.limited_ps.items()}
+        unqueued_ps, total_ps = times_ps[Bottleneck.ARRIVALS], max(1, sum(times_ps.values()))
+        spare_ps = min(self.spare_ps, unqueued_ps) if self.batcher else unqueued_ps
+        times_ps |= {Bottleneck.ARRIVALS.value: spare_ps, GPU: unqueued_ps - spare_ps}
+        return {cause: ps / total_ps for cause, ps in times_ps.items()}
 
     @property
     def time_spent(self) -> dict[str, float] | None:
@@ -150,7 +180,7 @@ class Meter:
 
 
 _SUMS = (
-    *("decode_steps", "decodes", "pure_steps", "pure_ps", "idle_ps"),
+    *("decode_steps", "decodes", "pure_steps", "pure_ps", "idle_ps", "spare_ps"),
     *("prefill_ps", "encoder_ps", "kernel_ps", "prefill_tokens", "recomputed_tokens"),
 )
 
@@ -178,7 +208,8 @@ class Meters:
 
     def add(self, executor: Executor) -> Meter:
         """For one more replica."""
-        self._meters.append(meter := Meter(executor if isinstance(executor, Itemizer) else None))
+        itemizer = executor if isinstance(executor, Itemizer) else None
+        self._meters.append(meter := Meter(itemizer, executor if isinstance(executor, Batcher) else None))
         return meter
 
     def note(self, measured: range, ended: Request | None = None) -> bool:

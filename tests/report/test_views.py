@@ -48,16 +48,16 @@ def test_a_sweep_tells_of_each_server_that_it_tried():
     assert "The scheduling policy is fcfs or prefill-first." in shown
 
 
-def test_each_of_a_few_replicas_has_a_column_also_if_it_served_nothing():
+def test_each_of_a_few_replicas_has_a_row_also_if_it_served_nothing():
     result = VIEWS["run"](replicas=3, num_requests=2, tensor_parallel_size=2)
-    assert str(result).splitlines()[0].endswith("on 3 replicas of 2 GPUs")
-    assert row_of(result, "completed") == ["1", "1", "0"]
-    assert row_of(result, "prefix hits") == ["0.0%", "0.0%", "-"]
+    assert "on 3 replicas of 2 GPUs, routed by round-robin" in unwrapped(result)
+    assert row_of(result, "1 ")[:3] == ["1", "100%", "0.0%"]
+    assert row_of(result, "2 ")[:4] == ["0", "0%", "-", "-"]
 
 
-def test_many_replicas_take_no_more_lines_than_two():
-    few, many = (VIEWS["run"](replicas=count, num_requests=100) for count in (2, 64))
-    assert row_of(many, "completed") == ["1", "2", "2"]
+def test_many_replicas_take_no_more_lines_than_eight():
+    few, many = (VIEWS["run"](replicas=count, num_requests=100) for count in (8, 64))
+    assert [row_of(many, name)[0] for name in ("0 ", "median", "63 ")] == ["2", "2", "1"]
     assert len(str(many).splitlines()) == len(str(few).splitlines())
 
 
@@ -66,7 +66,7 @@ def test_a_policy_that_holds_the_queue_is_named_as_the_limit(tmp_path):
     result = VIEWS["run"](scheduling_policy=tmp_path / "alone.py")
     assert (
         " ".join(row_of(result, "Limited by"))
-        == "the scheduling policy 90% of the time, nothing (no queue) 10%"
+        == "the scheduling policy 90% of the time, nothing (room for more) 10%"
     )
 
 

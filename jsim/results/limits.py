@@ -1,0 +1,40 @@
+"""What limited a run.
+
+A request passes a front end, one replica or two, and perhaps a link. The part with the least time to spare
+sets the pace, and the others wait for it. So a run's limits are that part's, and not a mean over all.
+"""
+
+from jsim.sim.batch import Bottleneck
+from jsim.sim.meter import GPU, Meter
+from jsim.sim.record import Record
+
+FRONT_END = "front_end"
+SATURATED = 0.8
+"""The share of the time above which a front end or a link is."""
+
+_ARRIVALS, _MEMORY, _TRANSFER = Bottleneck.ARRIVALS.value, Bottleneck.MEMORY.value, Bottleneck.TRANSFER.value
+
+
+def limited_by(record: Record) -> dict[str, float]:
+    """Shares of the time, by cause."""
+    meters = [*record.replica_meters, *(record.prefill.meters if record.prefill else ())]
+    shares = min((of_replica(record, each) for each in meters), key=lambda each: each[_ARRIVALS])
+    shares = _if_busier(shares | {FRONT_END: 0.0}, FRONT_END, record.front_end_busy)
+    return _if_busier(shares, _TRANSFER, record.prefill.link_busy) if record.prefill else shares
+
+
+def of_replica(record: Record, meter: Meter) -> dict[str, float]:
+    """Caches that queue for a saturated link fill the pools at both its ends, however large those are."""
+    shares = meter.bottlenecks
+    if record.prefill and record.prefill.link_busy > SATURATED:
+        return shares | {_MEMORY: 0.0, _TRANSFER: shares[_TRANSFER] + shares[_MEMORY]}
+    return shares
+
+
+def _if_busier(shares: dict[str, float], part: str, busy: float) -> dict[str, float]:
+    """A part that has less time to spare than the replica takes over the time in which that had no queue."""
+    spare = max(0.0, 1 - busy)
+    if spare >= shares[_ARRIVALS]:
+        return shares
+    taken = shares[_ARRIVALS] - spare + shares[GPU]
+    return shares | {_ARRIVALS: spare, GPU: 0.0, part: shares[part] + taken}
