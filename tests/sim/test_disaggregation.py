@@ -76,7 +76,7 @@ def test_pages_that_are_being_loaded_cannot_be_hit():
 
 def test_a_full_decode_replica_holds_the_prefill_replica_up():
     """Each pool has room for one request. The second is prefilled once the first has been sent, at 5, and
-    stays there until the first has ended, at 25. Only once it has been sent too, at 29, can the third start."""
+    stays there until the first has ended, at 25. The third can start once it has been sent too, at 29."""
     record = run([Row(0, 40, 20)] * 3, pool_bytes=70)
     prefilled = [each.request.finish_ps / PS_PER_S for each in record.prefill.requests]
     assert (prefilled, record.ttft_s) == ([1, 6, 30], [6, 30, 54])
