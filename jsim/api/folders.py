@@ -64,7 +64,8 @@ def plot(options: PlotOptions) -> list[Path]:
     endings = dict.fromkeys(each.lower().lstrip(".") for each in options.format or FORMATS)
     formats = [require_known("format", FORMATS, ending) for ending in endings]
     legend = require_known("place for a legend", PLACES, options.legend)
-    source = relabelled(load(options.folder), options.label or {})
+    result = load(options.folder)
+    source = relabelled(result.by_router() if isinstance(result, SweepData) else result, options.label or {})
     if isinstance(source, SweepData):
         choice = for_sweep(source, options.metric, named_values(options.where, "--where"), options.over)
     elif options.where:

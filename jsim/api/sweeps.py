@@ -12,6 +12,7 @@ from jsim.errors import expanded
 from jsim.experiments.sweep.file import with_its_file
 from jsim.experiments.sweep.run import run_sweep
 from jsim.report.notes import counted_warnings
+from jsim.results.contenders import ROUTER
 from jsim.results.json_files import blamed, read_json
 from jsim.results.stored_options import unstated
 from jsim.results.sweep import FORMAT_VERSION, MANIFEST, RECIPE, SweepData, read_sweep
@@ -54,16 +55,21 @@ class Sweep(SweepData, Printable):
         and `speedup_bound`. The ratio is a geometric mean. It is empty if the two did not complete the same
         requests, or if the metric is 0 or missing with any seed.
 
+        In a sweep of several routers under one allocator, the ratios are between routers: `over` is one of
+        them, by default the first, and a row has `router` in place of `alloc`.
+
         Raises:
             InputError: The sweep has no such metric or allocator.
         """
-        baseline = str(Namer().plugin(over or self.manifest["baseline"]))
-        return frame(self.with_baseline(baseline).ratio_columns(metric))
+        rows = self.by_router()
+        baseline = str(Namer().plugin(over or rows.manifest["baseline"]))
+        table = frame(rows.with_baseline(baseline).ratio_columns(metric))
+        return table if rows is self else table.rename(columns={"alloc": ROUTER})
 
     def __rich__(self) -> "RenderableType":
         from jsim.report.sweep import sweep_view
 
-        return sweep_view(self)
+        return sweep_view(self.by_router())
 
     def __repr__(self) -> str:
         over = f" over {', '.join(self.axes)}" if self.axes else ""

@@ -3,7 +3,10 @@
 from collections.abc import Mapping, Sequence
 from typing import Annotated
 
+from pydantic import AfterValidator
+
 from jsim.config.commands import ALLOCATOR, PROGRESS, Options
+from jsim.config.fleet import ROUTER
 from jsim.config.requests import Burstiness, RequestOptions, Seed
 from jsim.config.schema import Axes, File, Heading, Name, Names, OptionSet, OrObject, Plugin
 from jsim.config.server import ServerOptions
@@ -14,6 +17,16 @@ _Several = OrObject[Names | None, Plugin | Sequence[Plugin]]
 _Target = Annotated[float, Between(1e-6, 1e9)]
 _Labels = Mapping[str, str] | Names
 _Seeds = Annotated[int, Between(most=10**5)]
+
+
+def _one_or_several(routers: Sequence[str]) -> str | list[str]:
+    """One is held as any other command holds it."""
+    if not routers:
+        raise InputError("give at least one router, or leave the option out.")
+    return routers[0] if len(distinct := list(dict.fromkeys(routers))) == 1 else distinct
+
+
+_Routers = OrObject[Annotated[Names, AfterValidator(_one_or_several)], Plugin | Sequence[Plugin]]
 
 
 class Allocators(OptionSet):
@@ -28,13 +41,22 @@ _ALL_OR_THE_ENGINES = Heading.ALLOCATOR.option(
 
 class Contenders(Options, Allocators):
     baseline: OrObject[Name | None, Plugin] = Heading.ALLOCATOR.option(
-        "The allocator that speed-ups are relative to. By default the first, which with --engine is vllm."
+        "The allocator that speed-ups are relative to, or one of several routers. By default the first, "
+        "which with --engine is vllm."
     )
     matched: Switch = Heading.ALLOCATOR.option(
         "Give all allocators the same policies for what to keep and evict, so that they differ only in "
         "where pages lie. The policies are Jenga's, but one that you set for any allocator is set for all. "
         "guard is off unless you set it.",
         default=False,
+    )
+
+
+class RouterContenders(Contenders):
+    router: _Routers = Heading.FLEET.option(  # type: ignore[assignment]
+        f"{ROUTER} Repeat it to compare several. Without --alloc, they run under jsim run's allocator.",
+        default="round-robin",
+        metavar="NAME",
     )
 
 
@@ -49,7 +71,7 @@ class _Workers(OptionSet):
     progress: Switch = PROGRESS
 
 
-class CompareOptions(Contenders):
+class CompareOptions(RouterContenders):
     out: File | None = Heading.OUTPUT.option(
         "The folder in which to save the tables and a figure.", metavar="DIR"
     )
@@ -82,11 +104,12 @@ class SearchOptions(Contenders, _Workers):
         super()._check_needs()
 
 
-class SweepOptions(Contenders, _Workers):
+class SweepOptions(RouterContenders, _Workers):
     file: File | None = Heading.OWN.option("A TOML file of these options. Others that are given override it.")
     vary: Axes | None = Heading.OWN.option(
         "A setting to vary, with its values. It is an option (window=1K,4K), an allocator's setting "
-        "(lag=0,192 or jenga:lag=0,192) or a workload's (arxivqa:questions=1,4). Repeat it for a grid.",
+        "(lag=0,192 or jenga:lag=0,192), a router's (prefix:kv_weight=0,2) or a workload's "
+        "(arxivqa:questions=1,4). Repeat it for a grid.",
         metavar="NAME=V1,V2",
     )
     seeds: _Seeds = Heading.OWN.option(
@@ -150,12 +173,13 @@ class PlotOptions(OptionSet):
         "ones. Repeat it for several."
     )
     over: Name | None = Heading.OWN.option(
-        "The allocator that speed-ups are relative to. Each --metric is then a ratio to that allocator's, "
-        "seed by seed.",
+        "The allocator or router that speed-ups are relative to. Each --metric is then a ratio to that "
+        "one's, seed by seed.",
         metavar="ALLOC",
     )
     label: _Labels | None = Heading.OWN.option(
-        "What to call an allocator, as in jenga=Ours. Repeat it for several.", metavar="ALLOC=TEXT"
+        "What to call an allocator or a router, as in jenga=Ours. Repeat it for several.",
+        metavar="ALLOC=TEXT",
     )
     legend: Name = Heading.OWN.option(
         "Where the legend stands: above, below, right or none. best or 'upper left' puts it inside the plot.",

@@ -1,11 +1,12 @@
-"""One scenario under several allocators."""
+"""The same requests under several allocators, several routers, or both."""
 
 from collections import Counter
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Mapping, Sequence, Sized
+from typing import Any, NamedTuple
 
-from jsim.allocators.plugins import split_label
+from jsim.allocators.plugins import split_label, split_settings
 from jsim.allocators.registry import ALLOCATORS, DEFAULT_RULES, AllocatorSpec
+from jsim.config.commands import OneRun
 from jsim.config.experiments import Contenders
 from jsim.errors import InputError
 from jsim.experiments.run import simulate
@@ -13,12 +14,20 @@ from jsim.experiments.scenario import Scenario
 from jsim.models.model import Kind
 from jsim.policies.rules import RULE_SETS
 from jsim.results.comparison import ComparisonData, matched_figures
+from jsim.results.contenders import ROUTER
 from jsim.results.run import RunData
 
 
-def contenders(options: Contenders) -> tuple[dict[str, AllocatorSpec], str]:
+class Contender(NamedTuple):
+    alloc: str
+    router: str
+
+
+def contenders(options: Contenders, *, varies_routers: bool = False) -> tuple[dict[str, AllocatorSpec], str]:
     """The allocators by the text that names each, and which of them is the baseline."""
-    everyone = ["vllm", *ALLOCATORS.built_in] if options.engine else ALLOCATORS.built_in
+    everyone = [*["vllm"] * bool(options.engine), *ALLOCATORS.built_in]
+    if varies_routers:
+        everyone = [OneRun(engine=options.engine).allocator]
     specs = {text: AllocatorSpec.parse(text) for text in options.alloc or everyone}
     baseline = options.baseline or next(iter(specs))
     if baseline not in specs:
@@ -32,6 +41,16 @@ def contenders(options: Contenders) -> tuple[dict[str, AllocatorSpec], str]:
         if count > 1:
             raise InputError(f"{count} allocators are called {label!r}. Give each a label of its own.")
     return specs, baseline
+
+
+def router_named(name: str | None, routers: Sequence[str]) -> str | None:
+    """By its text, or without its settings if no other has that name."""
+    named = [name] if name in routers else [each for each in routers if split_settings(each)[0] == name]
+    if len(named) > 1:
+        raise InputError(
+            f"--baseline {name} could be any of {'; '.join(map(str, named))}. Give one of those."
+        )
+    return named[0] if named else None
 
 
 def matched(specs: dict[str, AllocatorSpec], options: Contenders) -> dict[str, AllocatorSpec]:
@@ -63,40 +82,60 @@ def contend(scenario: Scenario, alloc: str, spec: AllocatorSpec, *, matched: boo
 
 
 def compare_all(
-    scenario: Scenario, specs: Mapping[str, AllocatorSpec], baseline: str, *, matched: bool, progress: bool
+    scenarios: Mapping[str, Scenario],
+    specs: Mapping[str, AllocatorSpec],
+    baseline: Contender,
+    *,
+    matched: bool,
+    progress: bool,
 ) -> ComparisonData:
-    """Unless they are `matched` already, each also says how it does when they are."""
+    """`scenarios` are by router. Unless all are `matched` already, each also says how it does then."""
 
-    def outcome(text: str, spec: AllocatorSpec) -> RunData | str:
+    def outcome(who: Contender, spec: AllocatorSpec) -> RunData | str:
         try:
-            return contend(scenario, text, spec, matched=matched, progress=progress)
+            return contend(scenarios[who.router], who.alloc, spec, matched=matched, progress=progress)
         except InputError as error:
             return str(error)
 
-    outcomes = {text: outcome(text, spec) for text, spec in specs.items()}
-    if not (runs := {text: each for text, each in outcomes.items() if isinstance(each, RunData)}):
-        raise InputError(f"{baseline}: {outcomes[baseline]}")
-    seconds = {}
-    for text, spec in ({} if matched else _for_second_runs(specs, baseline, runs)).items():
-        is_same = scenario.server.with_defaults(spec).options == runs[text].summary["allocator"]["options"]
-        if isinstance(second := runs[text] if is_same else outcome(text, spec), RunData):
-            seconds[text] = second
-    for text, run in runs.items():
+    everyone = [Contender(alloc, router) for alloc in specs for router in scenarios]
+    names = {who: _name(who, specs, scenarios) for who in everyone}
+    outcomes = {who: outcome(who, specs[who.alloc]) for who in everyone}
+    if not (runs := {who: each for who, each in outcomes.items() if isinstance(each, RunData)}):
+        raise InputError(f"{names[baseline]}: {outcomes[baseline]}")
+    equal, seconds = {} if matched else _for_second_runs(specs, baseline, runs), {}
+    for who in (who for who in runs if who.alloc in equal):
+        options = scenarios[who.router].server.with_defaults(spec := equal[who.alloc]).options
+        is_same = options == runs[who].summary["allocator"]["options"]
+        if isinstance(second := runs[who] if is_same else outcome(who, spec), RunData):
+            seconds[who] = second
+    for who, run in runs.items():
         run.summary["matched"] = None
-        if text in seconds:
-            lacks = _unmatched(scenario, seconds[text].summary)
-            run.summary["matched"] = matched_figures(seconds[text], seconds.get(baseline), lacks)
-    return ComparisonData(outcomes, baseline)
+        if who in seconds:
+            lacks = _unmatched(scenarios[who.router], seconds[who].summary)
+            run.summary["matched"] = matched_figures(seconds[who], seconds.get(baseline), lacks)
+    identities = {name: {"alloc": who.alloc, ROUTER: who.router, "name": name} for who, name in names.items()}
+    return ComparisonData(
+        {names[who]: each for who, each in outcomes.items()},
+        names[baseline],
+        identities if len(scenarios) > 1 else {},
+    )
+
+
+def _name(who: Contender, allocs: Sized, routers: Sized) -> str:
+    """By what tells it from the others."""
+    if len(routers) == 1:
+        return who.alloc
+    return f"{split_label(who.alloc)[1]} + {who.router}" if len(allocs) > 1 else who.router
 
 
 def _for_second_runs(
-    specs: Mapping[str, AllocatorSpec], baseline: str, runs: Mapping[str, RunData]
+    specs: Mapping[str, AllocatorSpec], baseline: Contender, runs: Mapping[Contender, RunData]
 ) -> dict[str, AllocatorSpec]:
     """None if there is nothing to compare, or if the user has set one policy in two ways to compare those."""
-    if baseline not in runs or len(runs) == 1:
+    if baseline not in runs or len({who.alloc for who in runs}) == 1:
         return {}
     try:
-        return {text: spec for text, spec in _at_equal_policies(specs).items() if text in runs}
+        return _at_equal_policies(specs)
     except InputError:
         return {}
 

@@ -6,10 +6,11 @@
 docs/plots.md is the guide. Later releases keep the names in `__all__`; the submodules are private.
 """
 
-from jsim.plots.bars import ledger_bars, speedup_bars
+from jsim.plots.bars import ledger_bars, metric_bars, speedup_bars
 from jsim.plots.canvas import data_of, new_axes, notes_of, place_legend, save
 from jsim.plots.curves import heat_map, latency_against_rate, metric_lines
 from jsim.plots.replicas import load_by_replica, metric_by_replica
+from jsim.plots.routers import load_spread
 from jsim.plots.runs import batch_over_time, latency_cdf, ledger_over_time, page_map
 from jsim.plots.sources import relabelled
 from jsim.plots.tables import Table, table
@@ -24,6 +25,8 @@ __all__ = [
     "ledger_bars",
     "ledger_over_time",
     "load_by_replica",
+    "load_spread",
+    "metric_bars",
     "metric_by_replica",
     "metric_lines",
     "new_axes",

@@ -8,10 +8,11 @@ from typing import NamedTuple
 
 from matplotlib.axes import Axes
 
-from jsim.plots.bars import ledger_bars, speedup_bars
+from jsim.plots.bars import ledger_bars, metric_bars, speedup_bars
 from jsim.plots.curves import heat_map, latency_against_rate, metric_lines
 from jsim.plots.grid import Grid, Where
 from jsim.plots.replicas import has_loads, load_by_replica, metric_by_replica
+from jsim.plots.routers import load_spread
 from jsim.plots.runs import (
     LATENCIES,
     batch_over_time,
@@ -25,15 +26,18 @@ from jsim.plots.sources import rebased
 from jsim.plots.tables import Table, against_axis, every_point, table
 from jsim.report.captions import notes_on_runs, notes_on_sweep
 from jsim.report.notes import set_by_load
+from jsim.report.phrases import is_fleet
 from jsim.report.words import names_of
 from jsim.results.comparison import ComparisonData
-from jsim.results.flat import is_relative
+from jsim.results.contenders import are_routers
+from jsim.results.flat import is_relative, served
 from jsim.results.run import RunData
 from jsim.results.sweep import SweepData
 
 _USUAL = ("speedup", "requests_per_s", "waste", "prefix_hit_rate")
 _LATENCIES = ("ttft_s_p99", "tpot_s_p99")
 _AGAINST_RATE = (*_LATENCIES, "itl_s_p99", "e2e_s_mean")
+_OF_ROUTERS = ("ttft_s_mean", "ttft_s_p99", "tpot_s_p99", "imbalance")
 _BY_REPLICA = ("completed", "prefix_hit_rate", "ttft_s_p99")
 _MOST_BARS = 60
 
@@ -63,6 +67,9 @@ def _of_runs(source: RunData | ComparisonData) -> _Figures:
     yield "batch", partial(batch_over_time, source)
     if isinstance(source, ComparisonData):
         yield "speedup", partial(speedup_bars, source)
+        if are_routers(summaries_in(source)):
+            yield "load-spread", partial(load_spread, source)
+            yield from ((metric, partial(metric_bars, source, metric)) for metric in _OF_ROUTERS)
     for metric in LATENCIES:
         if any(run.summary[metric]["p50"] is not None for run in runs.values()):
             yield f"cdf-{metric}", partial(latency_cdf, source, metric)
@@ -95,6 +102,10 @@ def for_sweep(
 def _usual(grid: Grid, *shown: str) -> list[str]:
     """Where the load sets the throughput, it takes latency to tell the allocators apart."""
     usual = [*_USUAL, *_LATENCIES * bool(set_by_load(grid.summaries))]
+    if are_routers(grid.summaries):
+        usual = [*_OF_ROUTERS, "prefix_hit_rate", "requests_per_s"]
+    elif any(map(is_fleet, served(grid.summaries))):
+        usual = [*_USUAL, *_LATENCIES, "imbalance"]
     return [metric for metric in usual if _has(grid, metric, *shown)]
 
 
@@ -111,6 +122,8 @@ def _chosen(sweep: SweepData, grid: Grid, metrics: Sequence[str], where: Where) 
         name = _stem(grid, metric)
         if not grid.axes and (grid.over or is_relative(metric)):
             yield name, partial(speedup_bars, sweep, metric=metric, where=where, over=grid.over)
+        elif not grid.axes:
+            yield name, partial(metric_bars, sweep, metric, where=where)
         for x in grid.free or list(grid.axes)[:1]:
             yield (
                 f"{name}-by-{_slug(x)}",
@@ -139,6 +152,8 @@ def _of_sweep(sweep: SweepData, grid: Grid, where: Where) -> _Figures:
     yield "ledger", partial(ledger_bars, sweep, where=where)
     if not grid.free and _has(grid, "speedup"):
         yield "speedup", partial(speedup_bars, sweep, where=where)
+    for metric in _usual(grid) if are_routers(grid.summaries) and not grid.free else ():
+        yield metric, partial(metric_bars, sweep, metric, where=where)
     for x in grid.free:
         if _has(grid, "speedup", x) and len(grid.axes[x]) * len(grid.allocs) <= _MOST_BARS:
             yield f"speedup-bars-by-{_slug(x)}", partial(speedup_bars, sweep, x, where=where)

@@ -19,6 +19,7 @@ from jsim.plots.style import allocator_styles
 from jsim.report.captions import bound_notes, notes_on_sweep
 from jsim.report.notes import set_by_load
 from jsim.report.words import Quantity, bound_words, find_alloc, names_of, point_words
+from jsim.results.contenders import ROUTER, are_routers
 from jsim.results.flat import Summary, is_number, is_relative, served
 from jsim.results.intervals import Interval, over_seeds, paired_ratios, ratio_interval
 from jsim.results.sweep import Point, SweepData, by_cell, metrics_of, value_text
@@ -63,7 +64,7 @@ class Grid:
         self.names, self.styles = names_of(everyone), allocator_styles(everyone)
         self.axes = {"alloc": list(everyone), **sweep.axes}
         for name, wanted in (where or {}).items():
-            name = self._known(name)
+            name = "alloc" if name == ROUTER and are_routers(sweep.summaries) else self._known(name)
             many = wanted if isinstance(wanted, Iterable) and not isinstance(wanted, str) else [wanted]
             self.axes[name] = list(dict.fromkeys(self._value(name, each) for each in many))
             if not self.axes[name]:

@@ -24,7 +24,7 @@ from jsim.results.run import RunData
 
 _MISSES = {"computed": fill("#a6d5f2"), "received": fill("#e69f00")}
 _MOST_OUTLINED = 48
-"""More bars than this touch, and have no outlines."""
+"""More bars than this touch, have no outlines, and stand in the order of their load."""
 _GAP = 0.08
 """Between the two sides, as a share of all bars."""
 _TICK_IN = 0.26
@@ -88,10 +88,13 @@ def draw_replicas(result: RunData) -> Figure:
 def _figures(result: RunData) -> pd.DataFrame:
     if not has_loads(one_result(result)):
         raise InputError("this figure is of a run with several replicas. Run it with --replicas.")
+    is_ranked = sum(map(len, (own := sides(result.summary)).values())) > _MOST_OUTLINED
     return pd.DataFrame(
-        {"side": side, "replica": number, **dict(pairs(each | {"memory": each["memory"] or {}}))}
-        for side, replicas in sides(result.summary).items()
-        for number, each in enumerate(map(dict, replicas))
+        {"side": side, "replica": number, **dict(pairs({**each, "memory": each["memory"] or {}}))}
+        for side, replicas in own.items()
+        for number, each in sorted(
+            enumerate(replicas), key=lambda pair: -pair[1]["prompt_tokens"] * is_ranked
+        )
     )
 
 
@@ -100,6 +103,7 @@ def _replica_axis(ax: Axes, data: pd.DataFrame) -> np.ndarray:
     is_split, gap = data["side"].nunique() > 1, max(0.6, _GAP * len(data))
     places = np.arange(len(data)) + gap * (data["side"] == "decode replica").to_numpy()
     step = 2 ** max(0, math.ceil(math.log2(places[-1] * _TICK_IN / max(1, canvas.width_in(ax) - 0.6))))
+    data = data.assign(replica=data.groupby("side").cumcount())  # its number, or else its rank
     has_room = np.append(np.diff(places[(is_round := data["replica"] % step == 0)]) >= step * 0.75, True)
     marked = data[is_round][has_room]
     names = [
@@ -108,7 +112,8 @@ def _replica_axis(ax: Axes, data: pd.DataFrame) -> np.ndarray:
     canvas.ticks(ax.set_xticks, places[marked.index], names)
     margin = 0.6 + len(data) / 100  # so that a thin first bar does not hide in the axis
     ax.set_xlim(-margin, places[-1] + margin)
-    ax.set_xlabel("prefill (P) and decode (D) replicas" if is_split else "replica")
+    order = ", ranked by prompt tokens" * (len(data) > _MOST_OUTLINED)
+    ax.set_xlabel(("prefill (P) or decode (D) replica" if is_split else "replica") + order)
     return places
 
 

@@ -17,9 +17,10 @@ from jsim.plots import canvas
 from jsim.plots.style import STATE_FILLS, allocator_styles, fill, layered
 from jsim.plots.units import format_metric, in_best_unit
 from jsim.report.captions import notes_on_runs
-from jsim.report.phrases import is_fleet, replicas
+from jsim.report.phrases import is_fleet, replicas, routed
 from jsim.report.words import Quantity, name_of, names_of
 from jsim.results.comparison import ComparisonData
+from jsim.results.contenders import as_rows
 from jsim.results.flat import Summary
 from jsim.results.run import RunData
 from jsim.units import format_bytes, format_seconds
@@ -52,7 +53,11 @@ def runs_in(source: RunData | ComparisonData) -> Mapping[str, RunData]:
 def summaries_in(source: RunData | ComparisonData) -> Sequence[Summary]:
     """Also of the allocators that could not serve the case."""
     runs = runs_in(source)
-    return source.summaries if isinstance(source, ComparisonData) else [run.summary for run in runs.values()]
+    return (
+        as_rows(source.summaries)
+        if isinstance(source, ComparisonData)
+        else [x.summary for x in runs.values()]
+    )
 
 
 def drawn(source: RunData | ComparisonData, data: pd.DataFrame) -> canvas.Drawn:
@@ -104,7 +109,11 @@ def ledger_over_time(result: RunData, *, ax: Axes | None = None) -> Axes:
         ax.margins(0)
         canvas.label(ax, _TIME, f"KV pool ({unit})")
         canvas.legend(
-            ax, keys, ", ".join(filter(None, (name_of(result.summary["alloc"]), _averaged(result))))
+            ax,
+            keys,
+            ", ".join(
+                filter(None, (name_of(result.summary["alloc"]), routed(result.summary), _averaged(result)))
+            ),
         )
     return ax
 

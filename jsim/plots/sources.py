@@ -7,7 +7,8 @@ from typing import Any, TypeVar
 from jsim.allocators.plugins import split_label, split_settings
 from jsim.errors import InputError
 from jsim.report.words import find_alloc, name_of
-from jsim.results.comparison import ComparisonData
+from jsim.results.comparison import ComparisonData, identities_of
+from jsim.results.contenders import as_rows
 from jsim.results.run import RunData
 from jsim.results.sweep import SweepData
 
@@ -20,7 +21,7 @@ def relabelled(source: _Source, labels: Mapping[str, str] | Sequence[str]) -> _S
     if isinstance(source, RunData):
         result.summary = _renamed(source.summary, _new_texts([source.summary["alloc"]], labels))
     elif isinstance(source, ComparisonData):
-        texts = _new_texts([each["alloc"] for each in source.summaries], labels)
+        texts = _new_texts([each["alloc"] for each in as_rows(source.summaries)], labels)
         result.baseline = texts[source.baseline]
         result.summaries = [_renamed(each, texts) for each in source.summaries]
         result.results = {texts[alloc]: copy(run) for alloc, run in source.results.items()}
@@ -67,7 +68,8 @@ def _split(text: str, allocs: Collection[str]) -> tuple[str, str]:
 
 def _renamed(record: Mapping[str, Any], texts: Mapping[str, str]) -> dict[str, Any]:
     """A summary, or a record that holds one."""
-    names = {key: texts.get(record[key], record[key]) for key in ("alloc", "baseline") if key in record}
+    keys = ("name" if "name" in record else "alloc", "baseline")
+    names = {key: texts.get(record[key], record[key]) for key in keys if key in record}
     return {**record, **names} | (
         {"summary": _renamed(record["summary"], texts)} if "summary" in record else {}
     )
@@ -77,7 +79,6 @@ def rebased(comparison: ComparisonData, over: str | None) -> ComparisonData:
     """With speed-ups over that allocator, if one is named."""
     if not over:
         return comparison
-    outcomes = {
-        each["alloc"]: each.get("error") or comparison.results[each["alloc"]] for each in comparison.summaries
-    }
-    return ComparisonData(outcomes, find_alloc(over, outcomes))
+    rows = as_rows(comparison.summaries)
+    outcomes = {each["alloc"]: each.get("error") or comparison.results[each["alloc"]] for each in rows}
+    return ComparisonData(outcomes, find_alloc(over, outcomes), identities_of(comparison.summaries))

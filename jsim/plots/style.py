@@ -71,6 +71,14 @@ _ALLOCATORS = {
     "slab": Style("#cc3311", "h", "\\\\.."),
     "ideal": Style("#999999", "*", "***", ":"),
 }
+_ROUTERS = {
+    "round-robin": Style("#999999", "o", ""),
+    "random": Style("#ddcc77", "v", "......"),
+    "least-loaded": Style("#44aa99", "^", "------"),
+    "session": Style("#aa4499", "P", "||||||"),
+    "prefix": Style("#cc6677", "D", "//////"),
+    "kv-aware": Style("#332288", "s", ""),
+}
 _PLUGIN_COLOURS = ("#ee7733", "#0077bb", "#555555", "#ee3377", "#66cc33", "#8c510a", "#00ccee", "#bb99ff")
 _VARIANTS = (
     ("p", "///...", "--"),
@@ -96,7 +104,7 @@ def allocator_styles(allocs: Iterable[str]) -> dict[str, Style]:
         namesakes[split_settings(alloc)[0]].append(alloc)
     styles, variants, spare = {}, cycle(_VARIANTS), list[str]()
     for name, (first, *others) in namesakes.items():
-        if not (style := _ALLOCATORS.get(name)):
+        if not (style := (_ALLOCATORS | _ROUTERS).get(name)):
             spare = spare or list(_PLUGIN_COLOURS)
             style = Style(_colour_among(spare, PurePath(name).name), *next(variants))
         styles[first] = style

@@ -16,10 +16,12 @@ from jsim.plots.grid import Grid, View, Where
 from jsim.plots.grid import table as data_frame
 from jsim.plots.runs import drawn, summaries_in
 from jsim.plots.sources import rebased
+from jsim.report.phrases import is_fleet
 from jsim.report.tables import Layout, TextTable, cell, footnotes, to_html, to_latex, to_markdown
 from jsim.report.words import Quantity, axis_label, names_of, tick_texts
 from jsim.results.bounds import speedup_bound
 from jsim.results.comparison import ComparisonData
+from jsim.results.contenders import are_routers, kind_of
 from jsim.results.flat import Summary, flattened, is_number, is_relative, served
 from jsim.results.run import RunData
 from jsim.results.sweep import SweepData
@@ -28,6 +30,15 @@ from jsim.results.tables import write_csv
 ENDINGS = (".csv", ".md", ".tex")
 
 _MAIN = ("requests_per_s", "prefix_hit_rate", "waste", "mean_decode_batch", "ttft_s_p99", "tpot_s_p99")
+_OF_ROUTERS = (
+    "ttft_s_mean",
+    "ttft_s_p99",
+    "tpot_s_p99",
+    "prefix_hit_rate",
+    "imbalance",
+    "requests_per_s",
+    "speedup",
+)
 _MOST_COLUMNS = 7
 
 
@@ -109,10 +120,20 @@ def table(
         raise InputError("a ratio is of a Comparison or of a Sweep.")
     summaries = summaries_in(source)
     baseline = served(summaries)[0].get("baseline")
-    chosen = chosen or [*["speedup"] * bool(baseline), *_MAIN, "rejected"]
+    chosen = chosen or [each for each in _main(summaries) if baseline or each != "speedup"]
     quantities = [Quantity(each, baseline if over or is_relative(each) else None) for each in chosen]
     data = comparison_figures(source, quantities)
-    return _with_metrics_as_columns(drawn(source, data), {}, quantities, names_of(data["alloc"]))
+    return _with_metrics_as_columns(
+        drawn(source, data), {}, quantities, names_of(data["alloc"]), kind_of(summaries)
+    )
+
+
+def _main(rows: Sequence[Summary]) -> list[str]:
+    """Routers differ in latency first. Older runs have no imbalance."""
+    if are_routers(rows):
+        return [*_OF_ROUTERS, "rejected"]
+    is_spread = any(is_fleet(each) and "imbalance" in each for each in served(rows))
+    return ["speedup", *_MAIN, *["imbalance"] * is_spread, "rejected"]
 
 
 def comparison_figures(source: RunData | ComparisonData, quantities: Sequence[Quantity]) -> pd.DataFrame:
@@ -143,10 +164,12 @@ def with_bound(run: Summary, summaries: Iterable[Summary]) -> Summary:
 
 def every_point(grid: Grid, metrics: Sequence[str] | None) -> Table:
     """A row for each point and allocator."""
-    chosen = metrics or [each for each in ("speedup", *_MAIN, "rejected") if each in grid.metrics]
+    chosen = metrics or [each for each in _main(grid.summaries) if each in grid.metrics]
     quantities = list(map(grid.quantity, chosen))
     view = grid.view(quantities[0], *grid.axes)
-    return _with_metrics_as_columns(_content(view, quantities), grid.axes, quantities, grid.names)
+    return _with_metrics_as_columns(
+        _content(view, quantities), grid.axes, quantities, grid.names, kind_of(grid.summaries)
+    )
 
 
 def against_axis(grid: Grid, metrics: Sequence[str], x: str) -> Table:
@@ -168,7 +191,7 @@ def against_axis(grid: Grid, metrics: Sequence[str], x: str) -> Table:
     notes = [*footnotes(rows, 2), *[f"At {view.title}."] * bool(view.held)]
     names = [grid.names[alloc] for alloc in grid.allocs]
     headings, above = (
-        ([axis_label(x) or x, *names], "") if is_tall else (["allocator", *values], axis_label(x))
+        ([axis_label(x) or x, *names], "") if is_tall else ([kind_of(grid.summaries), *values], axis_label(x))
     )
     return Table(TextTable(["metric", *headings], rows, 2), Layout(above, notes, has_blocks=True), content)
 
@@ -182,7 +205,11 @@ def _content(view: View, quantities: Sequence[Quantity]) -> Drawn:
 
 
 def _with_metrics_as_columns(
-    content: Drawn, axes: dict[str, list[Any]], quantities: Sequence[Quantity], names: Mapping[str, str]
+    content: Drawn,
+    axes: dict[str, list[Any]],
+    quantities: Sequence[Quantity],
+    names: Mapping[str, str],
+    kind: str,
 ) -> Table:
     data = content.data
     shown = [
@@ -198,6 +225,6 @@ def _with_metrics_as_columns(
         ]
         for row in records
     ]
-    headings = [*(axis_label(axis) or axis for axis in axes), "allocator", *(each.label for each in shown)]
+    headings = [*(axis_label(axis) or axis for axis in axes), kind, *(each.label for each in shown)]
     text = TextTable(headings, rows, len(axes) + 1)
     return Table(text, Layout(footnotes=footnotes(rows, text.names)), content)

@@ -20,10 +20,11 @@ from jsim.report.notes import (
     some_of,
     sweep_cautions,
 )
-from jsim.report.phrases import BOUND_NAMES, figure, listed, subject
+from jsim.report.phrases import BOUND_NAMES, figure, is_fleet, listed, subject
 from jsim.report.provenance import provenance
 from jsim.report.words import name_of, names_of
 from jsim.results.bounds import speedup_bound
+from jsim.results.contenders import as_run
 from jsim.results.flat import Summary, is_number, served
 from jsim.units import format_bytes
 
@@ -180,10 +181,19 @@ def _in_full(runs: Sequence[Summary]) -> Iterator[str]:
     ]
     configs = [{each.flag: run["config"].get(each.name) for each in changed} for run in runs]
     yield f"Options, as they ran: {_settings(configs, '{} {}'.format)}. The rest are at their defaults."
-    by_alloc = _grouped(runs, lambda run: run["alloc"])
+    by_alloc = _grouped(map(as_run, runs), lambda run: run["alloc"])
     for alloc, name in names_of(by_alloc).items():
         yield from _allocator(name, [run["allocator"] for run in by_alloc[alloc]])
+    yield from _routers(runs)
     yield from _warnings(runs)
+
+
+def _routers(runs: Sequence[Summary]) -> Iterator[str]:
+    fleets = [run["fleet"] for run in runs if "fleet" in run and is_fleet(run)]
+    routers = [side["router"] for fleet in fleets for side in (fleet["prefill"], fleet) if side]
+    for name, own in _grouped(routers, lambda each: Path(each["name"]).name).items():
+        if settings := _settings([each["options"] for each in own], "{}={}".format):
+            yield f"The router {name} has {settings}."
 
 
 def _allocator(name: str, reports: Sequence[Summary]) -> Iterator[str]:

@@ -1,6 +1,7 @@
 """A comparison as a person reads it."""
 
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 from rich.columns import Columns
 from rich.console import RenderableType
@@ -10,11 +11,13 @@ from jsim.report.columns import explained
 from jsim.report.footer import footer
 from jsim.report.layout import Row, bold, lines, section, table, text, view
 from jsim.report.ledger import LedgerBar, key
-from jsim.report.notes import OVERLOAD, comparison_cautions, matching, overloaded
+from jsim.report.notes import OVERLOAD, are_level, comparison_cautions, matching, overloaded
 from jsim.report.phrases import (
     bounds_explained,
     counted,
+    dollars,
     figure,
+    is_fleet,
     label,
     limits,
     listed,
@@ -22,9 +25,12 @@ from jsim.report.phrases import (
     or_dash,
     over_baseline,
     percent,
+    routed,
     subject,
     targets,
 )
+from jsim.report.routers import router_headings, router_notes, router_table
+from jsim.results.contenders import are_routers, as_run, kind_of
 from jsim.results.flat import Summary, served
 from jsim.results.gains import CAUSES
 from jsim.units import format_bytes, format_seconds
@@ -41,28 +47,65 @@ _SAME_WHEN_MATCHED = (
 )
 
 
+class _Parts(NamedTuple):
+    """What differs between the view of allocators and that of routers."""
+
+    headings: Sequence[str]
+    """Of the first of the tables."""
+    tables: Sequence[RenderableType]
+    notes: Sequence[str]
+
+
 def comparison_view(summaries: Sequence[Summary]) -> RenderableType:
     first, *_ = runs = served(summaries)
     count, pool = first["completed"] + first["rejected"], format_bytes(first["kv_pool_bytes"])
     behind = overloaded(runs)
-    whose = "every allocator" if len(behind) == len(runs) else listed(behind)
+    whose = f"every {kind_of(runs)}" if len(behind) == len(runs) else listed(behind)
     overload = Text.assemble(text(f"The server is overloaded under {whose}. ", "bold red"), OVERLOAD)
-    title = bold(f"{subject(first)}: {counted(count, 'request')}, a KV pool of {pool}")
-    has_matched = _matching_matters(runs)
-    headings = ("", "req/s", "speed-up", *["matched"] * has_matched, "hits", "waste", "batch", "KV pool")
-    rows = (_compared(each, has_matched) for each in summaries)
+    title = bold(f"{_subject(runs)}: {counted(count, 'request')}, a KV pool of {pool}")
+    headings, tables, notes = (_of_routers if are_routers(runs) else _of_allocators)(summaries)
     lost = [(label(each), line) for each in runs if (line := lost_hits(each, whole=""))]
     return view(
         lines([overload if behind else "", title, matching(runs)]),
-        lines([table(headings, rows, left=(0, len(headings) - 1)), Columns(map(key, first["memory"]))]),
+        tables[0],
         _goodput(runs),
-        _gains(runs),
+        _costs(runs),
+        *tables[1:],
         _limits(runs),
         section("Hits lost, as further shares of the prompt tokens", table(("", ""), lost, left=(0, 1))),
-        footer(
-            runs, [explained([*headings, *_LIMIT_HEADINGS]), *_notes(runs), *comparison_cautions(summaries)]
-        ),
+        footer(runs, [explained([*headings, *_LIMIT_HEADINGS]), *notes, *comparison_cautions(summaries)]),
     )
+
+
+def _subject(runs: Sequence[Summary]) -> str:
+    """With what all have in common, of allocator and router."""
+    if not are_routers(runs):
+        return ", ".join(filter(None, (subject(runs[0]), routed(runs[0]))))
+    allocs = {label(as_run(each)) for each in runs}
+    return f"{allocs.pop()} serving {subject(runs[0])}" if len(allocs) == 1 else subject(runs[0])
+
+
+def _of_allocators(summaries: Sequence[Summary]) -> _Parts:
+    has_matched = _matching_matters(runs := served(summaries))
+    headings = ("", "req/s", "speed-up", *["matched"] * has_matched, "hits", "waste", "batch", "KV pool")
+    rows = (_compared(each, has_matched) for each in summaries)
+    main = lines([table(headings, rows, left=(0, len(headings) - 1)), Columns(map(key, runs[0]["memory"]))])
+    return _Parts(headings, [main, _gains(runs)], list(_notes(runs)))
+
+
+def _of_routers(summaries: Sequence[Summary]) -> _Parts:
+    runs = served(summaries)
+    bounds = [] if are_level(runs) else bounds_explained(runs)
+    return _Parts(router_headings(summaries), [router_table(summaries)], [*router_notes(runs), *bounds])
+
+
+def _costs(runs: Sequence[Summary]) -> RenderableType:
+    rows = [
+        (label(each), dollars(each["usd_per_hour"]), or_dash(dollars, each["usd_per_million_output_tokens"]))
+        for each in runs
+        if each.get("usd_per_hour")
+    ]
+    return section("Cost", table(("", "an hour", "a million output tokens"), rows))
 
 
 def _matching_matters(runs: Sequence[Summary]) -> bool:
@@ -123,7 +166,10 @@ def _limits(runs: Sequence[Summary]) -> RenderableType:
         )
         for each in runs
     ]
-    return section("What held it back", table(_LIMIT_HEADINGS, rows, left=(0, 3)))
+    return section(
+        "What held it back" + ", on the busiest replica" * is_fleet(runs[0]),
+        table(_LIMIT_HEADINGS, rows, left=(0, 3)),
+    )
 
 
 def _notes(runs: Sequence[Summary]) -> Iterator[str]:

@@ -47,16 +47,19 @@ def cost(summary: Summary) -> str:
     return f"{dollars(per_hour)} an hour for {counted(summary['fleet']['gpus'], 'GPU')}{tokens}"
 
 
+def least_even(summary: Summary) -> tuple[str, list[int]]:
+    """The side that the imbalance is of, and the requests that each of its replicas completed."""
+    counts = {noun: [each["completed"] for each in own] for noun, own in sides(summary).items()}
+    return max(counts.items(), key=lambda side: (max(side[1]) * len(side[1]), len(side[1])))
+
+
 def balance(summary: Summary) -> RenderableType:
-    """Of the side that is less even."""
-    counts = {
-        noun: [each["completed"] for each in own] for noun, own in sides(summary).items() if len(own) > 1
-    }
-    if not counts:
+    if not any(len(each) > 1 for each in sides(summary).values()):
         return ""
-    noun = max(counts, key=lambda each: max(counts[each]) * len(counts[each]))
-    most, total, count = max(counts[noun]), summary["completed"], len(counts[noun])
+    noun, counts = least_even(summary)
+    most, total, count = max(counts), sum(counts), len(counts)
     words = f"the busiest {noun} served {most * count / total:.2f} times an even share of the requests"
+    words += f", and {counts.count(0):,} of {count:,} served none" * (0 in counts)
     return text(words, "bold red" if is_imbalanced(most, total, count) else "")
 
 
@@ -109,5 +112,5 @@ def _replicas(replicas: Sequence[Summary], has_limits: bool) -> RenderableType:
     medians = {key: median(values) for key, values in known.items() if values}
     middle = row("median", medians, Counter(limits).most_common(1)[0][0])
     shown = [*ranked[:_MOST_EXTREMES], middle, *ranked[-_MOST_EXTREMES:]]
-    note = text("These served the most and the fewest requests. The medians are of all.", "dim")
+    note = text("These served the most and the fewest requests. A median is of all with a figure.", "dim")
     return lines([table(headings, shown, left=(0, len(headings) - 1)), note])

@@ -14,9 +14,22 @@ def fleet_notes(runs: Sequence[Summary]) -> Iterator[str]:
     number = counts[0] if len(counts) == 1 else f"{counts[0]} to {counts[-1]}"
     if len(split) < len(fleets):
         yield f"There are {number} replicas, and the pool and the batch are those of an average busy one."
-    yield f"Requests are routed by {listed(map(router, fleets), 'or')}, which takes no time."
+    yield f"Requests are routed by {listed(map(router, fleets), 'or')}. Routing takes no time."
+    sides = (side for each in fleets if "fleet" in each for side in (each["fleet"]["prefill"], each["fleet"]))
+    for side in sides:
+        if side and side["replicas"] > 1 and (sees := listed(_what_it_sees(**side["router"]))):
+            yield f"The router {side['router']['name']} {sees}."
     if split:
         yield from _of_prefill_replicas(split)
+
+
+def _what_it_sees(name: str, options: Summary, **_: object) -> Iterator[str]:
+    """Of a built-in router."""
+    if name in ("prefix", "kv-aware"):
+        is_told = options["index"] == "precise" if name == "prefix" else options["events"]
+        yield "hears of each cached block at once" if is_told else "guesses the caches from what it has sent"
+    if name == "prefix" or (name == "least-loaded" and options["load"] == "reported"):
+        yield f"sees loads that are up to {options['max_age_s']:g} s old"
 
 
 def _of_prefill_replicas(runs: Sequence[Summary]) -> Iterator[str]:

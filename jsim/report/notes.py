@@ -7,6 +7,7 @@ from typing import Any
 from jsim.allocators.registry import DEFAULT_RULES
 from jsim.config.settings import write_value
 from jsim.report.phrases import counted, label, listed
+from jsim.results.contenders import kind_of
 from jsim.results.flat import Summary, served
 from jsim.results.sweep import value_text
 
@@ -59,8 +60,8 @@ def comparison_cautions(summaries: Sequence[Summary]) -> Iterator[str]:
         has_better = whole and runs[0]["baseline"] not in whole
         advice = f" Try --baseline {whole[0]}, which completed all." if has_better else ""
         yield f"There is no speed-up where the baseline did not complete the same requests.{advice}"
-    elif all(abs(x["speedup"] - 1) < _LEVEL and x["limited_by"]["arrivals"] > _ARRIVALS_BOUND for x in runs):
-        yield "Few requests ever had to wait, so throughput shows the load and not the allocator."
+    elif are_level(runs) and all(map(_kept_up, runs)):
+        yield f"The server kept up, so throughput shows the load and not the {kind_of(runs)}."
 
 
 def sweep_cautions(manifest: Summary, summaries: Sequence[Summary]) -> Iterator[str]:
@@ -83,7 +84,7 @@ def sweep_cautions(manifest: Summary, summaries: Sequence[Summary]) -> Iterator[
     if points := set_by_load(runs):
         is_all = len(points) == len({str(run["point"]) for run in runs})
         where = "" if is_all else f" at {_first_few(map(_point, points))}"
-        yield f"Compare latencies, as the load and not the allocator sets the throughput{where}."
+        yield f"Compare latencies, as the load and not the {kind_of(runs)} sets the throughput{where}."
     yield from _unmatched(runs)
     distinct = {(str(each["point"]), each["alloc"], each["makespan_s"]) for each in runs}
     if len(distinct) < len(runs) and len(distinct) == len({key[:2] for key in distinct}):
@@ -95,7 +96,7 @@ def set_by_load(summaries: Iterable[Summary]) -> list[dict[str, Any]]:
     by_point = defaultdict(list)
     for run in served(summaries):
         by_point[str(run["point"])].append(run)
-    return [runs[0]["point"] for runs in by_point.values() if all(map(_kept_up, runs)) and _are_level(runs)]
+    return [runs[0]["point"] for runs in by_point.values() if all(map(_kept_up, runs)) and are_level(runs)]
 
 
 def _kept_up(run: Summary) -> bool:
@@ -108,9 +109,10 @@ def _kept_up(run: Summary) -> bool:
     return not run.get("overloaded") and max(signs) > _ARRIVALS_BOUND
 
 
-def _are_level(runs: Sequence[Summary]) -> bool:
-    first = {run["seed"]: run["requests_per_s"] for run in reversed(runs)}
-    return all(abs(run["requests_per_s"] / first[run["seed"]] - 1) < _LEVEL for run in runs)
+def are_level(runs: Sequence[Summary]) -> bool:
+    """Whether they have about the same throughput; in a sweep, seed by seed."""
+    first = {run.get("seed"): run["requests_per_s"] for run in reversed(runs)}
+    return all(abs(run["requests_per_s"] / first[run.get("seed")] - 1) < _LEVEL for run in runs)
 
 
 def some_of(runs: Iterable[Summary]) -> str:

@@ -11,6 +11,7 @@ from jsim.config.releases import release_of
 from jsim.report.fleet_notes import fleet_notes
 from jsim.report.phrases import label, listed, plugin_text
 from jsim.results.bounds import Bound, speedup_bound
+from jsim.results.contenders import as_run
 from jsim.results.flat import Summary, served
 
 SYNTHETIC = "The requests are synthetic."
@@ -36,7 +37,7 @@ _WITH_THE_PAGED_KERNEL: Summary = {"hardware": {}}
 
 def provenance(summaries: Iterable[Summary]) -> list[str]:
     """A short paragraph for each topic. What several runs share is said once."""
-    if not (runs := served(summaries)):
+    if not (runs := list(map(as_run, served(summaries)))):
         return []
     has_repeats = len({each["alloc"] for each in runs}) < len(runs)
     topics = (

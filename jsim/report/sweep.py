@@ -9,20 +9,33 @@ from jsim.report.columns import explained
 from jsim.report.footer import footer
 from jsim.report.layout import PointTable, bold, lines, view
 from jsim.report.notes import means_of, overloaded, set_by_load, sweep_cautions
-from jsim.report.phrases import bounds_explained, counted, figure, or_dash, over_baseline, percent
+from jsim.report.phrases import (
+    bounds_explained,
+    counted,
+    dollars,
+    figure,
+    is_fleet,
+    or_dash,
+    over_baseline,
+    percent,
+)
 from jsim.report.words import name_of
-from jsim.results.flat import flattened
+from jsim.results.contenders import are_routers
+from jsim.results.flat import Summary, flattened, served
 from jsim.results.intervals import over_seeds
 from jsim.results.sweep import Cell, SweepData, value_text
 from jsim.units import format_seconds
 
 _MOST_ROWS = 200
 _COLUMNS: dict[str, tuple[str, Callable[[float], str]]] = {
+    "ttft_s_mean": ("mean TTFT", format_seconds),
     "ttft_s_p99": ("p99 TTFT", format_seconds),
     "tpot_s_p99": ("p99 TPOT", format_seconds),
     "requests_per_s": ("req/s", figure),
     "prefix_hit_rate": ("hits", percent),
     "waste": ("waste", percent),
+    "imbalance": ("imbalance", "{:.2f}".format),
+    "usd_per_million_output_tokens": ("$/M", dollars),
 }
 _LATENCIES = ("ttft_s_p99", "tpot_s_p99")
 
@@ -35,15 +48,16 @@ def sweep_view(sweep: SweepData) -> RenderableType:
     if count := sum(bool(each.get("overloaded")) for each in summaries):
         title += f"; the server is overloaded in {count:,}"
     baseline = manifest["baseline"] if len(manifest["alloc"]) > 1 else None
-    has_latencies = not baseline or set_by_load(summaries)
-    metrics = [name for name in _COLUMNS if has_latencies or name not in _LATENCIES]
+    if are_routers(summaries) and len(set_by_load(summaries)) == len({str(each.point) for each in cells}):
+        baseline = None  # every speed-up is 1
+    metrics = _metrics(served(summaries), has_speedups=bool(baseline))
     speedups = ["speed-up" + ", 95%" * (seeds > 1)] if baseline else []
     headings = [*sweep.axes, "", *speedups, *(_COLUMNS[name][0] for name in metrics)]
     rows = list(_rows(cells[:_MOST_ROWS], baseline, metrics))
     more = f"... and {len(cells) - _MOST_ROWS:,} more rows." if len(cells) > _MOST_ROWS else ""
     notes = [
         explained(headings),
-        means_of(seeds) if seeds > 1 and baseline else "",
+        means_of(seeds) if seeds > 1 and baseline else f"Figures are means of {seeds:,} seeds." * (seeds > 1),
         *bounds_explained(summaries),
     ]
     return view(
@@ -51,6 +65,19 @@ def sweep_view(sweep: SweepData) -> RenderableType:
         lines([PointTable(headings, rows, len(sweep.axes), names=len(sweep.axes) + 1), more]),
         footer(summaries, [*notes, *sweep_cautions(manifest, summaries)]),
     )
+
+
+def _metrics(runs: Sequence[Summary], *, has_speedups: bool) -> list[str]:
+    """Those that can tell its rows apart."""
+    of_routers = are_routers(runs)
+    is_shown = dict.fromkeys(_LATENCIES, of_routers or not has_speedups or bool(set_by_load(runs))) | {
+        "ttft_s_mean": of_routers and not has_speedups,
+        "requests_per_s": not (of_routers and has_speedups),
+        "waste": not of_routers,
+        "imbalance": any(is_fleet(each) and "imbalance" in each for each in runs),
+        "usd_per_million_output_tokens": any(each.get("usd_per_hour") for each in runs),
+    }
+    return [name for name in _COLUMNS if is_shown.get(name, True)]
 
 
 def _rows(cells: Sequence[Cell], baseline: str | None, metrics: Sequence[str]) -> Iterator[list[str]]:
@@ -71,5 +98,5 @@ def _figures(cell: Cell, baseline: str | None, metrics: Sequence[str]) -> list[s
     runs = list(map(flattened, cell.runs))
     shown = {name: or_dash(_COLUMNS[name][1], over_seeds(runs, name).mean) for name in metrics}
     if overloaded(cell.runs):
-        shown |= zip(_LATENCIES, ("overloaded", "-"), strict=True)
+        shown |= {"ttft_s_mean": "-", "ttft_s_p99": "overloaded", "tpot_s_p99": "-"}
     return [*first, *(shown[name] for name in metrics)]

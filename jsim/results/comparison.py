@@ -1,6 +1,6 @@
-"""The same requests under several allocators. docs/compare.md defines every field."""
+"""The same requests under several allocators or routers. docs/compare.md defines every field."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -9,7 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jsim.results.bounds import speedup_bound
-from jsim.results.flat import Summary, flattened
+from jsim.results.contenders import as_rows, identity
+from jsim.results.flat import Summary, flattened, served
 from jsim.results.folders import COMPARISON_FOLDER
 from jsim.results.gains import gains
 from jsim.results.json_files import versions, write_json
@@ -25,35 +26,47 @@ _MATCHED_FIGURES = ("requests_per_s", "goodput_per_s", "prefix_hit_rate", "waste
 
 
 class ComparisonData:
-    def __init__(self, outcomes: Mapping[str, RunData | str], baseline: str) -> None:
-        """An allocator's outcome is its run, or why there is none."""
+    def __init__(
+        self, outcomes: Mapping[str, RunData | str], baseline: str, identities: Mapping[str, Summary]
+    ) -> None:
+        """An outcome is a run, or why there is none. It is keyed by its allocator; or, where routers contend,
+        by a name, whose `identities` has its `alloc`, its `router` and that `name`."""
         self.baseline = baseline
         self.results: Mapping[str, RunData] = {
             alloc: each for alloc, each in outcomes.items() if isinstance(each, RunData)
         }
         """The runs of those that could serve the case."""
         self.summaries: list[dict[str, Any]] = [
-            _entry(each, baseline, self.results.get(baseline))
-            if isinstance(each, RunData)
-            else {"alloc": alloc, "error": each}
-            for alloc, each in outcomes.items()
+            (
+                _entry(each, baseline, self.results.get(baseline))
+                if isinstance(each, RunData)
+                else {"alloc": name, "error": each}
+            )
+            | dict(identities.get(name, {}))
+            for name, each in outcomes.items()
         ]
-        """What `jsim compare --json` prints: an entry for each allocator."""
+        """What `jsim compare --json` prints: an entry for each allocator and router."""
 
     def columns(self) -> Columns:
-        return columns_of(list(map(flattened, self.summaries)), ["alloc", "speedup"], ["error"])
+        first = [*identity(self.summaries[0]), "speedup"]
+        return columns_of(list(map(flattened, self.summaries)), first, ["error"])
 
     def write(self, folder: str | PathLike[str], draw: Callable[[Sequence[Summary], Path], object]) -> None:
-        """`draw` is given the summaries as they are stored, and the figure's path without an ending."""
+        """`draw` is given the rows as they are stored, and the figure's path without an ending."""
         with COMPARISON_FOLDER.writing(folder) as aside:
             paths = StoredPaths(folder, (each.get("config", each) for each in self.summaries))
             summaries = list(map(paths.summary, self.summaries))
             write_csv(aside / "results.csv", paths.texts(self.columns()))
+            owners = list(map(identity, served(summaries)))
             for name in ("requests", "timeline", "pages"):
-                tables = {paths.texts(alloc): run.columns[name] for alloc, run in self.results.items()}
-                write_csv(aside / f"{name}.csv", stacked(tables))
-            draw(summaries, aside / "comparison")
+                tables = [run.columns[name] for run in self.results.values()]
+                write_csv(aside / f"{name}.csv", stacked(tables, owners))
+            draw(as_rows(summaries), aside / "comparison")
             write_json(aside / COMPARISON_FOLDER.mark, versions(FORMAT_VERSION) | {"summaries": summaries})
+
+
+def identities_of(entries: Iterable[Summary]) -> dict[str, Summary]:
+    return {each["name"]: identity(each) for each in entries if "name" in each}
 
 
 def matched_figures(run: RunData, baseline: RunData | None, unmatched: list[str]) -> dict[str, Any]:

@@ -11,7 +11,8 @@ from jsim.units import format_seconds
 _LEAST_IMBALANCE = 1.5
 _BY_CHANCE = 0.001
 """How often, at most, a router that draws at random may be warned of."""
-_SLOWER = 1.25
+_SLOWER, _HARMLESS = 1.25, 2
+"""An imbalance under the second is told of only if first tokens take longer there, by the first."""
 
 
 def imbalance_warnings(record: Record) -> list[str]:
@@ -38,11 +39,9 @@ def _told(noun: str, replicas: NDArray[np.intp], count: int, ttft_s: NDArray[np.
         f"the load is uneven: {noun} {busiest} of {count:,} served {is_there.mean():.0%} of the requests, "
         f"{count * is_there.mean():.1f} times its share."
     )
-    if is_there.all():
-        return told
-    there_s, elsewhere_s = ttft_s[is_there].mean(), ttft_s[~is_there].mean()
+    there_s, elsewhere_s = ttft_s[is_there].mean(), math.inf if is_there.all() else ttft_s[~is_there].mean()
     if there_s < _SLOWER * elsewhere_s:
-        return told
+        return told if count * is_there.mean() >= _HARMLESS else ""
     return (
         f"{told} Its first tokens took {format_seconds(there_s)} on average, and those of the others "
         f"{format_seconds(elsewhere_s)}."

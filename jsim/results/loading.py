@@ -10,7 +10,8 @@ import pandas as pd
 
 from jsim.errors import InputError
 from jsim.results import comparison, summary
-from jsim.results.comparison import ComparisonData
+from jsim.results.comparison import ComparisonData, identities_of
+from jsim.results.contenders import identity
 from jsim.results.damage import damage
 from jsim.results.flat import served
 from jsim.results.folders import COMPARISON_FOLDER, RUN_FOLDER, SWEEP_FOLDER
@@ -28,7 +29,7 @@ _TABLES = {
     "pages": page_map.COLUMNS,
 }
 """With the columns that figures are drawn from."""
-_TEXTS = ("alloc", "status", "reason", "holds")
+_TEXTS = ("alloc", "router", "name", "status", "reason", "holds")
 
 
 def load_folder(folder: Path) -> RunData | ComparisonData | SweepData:
@@ -51,17 +52,23 @@ def load_folder(folder: Path) -> RunData | ComparisonData | SweepData:
 
 def _read_comparison(folder: Path) -> ComparisonData:
     stored = read_json(path := folder / COMPARISON_FOLDER.mark, comparison.FORMAT_VERSION)
-    tables = {name: _read_table(folder, name, "alloc") for name in _TABLES}
+    with blamed(path):
+        entries, baseline = stored["summaries"], served(stored["summaries"])[0]["baseline"]
+        whose = list(identity(entries[0]))
+    tables = {name: _read_table(folder, name, *whose) for name in _TABLES}
 
     def outcome(entry: dict[str, Any]) -> RunData | str:
-        alloc = as_cell(entry["alloc"])
-        own = {name: rows[rows["alloc"] == alloc].drop(columns="alloc") for name, rows in tables.items()}
-        run = {key: value for key, value in entry.items() if key not in comparison.OVER_BASELINE}
+        mark = as_cell(entry[whose[-1]])
+        own = {name: rows[rows[whose[-1]] == mark].drop(columns=whose) for name, rows in tables.items()}
+        run = {
+            key: value for key, value in entry.items() if key not in (*comparison.OVER_BASELINE, *whose[1:])
+        }
         return entry.get("error") or _run(folder, run, stored["format_version"], own)
 
     with blamed(path):
-        baseline = served(stored["summaries"])[0]["baseline"]
-        return ComparisonData({each["alloc"]: outcome(each) for each in stored["summaries"]}, baseline)
+        return ComparisonData(
+            {each[whose[-1]]: outcome(each) for each in entries}, baseline, identities_of(entries)
+        )
 
 
 def _run(folder: Path, own: dict[str, Any], version: int, tables: dict[str, pd.DataFrame]) -> RunData:

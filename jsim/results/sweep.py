@@ -13,6 +13,7 @@ from jsim.config.limits import MAX_RUNS
 from jsim.config.settings import write_value
 from jsim.errors import InputError, unknown
 from jsim.results.bounds import Bound, speedup_bound
+from jsim.results.contenders import ROUTER, as_row
 from jsim.results.flat import Summary, flattened, is_number
 from jsim.results.gains import gains
 from jsim.results.intervals import paired_ratios, ratio_interval, seed_means
@@ -97,6 +98,23 @@ class SweepData:
         if len(named) > 1:
             raise InputError(f"{' and '.join(named)} have the same label. Name one of them in full.")
         return self._with(baseline=named[0])
+
+    def by_router(self) -> "SweepData":
+        """With the routers in the place of the allocators, and the first as the baseline.
+
+        A sweep of several allocators, or of one router, stays as it is.
+        """
+        if len(self.manifest["alloc"]) > 1 or len(routers := self.axes.get(ROUTER, [])) < 2:
+            return self
+        axes = [axis for axis in self.manifest["axes"] if axis["name"] != ROUTER]
+        other = SweepData(self.manifest | {"alloc": routers, "baseline": routers[0], "axes": axes})
+        numbers = {tuple(point.values()): number for number, point in enumerate(other._points)}
+        for record in {id(each): each for each in self.records.values()}.values():
+            points = [self._points[number] for number in record["points"]]
+            router, moved = points[0][ROUTER], [numbers[tuple(map(x.get, other.axes))] for x in points]
+            row = {"summary": as_row(record["summary"], router)} if "summary" in record else {}
+            other.add({**record, "points": moved, "alloc": router, **row})
+        return other
 
     def _with(self, **changes: Any) -> "SweepData":
         other = SweepData(self.manifest | changes)

@@ -1,7 +1,7 @@
 """Tables as columns of arrays, so that a run needs no pandas; and as frames and CSV files."""
 
 import csv
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -31,14 +31,13 @@ def columns_in(table: "pd.DataFrame") -> Columns:
     return {str(name): column.to_numpy() for name, column in table.items()}
 
 
-def stacked(tables: Mapping[str, Columns]) -> Columns:
-    """Those of several allocators one under another, with a column that says whose each row is."""
-    names = list(next(iter(tables.values())))
-    lengths = [len(table[names[0]]) for table in tables.values()]
-    whole = {
-        name: np.concatenate([table[name].astype(object) for table in tables.values()]) for name in names
+def stacked(tables: Sequence[Columns], owners: Sequence[Summary]) -> Columns:
+    """One under another, after columns that say whose each row is."""
+    lengths = [len(next(iter(table.values()))) for table in tables]
+    whose = {name: np.repeat(column, lengths) for name, column in columns_of(owners).items()}
+    return whose | {
+        name: np.concatenate([table[name].astype(object) for table in tables]) for name in tables[0]
     }
-    return {"alloc": np.repeat(np.array(list(tables), object), lengths), **whole}
 
 
 def frame(columns: Columns) -> "pd.DataFrame":

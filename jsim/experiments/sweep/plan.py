@@ -14,6 +14,7 @@ from jsim.config.schema import options_of, values_of
 from jsim.config.settings import write_value
 from jsim.errors import InputError
 from jsim.experiments.compare import contenders, matched
+from jsim.experiments.sweep import routers
 from jsim.experiments.sweep.axes import Axis, named_values, read_axes
 from jsim.experiments.workload import DEFAULT_WORKLOAD
 from jsim.workloads.catalog import names_in, settings_in, with_setting
@@ -45,9 +46,14 @@ class Plan:
     """Points are numbered as the product of the axes, the last changing fastest."""
 
     def __init__(self, options: SweepOptions) -> None:
-        self._options, self._fixed = options, values_of(options, Options)
-        self.specs, self.baseline = contenders(options)
-        self.axes = read_axes(named_values(options.vary), list(self.specs.values()))
+        self._options = options = routers.with_router_axis(options)
+        self._fixed, vary = values_of(options, Options), named_values(options.vary)
+        self._router_settings = own = routers.setting_axes(self._fixed, vary)
+        varies_routers = bool(own or vary.keys() & routers.ROUTER_OPTIONS)
+        self.specs, self.baseline = contenders(options, varies_routers=varies_routers)
+        others = read_axes({name: vary[name] for name in vary if name not in own}, list(self.specs.values()))
+        axes = {axis.name: axis for axis in others} | own
+        self.axes = [axes[name] for name in vary]
         self.seeds = range(options.seed, options.seed + options.seeds)
         size = math.prod(len(axis.values) for axis in self.axes) * len(self.specs) * options.seeds
         if size > MAX_RUNS:
@@ -139,6 +145,8 @@ class Plan:
                 whose, _, key = axis.name.partition(":")
                 if whose in names_in(workload := options.get("workload") or self._workload_at(chosen, axis)):
                     options["workload"], _ = with_setting(workload, whose, key, write_value(value))
+            for name in routers.ROUTER_OPTIONS if axis.name in self._router_settings else ():
+                options[name] = routers.with_setting(options.get(name, self._fixed[name]), axis.name, value)
         return {name: value for name, value in options.items() if value != self._fixed[name]}
 
     def _specs_at(self, chosen: _Chosen) -> Mapping[str, AllocatorSpec]:
