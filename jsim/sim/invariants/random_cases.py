@@ -12,7 +12,7 @@ from jsim.errors import InputError
 from jsim.models.model import LayerGroup
 from jsim.sim.encoder_cache import ImageLimits
 from jsim.sim.invariants.case import Case, Row, budget, chunked, cross, embedding, full, sliding, state
-from jsim.sim.routers.registry import RouterSpec
+from jsim.sim.routers.registry import ROUTERS, RouterSpec
 from jsim.sim.scheduling_policies import PrefillFirst, Priority, SchedulingPolicy
 from jsim.units import ceil_div
 
@@ -32,7 +32,13 @@ _RULES: dict[str, tuple[object, ...]] = {
     "backdate": (0, 5, 200),
     "count_image_tokens": (False, True),
 }
-_ROUTERS = ("round-robin",)
+_ROUTERS = (
+    *ROUTERS.built_in,
+    "least-loaded:load=reported,max_age_s=3",
+    "prefix:index=precise,lru_weight=2,max_age_s=0",
+    "prefix:index=precise,affinity=0.5,picker=weighted-random",
+    "kv-aware:events=false,ttl_s=20,temperature=0.5",
+)
 _LONGEST_PROMPT = 60
 _UNITS_IN_A_PAGE = 16
 
