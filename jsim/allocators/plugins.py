@@ -6,7 +6,7 @@ import pkgutil
 import re
 import sys
 import traceback
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from types import ModuleType
@@ -91,17 +91,19 @@ class PluginSpec(Generic[_Base]):
     plugin: type[_Base]
     options: Mapping[str, Any]
     digests: Mapping[str, str]
+    asked: Collection[str]
+    """The options that were given."""
 
     @classmethod
     def parse(cls, text: str) -> Self:
         name, settings = split_settings(text)
         parameters = keywords(plugin := cls.catalog.find(name))
-        options = defaults_of(parameters, name) | read_settings(settings, parameters, name)
+        options = defaults_of(parameters, name) | (asked := read_settings(settings, parameters, name))
         try:
             inspect.signature(plugin).bind(**options)
         except TypeError as error:
             raise InputError(f"{name} cannot be made: {error}. Its options must be keyword-only.") from None
-        return cls(name, plugin, options, digests(name))
+        return cls(name, plugin, options, digests(name), tuple(asked))
 
     def __call__(self) -> _Base:
         made = self.plugin(**self.options)

@@ -2,12 +2,23 @@
 
 from pathlib import Path
 
-from reference import allocators, commands, gpus, models, options, python, releases, studies, workloads
+from reference import (
+    allocators,
+    commands,
+    gpus,
+    models,
+    options,
+    python,
+    releases,
+    routers,
+    studies,
+    workloads,
+)
 
 FOLDER = Path(__file__).parents[2] / "docs" / "reference"
 COMMAND = "python scripts/write_reference.py"
 
-_MODULES = (commands, options, python, allocators, workloads, models, gpus, releases, studies)
+_MODULES = (commands, options, python, allocators, routers, workloads, models, gpus, releases, studies)
 
 
 def pages() -> dict[Path, str]:

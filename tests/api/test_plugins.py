@@ -20,7 +20,7 @@ PARTITIONS, KEEP_HITS = EXAMPLES / "partitions.py", EXAMPLES / "keep_hits.py"
 SMALL = {"num_requests": 12, "input_len": 3000, "window": 512, "kv_cache_memory_bytes": "1GiB"}
 
 
-@pytest.mark.parametrize("path", [PARTITIONS, KEEP_HITS])
+@pytest.mark.parametrize("path", [PARTITIONS, KEEP_HITS, EXAMPLES / "two_choices.py"])
 def test_an_example_needs_only_the_public_names(path):
     imports = [node for node in ast.walk(ast.parse(path.read_text())) if isinstance(node, ast.ImportFrom)]
     names = {f"{node.module}.{each.name}" for node in imports for each in node.names}

@@ -1,6 +1,8 @@
 """The contract of a router."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping
+from typing import Any
 
 from jsim.request import Request
 from jsim.sim.routers.view import ReplicaView
@@ -12,6 +14,11 @@ class Router(ABC):
     draws = True
     """Whether it may draw from `replicas.random`, so that the seed can change a result."""
     replicas: ReplicaView
+
+    @staticmethod
+    def without_effect(options: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
+        """Those of its options that the others leave nothing to do, and why."""
+        yield from ()
 
     def join(self, replicas: ReplicaView) -> None:
         self.replicas = replicas

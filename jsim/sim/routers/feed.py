@@ -32,7 +32,7 @@ class Feed(Watcher):
     def __init__(self, first_engine: int) -> None:
         self.listeners: list[Listener] = []
         self.on_computed: list[Callable[[Request, int, int], None]] = []
-        """Each is told of a request, its replica, and how many of its tokens have been computed there."""
+        """Each is told of a request, its replica, and how many of its tokens are now computed there."""
         self.has_begun = False
         self._first_engine = first_engine
         self._copies: dict[Request, Request] = {}
@@ -45,9 +45,11 @@ class Feed(Watcher):
             listener.routed(copy, replica)
 
     def ran(self, span: Span) -> None:
+        replica = span.replica - self._first_engine
+        for victim in span.step.preempted:
+            self._computed(victim, replica, 0)
         for request, start, end in span.step.chunks:
             if start < request.prompt_len:  # fast-forward lists only some of the decodes
-                replica = span.replica - self._first_engine
                 self._computed(request, replica, min(end, request.prompt_len))
                 if end >= request.prompt_len:
                     self._prefilled(request, replica)

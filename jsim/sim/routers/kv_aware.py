@@ -1,5 +1,8 @@
 """NVIDIA Dynamo's KV router (1.6.1)."""
 
+from collections.abc import Iterator, Mapping
+from typing import Any
+
 import numpy as np
 
 from jsim.request import Request
@@ -23,6 +26,11 @@ class KvAware(Router):
         self, *, scale: float = 1.0, temperature: float = 0.0, events: bool = True, ttl_s: float = 120.0
     ) -> None:
         self._scale, self._temperature, self._events, self._ttl_s = scale, temperature, events, ttl_s
+
+    @staticmethod
+    def without_effect(options: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
+        if options["events"]:
+            yield "ttl_s", "it is only for events=false"
 
     def start(self) -> None:
         replicas = self.replicas

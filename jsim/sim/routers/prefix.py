@@ -1,6 +1,7 @@
 """llm-d's endpoint picker (llm-d-router, 2026-08)."""
 
-from typing import Literal
+from collections.abc import Iterator, Mapping
+from typing import Any, Literal
 
 import numpy as np
 
@@ -69,6 +70,16 @@ class Prefix(Router):
         )
         self._affinity, self._max_penalty_tokens = affinity, max_ttft_penalty_s * prefill_tokens_per_s
         self._takes_highest, self._max_age_s = picker == "max-score", max_age_s
+
+    @staticmethod
+    def without_effect(options: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
+        yield "cpu_weight", "no replica has a cache in host memory"
+        if not options["token_weight"]:
+            yield "token_threshold", "token_weight is 0"
+        if options["index"] == "precise":
+            yield from ((key, "the index is precise") for key in ("index_tokens", "match_tokens"))
+        if not options["affinity"]:
+            yield from ((key, "affinity is 0") for key in ("max_ttft_penalty_s", "prefill_tokens_per_s"))
 
     def start(self) -> None:
         self._index = self.replicas.precise_index() if self._is_precise else self._approximate_index()
