@@ -96,7 +96,7 @@ def of_requests(
     yield from source.without_effect.items()
     if not any(source.trace.images):
         yield "image_tokens", f"{source.name} has no images"
-    if options.trace and not (source.timed or source.trace.think_ns.any()):
+    if options.trace and not (source.timed or source.trace.has_untimed_turns):
         yield "time_scale", f"{source.name} has no times"
     if not (source.is_drawn or options.request_rate or has_draft):
         yield "seed", "nothing here is drawn at random"

@@ -152,7 +152,7 @@ class Columns:
             source,
             reading=self._reading(trace),
             without_effect=self._without_effect(),
-            pauses_include_replies=trace.has_turns and sessions.pauses_include_replies,
+            pauses_include_replies=sessions.pauses_include_replies,
         )
 
     def _reading(self, trace: Trace) -> str:

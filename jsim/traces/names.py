@@ -25,9 +25,10 @@ _USUAL = {
 _UNIT = "((in)?([mun]?s|secs?|(milli|micro|nano)?seconds))?"
 _OF_SESSIONS = {
     "session": (
-        "session(id|uuid|key)?",
+        "session(id|uuid|key)",
         "(conversation|conv|chat|dialog|dialogue|thread)(id|uuid)",
         "(?!parent).*(session|conversation)id",
+        "session|conversation",
     ),
     "turn": ("(turn|round)(id|idx|index|no|num|number)?",),
     "delay": (f"(delay|think(time)?|pause){_UNIT}",),

@@ -117,7 +117,7 @@ def read_own(table: RecordReader, hints: Hints) -> Source:
     line, header = next(table.records)
     if type(version := header["jsimtrace"]) is not int or not 1 <= version <= FORMAT_VERSION:
         raise table.error(line, f"jsim_trace is {shown(version)}, not 1 or {FORMAT_VERSION}. Upgrade jsim.")
-    rows = _Rows()
+    rows = _Rows(in_any_order=version > 1)
     for line, record in islice(table.records, hints.limit):
         try:
             rows.add(record)
@@ -173,8 +173,8 @@ def _stream(header: Record, where: str) -> Stream | None:
 
 
 class _Rows:
-    def __init__(self) -> None:
-        self.builder = TraceBuilder()
+    def __init__(self, *, in_any_order: bool) -> None:
+        self.builder, self._in_any_order = TraceBuilder(), in_any_order
         self.timed: bool | None = None
         self._segments: dict[tuple[Segment, int | str], int] = {}
         self._awaited: dict[int, list[int]] = {}
@@ -188,6 +188,8 @@ class _Rows:
             if kept != named and not is_cut:
                 raise InputError(f"request {row} comes after {max(named)}, and there are {len(trace):,}.")
             trace.parent[row] = kept[0] if kept else NO_PARENT
+            if not kept and trace.arrival_ns[row] == UNTIMED:
+                trace.arrival_ns[row] = 0
             if len(kept) > 1:
                 joins[row] = kept[1:]
         has_sessions |= trace.has_sessions
@@ -208,8 +210,7 @@ class _Rows:
         row, parent = len(self.builder), NO_PARENT
         time_ns = _whole(record, "arrival_ns", 0, 2**63 - 1) if "arrivalns" in record else None
         if "after" in record:
-            # The rows of a trace with times may be in any order.
-            self._awaited[row] = _after(record["after"], row, MAX_REQUESTS if time_ns is not None else row)
+            self._awaited[row] = _after(record["after"], row, MAX_REQUESTS if self._in_any_order else row)
             parent = self._awaited[row][0]
         else:
             self.timed = "arrivalns" in record if self.timed is None else self.timed

@@ -44,6 +44,8 @@ class Sessions:
         self._turns: dict[int, _Turn] = {}  # by row
         self._first_rows: dict[Hashable, int] = {}
         self._read_from: dict[str, str] = {}  # by role
+        self.pauses_include_replies = False
+        """Once `linked`: whether any is from one turn's start to the next one's, for want of a duration."""
 
     def __bool__(self) -> bool:
         return bool(self._turns)
@@ -59,8 +61,7 @@ class Sessions:
             row, is_timed = first_row + index, True
             if session is not None:
                 is_later = self._first_rows.setdefault(session, row) != row
-                follows_reply = bool(self._format.time) or "delay" in self._read_from
-                is_timed = not (is_later and follows_reply and cells.is_blank(times[index]))
+                is_timed = not (is_later and self._format.time and cells.is_blank(times[index]))
                 agent = agents[index] if type(agents[index]) is tuple else ()
                 turn = _Turn(session, is_timed, numbers[index], delays[index], durations[index], agent)
                 self._turns[row] = turn
@@ -74,11 +75,17 @@ class Sessions:
     def _sessions(self, batch: Batch) -> Sequence[Hashable]:
         if not (name := self._column("session", batch)):
             return ()
+        if any(isinstance(value, list | dict) for value in batch.column(column_key(name))):
+            if "session" in self._named:
+                raise InputError(f"{name} holds lists or objects, and not ids. Name another column.")
+            return ()  # such as the messages of a `conversation`
         self._read_from["session"] = name
         return batch.read(name, _session_id)
 
     def _column(self, role: str, batch: Batch) -> str | None:
-        return session_column(role, batch.table.names, self._named)
+        time = column_key(self._format.time or "")  # which may be named `elapsed_s`
+        names = {key: name for key, name in batch.table.names.items() if key != time}
+        return session_column(role, names, self._named)
 
     def _numbers(self, batch: Batch) -> Sequence[int]:
         with suppress(InputError):  # a log's `turn` may be anything
@@ -139,15 +146,20 @@ class Sessions:
         ends = {row: times[row] + (turn.duration_ns or 0) for row, turn in turns.items()}
         order = sorted(turns, key=lambda row: (times[row], turns[row].number))
         arrival_ns, think_ns, parents = trace.arrival_ns.copy(), trace.think_ns.copy(), trace.parent.copy()
-        joins = {}
+        joins, by_delays = {}, "delay" in self._read_from and not self._format.time
         for row, (parent, *others) in self._awaited(order, times, ends):
             turn, parents[row] = turns[row], parent
             if others:
                 joins[row] = tuple(others)
-            idle_ns = max(0, times[row] - max(ends[each] for each in (parent, *others)))
-            think_ns[row] = idle_ns if turn.delay_ns is None else turn.delay_ns
-            if not turn.is_timed:
-                arrival_ns[row] = UNTIMED
+            replied_ns = max(ends[each] for each in (parent, *others))
+            if by_delays or not turn.is_timed:
+                arrival_ns[row], think_ns[row] = UNTIMED, turn.delay_ns or 0
+                ends[row] = replied_ns + (turn.delay_ns or 0) + (turn.duration_ns or 0)
+            elif turn.delay_ns is not None:
+                think_ns[row] = turn.delay_ns
+            elif times[row] > replied_ns:
+                think_ns[row] = times[row] - replied_ns
+                self.pauses_include_replies |= turns[parent].duration_ns is None
         return replace(
             trace, arrival_ns=arrival_ns, think_ns=think_ns, parent=parents, joins=joins, has_sessions=True
         )
@@ -180,11 +192,6 @@ class Sessions:
             latest[key] = latest[session, None] = row
             if agent and last_rows[key] == row:
                 unjoined.setdefault((session, agent[:-1]), []).append(row)
-
-    @property
-    def pauses_include_replies(self) -> bool:
-        """Whether all that is known of them is the time from one turn's start to the next one's."""
-        return bool(self._format.time) and not self._read_from.keys() & {"delay", "duration"}
 
     def description(self, trace: Trace) -> str:
         count, roles = trace.num_sessions, self._read_from
@@ -245,8 +252,6 @@ def _chats(batch: Batch, name: str) -> list[Hashable]:
 
 def _session_id(value: object) -> str | None:
     """7, "7" and 7.0 are one, since pandas gives a column with blanks fractions."""
-    if isinstance(value, list | dict):
-        raise InputError(f"{shown(value)} is no session's id. Give --trace-columns session=NAME or none.")
     text = str(value).strip()
     if _IS_ROUNDED(text):
         raise InputError(

@@ -71,8 +71,8 @@ class Trace:
         later = parents != NO_PARENT
         thinks = np.array(think_ns, np.int64) if len(think_ns) else times * later
         timed = ~later | (times != UNTIMED) if len(think_ns) else ~later
-        first_ns = times[timed].min()
-        _check_span(max(int(times[timed].max()) - int(first_ns), thinks.max()))
+        first_ns = times[timed].min(initial=times.max())
+        _check_span(max(int(times[timed].max(initial=first_ns)) - int(first_ns), thinks.max()))
         times = np.where(timed, times - first_ns, UNTIMED)
         nothing = [()] * len(times)
         priorities = np.array(priority, np.int64) if len(priority) else np.zeros_like(times)

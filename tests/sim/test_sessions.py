@@ -6,6 +6,7 @@ import pytest
 
 import jsim
 from jsim import InputError
+from jsim.plugin import SchedulingPolicy
 
 SERVER = {"step_time": 0.1, "async_scheduling": False, "model": "llama-3.1-8b", "max_model_len": 1024}
 SERVER |= {"kv_cache_memory_bytes": "1GiB", "alloc": "paged"}
@@ -51,6 +52,21 @@ def test_a_session_column_changes_nothing_on_a_fast_server(load):
     trace = table(np.arange(12) // 2 * 2.0, [0, 1, 2] * 4, output_len=2)
     with_it, without = (requests_of(each, **load) for each in (trace, trace.drop(columns="session_id")))
     assert with_it[COLUMNS].equals(without[COLUMNS])
+
+
+def test_a_session_of_one_turn_is_named_too():
+    seen = []
+
+    class Watching(SchedulingPolicy):
+        def order(self, request):
+            seen.append((request.conversation, request.turn))
+            return 0
+
+        def victim(self, running):
+            return running[-1]
+
+    requests_of(table([0, 1], ["a", "b"]), scheduling_policy=Watching)
+    assert seen == [(0, 0), (1, 0)]
 
 
 def test_an_agent_goes_on_when_its_sub_agents_have_ended(weka):

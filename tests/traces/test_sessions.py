@@ -59,6 +59,18 @@ def test_a_column_can_be_named_or_left_out(read):
     assert read(content).pauses_include_replies
 
 
+def test_burstgpts_pauses_leave_out_the_elapsed_time(read):
+    header = "Timestamp,Session ID,Elapsed time,Model,Request tokens,Response tokens,Total tokens,Log Type\n"
+    rows = "5,a,4,M,1,1,2,Conversation log\n6,,1,M,1,1,2,API log\n45,a,2,M,1,1,2,Conversation log\n"
+    assert ties(read(header + rows)) == ([-1, -1, 0], [0, 0, 36], {})
+
+
+def test_the_times_are_no_durations_and_an_object_is_no_id(read):
+    rows = [{"elapsed_s": t, "input_len": 1, "output_len": 1, "session": {"id": 1}} for t in (2, 7)]
+    assert ties(read(rows, columns="time=elapsed_s")) == ([-1, 0], [0, 5], {})
+    assert not read([rows[0] | {"session": {"a": 1}}], columns="time=elapsed_s").trace.has_sessions
+
+
 def test_a_turns_number_orders_those_on_one_tick(read):
     assert ties(read(HEADER[:-1] + ",turn\n0,1,1,a,2\n0,1,1,a,1\n"))[0] == [1, -1]
 
@@ -133,6 +145,7 @@ def test_a_sub_agents_time_may_be_its_end(read, t, start_s):
         weka(call(0), agent(2, call(0)), agent(2, call(1)), call(8), tool_tokens=2, system_tokens=1),
         HEADER + "9,1,1,a\n0,1,1,a\n,1,1,a\n",
         HEADER + "0,1,1,a\n",
+        "input_len,output_len,session_id,turn,delay_s\n1,1,a,2,5\n1,1,a,1,\n",
         "input_len,output_len,session_id\n1,1,a\n1,1,a\n",
     ],
 )
