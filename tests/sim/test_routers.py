@@ -75,7 +75,7 @@ def test_least_loaded_avoids_a_long_reply_and_equals_take_turns():
 @pytest.mark.parametrize(("age", "expected"), [(0, [0, 1, 0, 1]), (5, [0, 1, 1, 1])])
 def test_a_burst_between_two_reports_goes_to_one_replica(age, expected):
     rows = [row(0, "a", 100), *(row(10, "b", 9) for _ in range(3))]
-    assert choices(f"least-loaded:max_age_s={age}", rows) == expected
+    assert choices(f"least-loaded:load=reported,max_age_s={age}", rows) == expected
 
 
 def test_random_follows_the_seed_and_each_side_draws_its_own():

@@ -51,4 +51,5 @@ class KvAware(Router):
             return self._index.best(request, lambda hits: -cost(hits))
         costs = cost(self._index.hits(request))
         excess = (costs - costs.min()) / (np.ptp(costs) or 1)
-        return drawn(np.exp(-excess / self._temperature), self.replicas.random)
+        with np.errstate(over="ignore"):  # at a tiny temperature
+            return drawn(np.exp(-excess / self._temperature), self.replicas.random)
