@@ -20,6 +20,7 @@ __all__ = [
     "InputError",
     "Result",
     "Search",
+    "Sizing",
     "Study",
     "Sweep",
     "Validation",
@@ -39,6 +40,7 @@ __all__ = [
     "run",
     "run_gpu_campaign",
     "search",
+    "size",
     "study",
     "sweep",
     "trace_stats",
@@ -61,6 +63,7 @@ if TYPE_CHECKING:
         write_trace,
     )
     from jsim.api.runs import Result, run
+    from jsim.api.sizes import Sizing, size
     from jsim.api.studies import Study, list_studies, study
     from jsim.api.sweeps import Sweep, sweep
 else:  # Loaded on first use, so that a run does not wait for the others, nor `jsim --help` for NumPy.
@@ -79,6 +82,7 @@ else:  # Loaded on first use, so that a run does not wait for the others, nor `j
             "fit_profile",
         ),
         "runs": ("run", "Result"),
+        "sizes": ("size", "Sizing"),
         "studies": ("study", "list_studies", "Study"),
         "sweeps": ("sweep", "Sweep"),
     }

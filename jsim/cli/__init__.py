@@ -23,7 +23,7 @@ jsim capacity --model ministral-8b --input-len 100000
 jsim run --help
 """
 _COMMANDS = {
-    "Simulate": {"run": "runs"} | dict.fromkeys(("compare", "capacity", "search"), "experiments"),
+    "Simulate": {"run": "runs"} | dict.fromkeys(("compare", "capacity", "search", "size"), "experiments"),
     "Experiment": dict.fromkeys(("sweep", "study", "plot"), "experiments"),
     "Prepare inputs": dict.fromkeys(("model", "trace", "profile", "fit"), "inputs"),
     "Test an allocator": {"check": "experiments", "gpu": "harness"},

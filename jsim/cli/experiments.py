@@ -14,6 +14,7 @@ from jsim.config.experiments import (
     SweepOptions,
 )
 from jsim.config.schema import flag_of
+from jsim.config.size import SizeOptions
 
 
 @command(CompareOptions)
@@ -51,6 +52,19 @@ def search(**options: Any) -> Output:
     """
     rates = jsim.search(**options)
     return Output(rates.summaries, rates)
+
+
+@command(SizeOptions)
+def size(**options: Any) -> Output:
+    """Find the fewest replicas that meet latency targets.
+
+    For each candidate of --vary, the cheapest first. Give --ttft-p99, --tpot-p99 or both.
+
+    jsim size --trace trace.csv --model config.json --alloc vllm --ttft-p99 1
+    jsim size --trace trace.csv --model config.json --ttft-p99 1 --vary tp=1,2 --gpu-price 2.5
+    """
+    sizes = jsim.size(**options)
+    return Output(sizes.summaries, sizes)
 
 
 @command(SweepOptions, argument="[FILE]")

@@ -1,0 +1,1 @@
+"""The fewest replicas that meet latency targets, for each of several candidates."""
