@@ -16,6 +16,7 @@ from jsim.policies.rules import RULE_SETS
 from jsim.results.comparison import ComparisonData, matched_figures
 from jsim.results.contenders import ROUTER
 from jsim.results.run import RunData
+from jsim.sim.routers.registry import ROUTERS
 
 
 class Contender(NamedTuple):
@@ -50,6 +51,8 @@ def router_named(name: str | None, routers: Sequence[str]) -> str | None:
         raise InputError(
             f"--baseline {name} could be any of {'; '.join(map(str, named))}. Give one of those."
         )
+    if name and not named and split_settings(name)[0] in ROUTERS.built_in:
+        raise InputError(f"--baseline {name} is a router that is not compared. Add --router {name}.")
     return named[0] if named else None
 
 

@@ -11,7 +11,7 @@ from matplotlib.axes import Axes
 from jsim.plots.bars import ledger_bars, metric_bars, speedup_bars
 from jsim.plots.curves import heat_map, latency_against_rate, metric_lines
 from jsim.plots.grid import Grid, Where
-from jsim.plots.replicas import has_loads, load_by_replica, metric_by_replica
+from jsim.plots.replicas import load_by_replica, metric_by_replica
 from jsim.plots.routers import load_spread
 from jsim.plots.runs import (
     LATENCIES,
@@ -26,7 +26,7 @@ from jsim.plots.sources import rebased
 from jsim.plots.tables import Table, against_axis, every_point, table
 from jsim.report.captions import notes_on_runs, notes_on_sweep
 from jsim.report.notes import set_by_load
-from jsim.report.phrases import is_fleet
+from jsim.report.phrases import has_loads, is_fleet
 from jsim.report.words import names_of
 from jsim.results.comparison import ComparisonData
 from jsim.results.contenders import are_routers
@@ -78,7 +78,7 @@ def _of_runs(source: RunData | ComparisonData) -> _Figures:
         yield f"ledger-over-time{whose}", partial(ledger_over_time, run)
         if not run.pages.empty:
             yield f"pages{whose}", partial(page_map, run)
-        if has_loads(run):
+        if has_loads(run.summary):
             yield f"replicas{whose}", partial(load_by_replica, run)
             for metric in _BY_REPLICA if run is source else ():
                 yield f"{metric}-by-replica", partial(metric_by_replica, run, metric)

@@ -17,7 +17,7 @@ from jsim.plots.style import HIT_FILLS, Look, fill
 from jsim.plots.units import fit_axis
 from jsim.report.captions import caption
 from jsim.report.fleet import sides
-from jsim.report.phrases import percent, routed, subject
+from jsim.report.phrases import has_loads, percent, routed, subject
 from jsim.report.words import Quantity
 from jsim.results.flat import pairs
 from jsim.results.run import RunData
@@ -29,12 +29,6 @@ _GAP = 0.08
 """Between the two sides, as a share of all bars."""
 _TICK_IN = 0.26
 _EVEN: Look = {"colors": "#d55e00", "linestyles": "--", "lw": 0.8}
-
-
-def has_loads(result: RunData) -> bool:
-    """Whether it has several replicas, and is recent enough to say what each did."""
-    replicas = [each for own in sides(result.summary).values() for each in own]
-    return len(replicas) > 1 and "prompt_tokens" in replicas[0]
 
 
 def load_by_replica(result: RunData, *, ax: Axes | None = None) -> Axes:
@@ -86,7 +80,7 @@ def draw_replicas(result: RunData) -> Figure:
 
 
 def _figures(result: RunData) -> pd.DataFrame:
-    if not has_loads(one_result(result)):
+    if not has_loads(one_result(result).summary):
         raise InputError("this figure is of a run with several replicas. Run it with --replicas.")
     is_ranked = sum(map(len, (own := sides(result.summary)).values())) > _MOST_OUTLINED
     return pd.DataFrame(

@@ -16,7 +16,7 @@ from jsim.plots.grid import Grid, View, Where
 from jsim.plots.grid import table as data_frame
 from jsim.plots.runs import drawn, summaries_in
 from jsim.plots.sources import rebased
-from jsim.report.phrases import is_fleet
+from jsim.report.phrases import has_loads
 from jsim.report.tables import Layout, TextTable, cell, footnotes, to_html, to_latex, to_markdown
 from jsim.report.words import Quantity, axis_label, names_of, tick_texts
 from jsim.results.bounds import speedup_bound
@@ -129,11 +129,10 @@ def table(
 
 
 def _main(rows: Sequence[Summary]) -> list[str]:
-    """Routers differ in latency first. Older runs have no imbalance."""
+    """Routers differ in latency first."""
     if are_routers(rows):
         return [*_OF_ROUTERS, "rejected"]
-    is_spread = any(is_fleet(each) and "imbalance" in each for each in served(rows))
-    return ["speedup", *_MAIN, *["imbalance"] * is_spread, "rejected"]
+    return ["speedup", *_MAIN, *["imbalance"] * any(map(has_loads, served(rows))), "rejected"]
 
 
 def comparison_figures(source: RunData | ComparisonData, quantities: Sequence[Quantity]) -> pd.DataFrame:

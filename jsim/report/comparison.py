@@ -17,7 +17,7 @@ from jsim.report.phrases import (
     counted,
     dollars,
     figure,
-    is_fleet,
+    has_loads,
     label,
     limits,
     listed,
@@ -167,7 +167,7 @@ def _limits(runs: Sequence[Summary]) -> RenderableType:
         for each in runs
     ]
     return section(
-        "What held it back" + ", on the busiest replica" * is_fleet(runs[0]),
+        "What held it back" + ", on the busiest replica" * has_loads(runs[0]),
         table(_LIMIT_HEADINGS, rows, left=(0, 3)),
     )
 

@@ -114,6 +114,11 @@ def is_fleet(summary: Summary) -> bool:
     return replicas(summary) > 1 or bool(summary.get("prefill_replicas"))
 
 
+def has_loads(summary: Summary) -> bool:
+    """Whether it has several replicas, and is recent enough to say what each of them did."""
+    return is_fleet(summary) and "imbalance" in summary
+
+
 def _hardware(summary: Summary) -> str:
     """Empty for one GPU. An older summary has no `fleet`."""
     fleet = summary.get("fleet") or {"gpus_each": summary["config"]["tensor_parallel_size"]}

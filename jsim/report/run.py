@@ -11,6 +11,7 @@ from jsim.report.notes import OVERLOAD
 from jsim.report.phrases import (
     counted,
     figure,
+    has_loads,
     is_fleet,
     label,
     limits,
@@ -114,7 +115,7 @@ def _load(summary: Summary) -> str:
 
 
 def _limits(summary: Summary) -> str:
-    return limits(summary, " of the busiest replica's time" if is_fleet(summary) else " of the time")
+    return limits(summary, " of the busiest replica's time" if has_loads(summary) else " of the time")
 
 
 def _ledger(summary: Summary) -> RenderableType:

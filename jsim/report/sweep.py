@@ -14,13 +14,13 @@ from jsim.report.phrases import (
     counted,
     dollars,
     figure,
-    is_fleet,
+    has_loads,
     or_dash,
     over_baseline,
     percent,
 )
 from jsim.report.words import name_of
-from jsim.results.contenders import are_routers
+from jsim.results.contenders import ROUTER, are_routers
 from jsim.results.flat import Summary, flattened, served
 from jsim.results.intervals import over_seeds
 from jsim.results.sweep import Cell, SweepData, value_text
@@ -70,11 +70,12 @@ def sweep_view(sweep: SweepData) -> RenderableType:
 def _metrics(runs: Sequence[Summary], *, has_speedups: bool) -> list[str]:
     """Those that can tell its rows apart."""
     of_routers = are_routers(runs)
-    is_shown = dict.fromkeys(_LATENCIES, of_routers or not has_speedups or bool(set_by_load(runs))) | {
+    varies_routers = of_routers or any(ROUTER in each["point"] for each in runs)
+    is_shown = dict.fromkeys(_LATENCIES, varies_routers or not has_speedups or bool(set_by_load(runs))) | {
         "ttft_s_mean": of_routers and not has_speedups,
         "requests_per_s": not (of_routers and has_speedups),
         "waste": not of_routers,
-        "imbalance": any(is_fleet(each) and "imbalance" in each for each in runs),
+        "imbalance": any(map(has_loads, runs)),
         "usd_per_million_output_tokens": any(each.get("usd_per_hour") for each in runs),
     }
     return [name for name in _COLUMNS if is_shown.get(name, True)]

@@ -89,6 +89,7 @@ def test_a_sweeps_routers_take_the_allocators_place():
         ({"router": "prefix", "vary": "prefix:indx=precise"}, "index"),
         ({"router": "prefix:index=precise", "vary": "prefix:index=precise"}, "two places"),
         ({"router": "prefix", "vary": "prefix:kv_weight=1,1.0"}, "a value twice"),
+        ({"router": ["random", "prefix"], "baseline": "session"}, "Add --router session"),
         ({"router": []}, "at least one router"),
     ],
 )
