@@ -44,8 +44,10 @@ nav:
       - Simulate your server: docs/launch-lines.md
       - Count what fits: docs/capacity.md
       - Find the highest rate: docs/search.md
+      - Run several replicas: docs/replicas.md
+      - Choose a router: docs/routers.md
       - Size a deployment: docs/sizing.md
-      - Compare allocators: docs/compare.md
+      - Compare allocators and routers: docs/compare.md
       - Sweep settings: docs/sweeps.md
       - Run studies: docs/studies.md
       - Draw figures: docs/plots.md
