@@ -18,7 +18,8 @@ import jsim
 
 def table_row(row: Mapping[Any, str], folder: Path, changes: Mapping[str, Any]) -> str:
     logging.disable(logging.WARNING)
-    summary = jsim.run(**serving.options_of(row, folder) | changes | {"progress": False}).summary
+    options: dict[str, Any] = {**serving.options_of(row, folder), **changes, "progress": False}
+    summary = jsim.run(**options).summary
     cells = [row["id"].removeprefix("llmd-")]
     for latency in ("ttft", "e2e"):
         measured_s = float(row[f"{latency}_ms"]) / 1e3

@@ -97,9 +97,10 @@ class SearchOptions(Contenders, _Workers):
     def _check_needs(self) -> None:
         if not (self.ttft_p99 or self.tpot_p99):
             raise InputError("give a target: --ttft-p99, --tpot-p99 or both, in seconds.")
-        if self.request_rate or self.max_concurrency or self.time_scale != 1:
+        if self.request_rate or self.max_concurrency or self.sessions or self.time_scale != 1:
             raise InputError(
-                "a search sets the load, so it takes no --request-rate, --max-concurrency or --time-scale."
+                "a search sets the load, so it takes no --request-rate, --max-concurrency, --sessions or "
+                "--time-scale."
             )
         super()._check_needs()
 

@@ -22,7 +22,7 @@ from jsim.results.cost import costs
 from jsim.results.run import RunData
 from jsim.results.summary import request_columns, summarize
 from jsim.results.tables import Columns
-from jsim.results.warnings import is_overloaded, load_warnings, rejections, run_warnings
+from jsim.results.warnings import is_overloaded, late_turns, load_warnings, rejections, run_warnings
 from jsim.sim.clients import Load
 from jsim.sim.ledger import Accounts
 from jsim.sim.page_map import page_map
@@ -52,7 +52,8 @@ def simulate(
     """`alloc` is what the user called it."""
     server, source, config = scenario.server, scenario.source, scenario.config
     as_given, spec = spec.text, server.with_defaults(spec)
-    draft, count, load = server.deployment.draft, len(source.trace), _load(scenario, spec)
+    draft, load = server.deployment.draft, _load(scenario, spec)
+    count = load.num_measured or len(source.trace)
     wired = wire(scenario, spec)
     cache, allocator, executor = wired[0].cache, wired[0].cache.allocator, wired[0].executor
     smallest = min((each.cache for each in wired), key=lambda each: each.longest_request)
@@ -87,6 +88,7 @@ def simulate(
             "has_prefixes": any(source.trace.segments),
             "has_turns": source.trace.has_turns,
             "clients": load.max_concurrency,
+            "sessions": load.sessions or None,
             "steady": bool(load.stream),
             **source.details,
         },
@@ -96,6 +98,7 @@ def simulate(
         + under_allocator(server.given, spec, allocator, FIXED_TIME if config["step_time"] else None)
         + run_warnings(record, smallest)
         + executor.warnings
+        + late_turns(requests, source.trace, load)
         + load_warnings(record, load, config["request_rate"]),
     }
     summary = summarize(alloc, requests, record, server.setup.pool_bytes, targets_s(config["goodput"]))

@@ -28,7 +28,10 @@ from jsim.results.contenders import as_run
 from jsim.results.flat import Summary, is_number, served
 from jsim.units import format_bytes
 
-_NOT_SETTINGS = {"name", "stand_in", "span_s", "has_prefixes", "has_turns", "clients", "steady", "sha256"}
+_NOT_SETTINGS = {
+    *("name", "stand_in", "span_s", "has_prefixes", "has_turns"),
+    *("clients", "sessions", "steady", "sha256"),
+}
 """Of a summary's `source`."""
 _MOST_LISTED = 6
 _ONE_SEED = "Only the seed {} was run, so there are no intervals."
@@ -148,6 +151,8 @@ def _source_settings(source: Summary, whose: str = "") -> Iterator[tuple[str, An
 def _load(run: Summary) -> str:
     config, source = run["config"], run["source"]
     rate, clients = config["request_rate"], source.get("clients") or config["max_concurrency"]
+    if sessions := source.get("sessions"):
+        return f"{sessions:,} sessions at once"
     if rate:
         return f"{rate:g} requests/s" + (f" from at most {clients:,} clients" if clients else "")
     if clients:

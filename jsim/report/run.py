@@ -111,7 +111,8 @@ def _load(summary: Summary) -> str:
     count = summary["config"].get("num_warmups")
     length = f"{count:,} requests" if count else warmup_s and format_seconds(warmup_s)
     warmup = length and f"measured after a warm-up of {length}"
-    return ", ".join(filter(None, [clients and f"{clients:,} clients", warmup]))
+    senders = "sessions" if summary["source"].get("sessions") else "clients"
+    return ", ".join(filter(None, [clients and f"{clients:,} {senders}", warmup]))
 
 
 def _limits(summary: Summary) -> str:

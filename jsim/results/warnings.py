@@ -15,10 +15,11 @@ from jsim.results.tables import Columns
 from jsim.sim.admission import Refusal
 from jsim.sim.clients import Load
 from jsim.sim.record import Record
-from jsim.traces.trace import Trace
-from jsim.units import format_bytes
+from jsim.traces.trace import NO_PARENT, UNTIMED, Trace
+from jsim.units import NS_PER_S, format_bytes, format_seconds
 
 _NEAR_RATE = 0.9
+_MANY_LATE, _LATE_S = 0.1, 1e-3
 _LAST_PART, _STRAGGLERS = 0.1, 0.01
 _NUM_PARTS, _GROWTH = 4, 0.03
 """Of a timeline; and the share of the pool by which its last part must exceed its second."""
@@ -105,17 +106,42 @@ def load_warnings(record: Record, load: Load, request_rate: float | None) -> lis
     ]
 
 
+def late_turns(requests: Columns, trace: Trace, load: Load) -> list[str]:
+    """Waiting for a reply eases a trace's load, and counts in no latency."""
+    if load.max_concurrency or not trace.span_s:
+        return []
+    late_s = requests["arrival_s"] - _due_s(requests, trace, load)
+    late_s = late_s[late_s > _LATE_S]
+    if len(late_s) < _MANY_LATE * len(trace):
+        return []
+    return [
+        f"{len(late_s) / len(trace):.0%} of the requests were sent late, by "
+        f"{format_seconds(late_s.mean())} on average, as the reply before them in their session had not "
+        "ended. No latency counts that wait. If the sessions are no conversations, give --trace-columns "
+        "session=none."
+    ]
+
+
+def _due_s(requests: Columns, trace: Trace, load: Load) -> NDArray[np.float64]:
+    """When each arrived, or would have if it had not waited past its time for a reply."""
+    sent_s: NDArray[np.float64] = requests["arrival_s"]
+    if load.stream:
+        return sent_s
+    is_timed_turn = (trace.parent != NO_PARENT) & (trace.arrival_ns != UNTIMED)
+    return np.where(is_timed_turn, trace.arrival_ns / NS_PER_S, sent_s)
+
+
 def is_overloaded(requests: Columns, trace: Trace, load: Load, replicas: int) -> bool:
     """Whether the queue stayed long through all of the last tenth of the time in which requests arrived.
 
     A burst's queue drains again. And on a server that only just keeps up, n requests leave a queue of about
     the root of n by chance, so a long one is one above that. Each replica has such a queue, of its own
     share. One replica may also fall behind by itself, while the others idle. A job that is sent at once has
-    no rate to keep up with.
+    no rate to keep up with. A turn that is past its time is queued, though at its user.
     """
     served = requests["status"] == "completed"
     arrivals, first_tokens = (
-        requests["arrival_s"][served],
+        _due_s(requests, trace, load)[served],
         (requests["arrival_s"] + requests["ttft_s"])[served],
     )
     end_s = np.quantile(arrivals, 1 - _STRAGGLERS, method="higher")

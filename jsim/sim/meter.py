@@ -3,26 +3,18 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from operator import attrgetter, mul
-from typing import Any, Protocol, runtime_checkable
+from typing import Any
 
 from jsim.request import Chunk, Request
 from jsim.sim.batch import Bottleneck
 from jsim.sim.clients import Load
 from jsim.sim.clock import Clock
 from jsim.sim.span import Span
-from jsim.timing.executor import Executor, Itemizer, Step
+from jsim.timing.executor import Batcher, Executor, Itemizer
 from jsim.units import PS_PER_S
 
 GPU = "gpu"
 """Beside the `Bottleneck`s: no request waited, and the GPU was at work on those that ran."""
-
-
-@runtime_checkable
-class Batcher(Protocol):
-    """An executor whose steps take longer with more requests, but less than in proportion."""
-
-    def spare_ps(self, step: Step) -> int:
-        """How much of the step's time its tokens would not have cost as part of a full batch."""
 
 
 @dataclass(slots=True)

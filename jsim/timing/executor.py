@@ -99,3 +99,11 @@ class Itemizer(Protocol):
 
     def parts(self, step: Step, duration_ps: int) -> Parts | None:
         """Asked once, when the step and any that repeated it have run. None if it has no such part."""
+
+
+@runtime_checkable
+class Batcher(Protocol):
+    """An executor whose steps take longer with more requests, but less than in proportion."""
+
+    def spare_ps(self, step: Step) -> int:
+        """How much of the step's time its tokens would not have cost as part of a full batch."""

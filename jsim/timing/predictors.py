@@ -1,7 +1,8 @@
 """Executors that predict a step's duration and run nothing."""
 
+from collections.abc import Callable
 from dataclasses import asdict, dataclass, replace
-from functools import cache
+from functools import cache, partial
 from itertools import accumulate
 from typing import Any
 
@@ -105,6 +106,8 @@ class OperatorTime:
         self._is_plain = all(each == _PAGED for each in kernels) and not (self._tables_ps or self._page_ps)
         self._plain = cache(lambda: OperatorTime(deployment, profile, None, serving))
         self._line, self._num_groups = cache(self._decode_line), len(deployment.groups)
+        self._full_batch = allocator.setup.max_num_seqs if allocator else 1
+        self._spare, self._draft_passes = cache(self._spare_of), deployment.num_speculative_tokens
         self._parts: dict[Chunk, Parts] = {}
         """Of the steps in flight that prefill, by their last chunks."""
 
@@ -132,8 +135,7 @@ class OperatorTime:
         return total if total >= line.least_ps else None
 
     def _decode_line(self, size: int) -> _Line:
-        nothing = [0] * self._num_groups
-        step = Step(Decodes(size, 0, nothing, nothing), (), ())
+        step = self._unread(size)
         kernels_ps, least_ps = self._engine.pass_ps(self._target, self._target.operators(step))
         gpu_ps, host_ps = self._around_ps(step)
         if self._engine.overlaps:
@@ -171,6 +173,33 @@ class OperatorTime:
         own_ps = duration_ps if step.chunks or step.mapping else self.execute(step)
         kernel_share = 1 - plain.execute(unmapped) / own_ps
         return (plain.parts(unmapped, duration_ps) or Parts())._replace(kernel_ps=kernel_share * duration_ps)
+
+    def spare_ps(self, step: Step) -> int:
+        """Mostly the reading of the weights, as far as a fuller batch would have shared it."""
+        size, chunks = step.decodes.size, step.chunks
+        tokens = size * (1 + step.decodes.drafted)
+        if chunks:
+            tokens += sum([end - start for _, start, end in chunks])
+        return self._spare(size + len(chunks), tokens)
+
+    def _spare_of(self, requests: int, tokens: int) -> int:
+        spare_ps = _over_its_share(self._unread_ps, tokens, self._full_batch * (1 + self._draft_passes))
+        for draft in self._drafts:
+            pass_ps = partial(self._draft_unread_ps, draft)
+            spare_ps += self._draft_passes * _over_its_share(pass_ps, requests, self._full_batch)
+        return spare_ps
+
+    def _unread_ps(self, size: int) -> int:
+        """Reading the cache costs a request the same in any batch, so it is left out."""
+        line = self._line(size)
+        return max(line.base_ps, line.least_ps)
+
+    def _draft_unread_ps(self, draft: ForwardPass, size: int) -> int:
+        return max(self._engine.pass_ps(draft, draft.operators(self._unread(size))))
+
+    def _unread(self, size: int) -> Step:
+        nothing = [0] * self._num_groups
+        return Step(Decodes(size, 0, nothing, nothing), (), ())
 
     def _pass_ps(self, model: ForwardPass, step: Step) -> int:
         operators, engine = model.operators(step), self._engine
@@ -235,6 +264,11 @@ class _DraftStates:
         decodes = step.decodes.size + len(drafted)
         tokens = step.decodes.size * step.decodes.drafted + sum(drafted)
         return (self._decodes_ps(decodes + tokens) - self._decodes_ps(decodes)) // 2 if tokens else 0
+
+
+def _over_its_share(time_ps: Callable[[int], int], size: int, full: int) -> int:
+    """How much longer a batch takes than its share of a full one."""
+    return max(0, time_ps(size) - time_ps(full) * size // full) if size < full else 0
 
 
 def _as_run(model: Model, target: Model) -> Model:

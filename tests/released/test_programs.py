@@ -12,8 +12,10 @@ TOLD_OF = {
     "run_with pool": {"kv_pool_bytes", "waste"},  # which counts what is left over after the last page
     "capacity": {"max_model_len", "max_num_batched_tokens"},
     "model deepseek-v3.toml": {"weights_bytes"},
+    **{f"trace {name}": {"later_turns", "conversations_per_s"} for name in ("bailian.jsonl", "weka.json")},
 }
-"""The fields whose change CHANGELOG.md tells of: a pool worked out, defaults filled in, 16-bit routers."""
+"""The fields whose change CHANGELOG.md tells of: a pool worked out, defaults filled in, 16-bit routers, and
+turns that wait for replies."""
 
 
 @pytest.mark.usefixtures("the_releases_server")

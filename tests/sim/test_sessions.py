@@ -132,3 +132,16 @@ def test_a_saved_stream_of_sessions_repeats_its_run(tmp_path):
 def test_what_sessions_cannot_go_with(options, message):
     with pytest.raises(InputError, match=message):
         requests_of(table([0, 1], "a"), **{"sessions": 2} | options)
+
+
+def test_turns_that_fall_ever_further_behind_are_an_overload():
+    trace = table(np.arange(60) / 8, np.arange(60) % 4)
+    kept_up, behind = (jsim.run(trace=trace, time_scale=scale, **SERVER).summary for scale in (4, 1))
+    assert (kept_up["overloaded"], behind["overloaded"]) == (False, True)
+    assert [any("were sent late" in line for line in run["warnings"]) for run in (kept_up, behind)] == [0, 1]
+
+
+def test_a_summary_counts_the_sessions_and_a_search_takes_none():
+    assert jsim.run(trace=table([0, 1], "a"), sessions=2, **SERVER).summary["source"]["sessions"] == 2
+    with pytest.raises(InputError, match="--sessions"):
+        jsim.search(trace=table([0, 1], "a"), sessions=2, ttft_p99=1)
