@@ -72,6 +72,8 @@ class PoolLog:
         The log keeps only its last row. No take may be due.
         """
         rows = np.frombuffer(self._rows, np.int64).reshape(-1, self._struct.size // 8).T
+        # A router's look at the pool leaves a row that says nothing new, and may precede takes that are due.
+        rows = rows[:, np.append(True, np.diff(rows[1:]).any(axis=0))]
         noted_steps, noted_takes, pools = rows[0], rows[1], rows[2:].astype(float)
         take_steps, counts = np.array(self._counts, np.int64).reshape(-1, 2).T
         steps = np.sort(np.concatenate((steps, noted_steps, take_steps)), kind="stable")

@@ -11,6 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from jsim.allocators.registry import ALLOCATORS
+from jsim.sim.invariants.case import Case, Row, full
 from jsim.sim.invariants.check import starts
 from jsim.sim.invariants.random_cases import (
     FAMILIES,
@@ -21,6 +22,7 @@ from jsim.sim.invariants.random_cases import (
 )
 from jsim.sim.invariants.stepper import VaryingTime
 from jsim.sim.invariants.suite import INVARIANTS, skipping_is_exact
+from jsim.sim.routers.registry import RouterSpec
 
 # The defaults' lag and checkpoints are longer than any request here.
 VARIANTS = [
@@ -99,6 +101,12 @@ def test_the_invariants_hold_on_drawn_fleets(alloc):
                 skipping_is_exact(case)
 
     holds()
+
+
+def test_a_look_at_a_replica_in_a_decode_run_leaves_its_ledger_alone():
+    rows, router = [Row(0, 4, 60), Row(20.5, 4, 1)], RouterSpec.parse("prefix")
+    limits = {"max_concurrent_batches": 2}
+    skipping_is_exact(Case(rows, (full(),), 900, block_size=4, limits=limits, replicas=2, router=router))
 
 
 def records(alloc, families, count):
