@@ -94,6 +94,7 @@ nav:
       - Results and their fields: docs/results.md
       - Python API: docs/reference/python.md
       - Allocator settings: docs/reference/allocators.md
+      - Router settings: docs/reference/routers.md
       - Workload settings: docs/reference/workloads.md
       - Presets and model files: docs/reference/models.md
       - GPU profiles: docs/reference/gpus.md

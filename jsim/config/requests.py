@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from jsim.config.limits import MAX_REQUESTS
 from jsim.config.schema import File, Heading, Name, OptionSet, OrObject
-from jsim.config.validation import Between, Count, Share
+from jsim.config.validation import Between, Count, Share, Switch
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -100,6 +100,13 @@ class SourceOptions(RequestOptions, _Origin):
     time_scale: Annotated[float, Between(0, 1e9)] = Heading.LOAD.option(
         "Multiply a trace's arrival and think times by this factor, so that 4 gives a quarter of the rate.",
         default=1.0,
+        needs="trace",
+        excludes="request_rate",
+    )
+    spread_ticks: Switch = Heading.LOAD.option(
+        "If a trace's clock moves in large ticks, send each tick's requests at random times within it, and "
+        "not all at once.",
+        default=False,
         needs="trace",
         excludes="request_rate",
     )

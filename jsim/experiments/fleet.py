@@ -1,5 +1,6 @@
 """From options to a fleet: the servers that decode, any that only prefill, and the routers before them."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from jsim.config.commands import Options
@@ -8,6 +9,9 @@ from jsim.experiments.input_cache import InputCache
 from jsim.experiments.server import Server, set_up
 from jsim.sim.routers.registry import RouterSpec
 from jsim.timing.profile import Profile
+from jsim.traces.coarse_clock import coarse_clock
+from jsim.traces.trace import Source
+from jsim.units import format_seconds
 
 
 @dataclass(frozen=True)
@@ -38,10 +42,27 @@ class Fleet:
         return sum(role.count * role.gpus_each for role in self.roles)
 
     @property
-    def warnings(self) -> list[str]:
-        """Of the prefill replicas, as far as they are not the others' too."""
+    def routers(self) -> list[RouterSpec]:
+        """Those that have a choice."""
+        return [role.router for role in self.roles if role.count > 1]
+
+    def warnings(self, source: Source) -> list[str]:
+        """Of the prefill replicas, as far as they are not the others' too; and of the routers."""
         own, others = (role.server.refusals + role.server.warnings for role in (self.roles[-1], self.decode))
-        return [f"on the prefill replicas, {each}" for each in own if each not in others]
+        of_prefill = [f"on the prefill replicas, {each}" for each in own if each not in others]
+        return of_prefill + [each for router in self.routers for each in _router_warnings(router, source)]
+
+
+def _router_warnings(router: RouterSpec, source: Source) -> Iterator[str]:
+    if router.name == "session" and not source.trace.has_sessions:
+        yield f"{source.name} has no conversations, so the router session only evens out the rate."
+    in_use = router.options.keys() - dict(router.plugin.without_effect(router.options))
+    if "max_age_s" in in_use and (clock := coarse_clock(source.trace)):
+        yield (
+            f"the times of {source.name} move in ticks of {format_seconds(clock.tick_s)}. The router "
+            f"{router.name} sees the same loads for all requests of a tick and crowds them on one replica, "
+            "which it would not do if they really came apart. Give --spread-ticks."
+        )
 
 
 def plan_fleet(options: Options, model: File, profile: Profile | None, input_cache: InputCache) -> Fleet:

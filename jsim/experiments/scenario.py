@@ -76,14 +76,17 @@ def prepare(
         "scheduler_reserve_full_isl": options.reserves_full_isl,
         **server.args.as_options(),
     }
+    draws = options.speculates or any(router.plugin.draws for router in fleet.routers)
+    idle_settings = dict(without_effect.of_routers(fleet.routers))
     needless = without_effect.warnings(
-        server.given.union(workload.settings if workload else ()),
+        server.given.union(workload.settings if workload else (), idle_settings),
+        idle_settings.items(),
         without_effect.of_model(server.deployment),
         without_effect.of_run(options, server.args, policy.name, source),
         without_effect.of_fleet(options),
-        without_effect.of_requests(options, source, has_draft=options.speculates),
+        without_effect.of_requests(options, source, server_draws=draws),
     )
-    warnings = server.refusals + needless + server.warnings + fleet.warnings + source.notes
+    warnings = server.refusals + needless + server.warnings + fleet.warnings(source) + source.notes
     scenario = Scenario(fleet, source, policy, scheduler, config, warnings)
     if (options.num_warmups or 0) >= len(source.trace) and not scenario.load.stream:
         raise InputError(

@@ -12,7 +12,7 @@ from jsim.experiments.input_cache import InputCache
 from jsim.experiments.server import DEFAULT_MODEL
 from jsim.models.model import Kind, Model
 from jsim.traces.trace import Source, Stream
-from jsim.workloads.arrivals import at_rate, in_sessions, time_scaled
+from jsim.workloads.arrivals import at_rate, in_sessions, spread_over_ticks, time_scaled
 
 if TYPE_CHECKING:
     from jsim.experiments.workload import ChosenWorkload
@@ -46,6 +46,8 @@ class Requests:
             source.notes.append(
                 f"{source.name} has {len(source.trace):,} requests, fewer than --num-requests."
             )
+        if options.spread_ticks:
+            source = spread_over_ticks(source, options.seed)
         source = time_scaled(source, options.time_scale)
         if options.sessions:
             source = in_sessions(source, options.sessions)

@@ -16,6 +16,7 @@ from jsim.config.server import ServerOptions
 from jsim.models.deployment import Deployment
 from jsim.models.model import WINDOWED, Kind
 from jsim.policies.rules import COPIED_STATE_RULES
+from jsim.sim.routers.registry import RouterSpec
 from jsim.traces.trace import Source
 
 Reasons = Iterable[tuple[str, str]]
@@ -90,15 +91,22 @@ def of_fleet(options: Options) -> Iterator[tuple[str, str]]:
         yield "router", "it has only one replica to choose"
 
 
+def of_routers(routers: Iterable[RouterSpec]) -> Iterator[tuple[str, str]]:
+    for router in routers:
+        for key, reason in router.plugin.without_effect(router.options):
+            if key in router.asked:
+                yield f"{router.name}:{key}", reason
+
+
 def of_requests(
-    options: SourceOptions, source: Source, *, has_draft: bool = False
+    options: SourceOptions, source: Source, *, server_draws: bool = False
 ) -> Iterator[tuple[str, str]]:
     yield from source.without_effect.items()
     if not any(source.trace.images):
         yield "image_tokens", f"{source.name} has no images"
     if options.trace and not (source.timed or source.trace.has_untimed_turns):
         yield "time_scale", f"{source.name} has no times"
-    if not (source.is_drawn or options.request_rate or has_draft):
+    if not (source.is_drawn or options.request_rate or server_draws):
         yield "seed", "nothing here is drawn at random"
 
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jsim.traces.trace import Counts
+from jsim.traces.trace import Counts, Trace
 from jsim.units import NS_PER_S
 
 _JITTER_NS = 2 * NS_PER_S // 1000
@@ -30,8 +30,9 @@ class CoarseClock(NamedTuple):
     independent gaps tends to the square of their coefficient of variation. None if the windows are few."""
 
 
-def coarse_clock(gaps_ns: Counts) -> CoarseClock | None:
-    """From the gaps between the arrivals in order. None if the clock is fine enough."""
+def coarse_clock(trace: Trace) -> CoarseClock | None:
+    """None if the clock is fine enough."""
+    gaps_ns = np.diff(trace.arrival_ns[trace.arrival_order()])
     steps = gaps_ns[gaps_ns > _JITTER_NS]
     if len(steps) + 1 < _FEWEST_TICKS or len(steps) > (1 - _LEAST_TOGETHER) * len(gaps_ns):
         return None

@@ -45,7 +45,7 @@ def describe_trace(source: Source) -> dict[str, Any]:
 def _burstiness(trace: Trace) -> dict[str, float | None]:
     gaps = np.diff(trace.arrival_ns[trace.arrival_order()])
     spread = float(gaps.std() / gaps.mean()) if trace.span_s and len(gaps) > 1 else None
-    if clock := coarse_clock(gaps):
+    if clock := coarse_clock(trace):
         spread = None if clock.dispersion is None else clock.dispersion**0.5
     return {
         "clock_tick_s": clock.tick_s if clock else None,

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jsim.errors import InputError
+from jsim.traces.coarse_clock import coarse_clock
 from jsim.traces.trace import Source, Stream
 from jsim.units import NS_PER_S
 
@@ -45,6 +46,18 @@ def time_scaled(source: Source, factor: float) -> Source:
     if stream and stream.request_rate:
         stream = Stream(stream.request_rate / factor if factor else None)
     return replace(source, trace=source.trace.scaled(factor), stream=stream)
+
+
+def spread_over_ticks(source: Source, seed: int) -> Source:
+    """The requests of each tick at random times within it, in the same order."""
+    if not (clock := coarse_clock(trace := source.trace)):
+        idle = {**source.without_effect, "spread_ticks": f"{source.name} has no coarse clock"}
+        return replace(source, without_effect=idle)
+    draw, rows = Random(f"{seed}/ticks").random, trace.arrival_order()
+    spread = np.sort(trace.arrival_ns[rows] + np.array([draw() for _ in rows]) * clock.tick_s * NS_PER_S)
+    times = trace.arrival_ns.astype(np.float64)
+    times[rows] = spread - spread[0]
+    return replace(source, trace=trace.with_times(times), is_drawn=True)
 
 
 def in_sessions(source: Source, sessions: int) -> Source:

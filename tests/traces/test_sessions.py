@@ -10,6 +10,7 @@ from jsim.traces.coarse_clock import coarse_clock
 from jsim.traces.columns import Hints
 from jsim.traces.own_format import write_own
 from jsim.traces.reader import read_trace
+from jsim.traces.trace import Trace
 
 HEADER = "arrival_s,input_len,output_len,session_id\n"
 
@@ -175,7 +176,9 @@ def arrivals_s(shape, rate=4):
 
 
 def clock_of(times_s):
-    return coarse_clock(np.diff(np.sort(np.rint(times_s * 1e9).astype(np.int64))))
+    return coarse_clock(
+        Trace.of(np.rint(times_s * 1e9).astype(np.int64), *np.ones((2, len(times_s)), np.int64))
+    )
 
 
 @pytest.mark.parametrize(("tick_s", "jitter_s"), [(1, 0), (3, 0.001), (60, 0)])
@@ -195,3 +198,19 @@ def test_fine_clocks_are_not_flagged():
         np.arange(100.0),
     ):
         assert clock_of(times_s) is None
+
+
+def test_ticks_crowd_a_router_that_goes_by_reports_unless_they_are_spread():
+    trace = pd.DataFrame({"arrival_s": np.arange(60) // 6 * 3, "input_len": 100, "output_len": 5})
+    fleet = {"replicas": 2, "router": "least-loaded:load=reported", "kv_cache_memory_bytes": "1GiB"}
+    at_once, spread = (
+        jsim.run(trace=trace, step_time=0.1, spread_ticks=each, **fleet) for each in (False, True)
+    )
+    assert [any("ticks of 3" in line for line in run.summary["warnings"]) for run in (at_once, spread)] == [
+        1,
+        0,
+    ]
+    times_s = spread.requests["arrival_s"]
+    assert times_s.is_monotonic_increasing
+    assert times_s.is_unique
+    assert (times_s - trace["arrival_s"]).abs().max() < 3
