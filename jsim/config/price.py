@@ -1,6 +1,6 @@
 """What a GPU costs. jsim knows no price itself."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any
@@ -25,6 +25,15 @@ def price_of(gpu_price: float | str | None, gpu: object) -> float | None:
         if Path(name) in prices:
             return prices[Path(name)]
     raise InputError(f"--gpu-price has no price for {gpu}. Add {gpu}=USD_PER_HOUR.")
+
+
+def has_each_its_price(runs: Iterable["PriceOptions"]) -> bool:
+    """One bare price for different GPUs is the price of at most one of them."""
+    gpu_at: dict[float, str] = {}
+    for price, gpu in ((each.gpu_price, str(each.gpu).lower()) for each in runs):
+        if price is None or (isinstance(price, float) and gpu_at.setdefault(price, gpu) != gpu):
+            return False
+    return True
 
 
 def _by_gpu(text: str) -> dict[Path, float]:

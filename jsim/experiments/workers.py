@@ -12,6 +12,7 @@ import signal
 import sys
 import threading
 import time
+import traceback
 import warnings
 import zlib
 from collections.abc import Callable, Generator, Iterable, Iterator
@@ -61,6 +62,15 @@ def results_of(
             for future in sorted(ended, key=lambda each: each.cancelled() or bool(each.exception())):
                 yield running.pop(future), future.result()
             room = _AHEAD * slots()
+
+
+def fault_in_words(error: Exception) -> str:
+    """For a result, as a plug-in's fault in one task should not cost the other tasks."""
+    if isinstance(error, MemoryError):
+        raise InputError("a run ran out of memory. Try fewer --jobs.") from None
+    first = error.__cause__ if type(error.__cause__) is type(error) else error  # SimPy raises a copy
+    frame = traceback.extract_tb(first.__traceback__)[-1]
+    return f"{type(error).__name__}: {error} ({Path(frame.filename).name}, line {frame.lineno})"
 
 
 @contextmanager

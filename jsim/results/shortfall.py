@@ -121,6 +121,15 @@ def levels_off(half: Summary, summary: Summary, latency: str, targets_s: _Target
     )
 
 
+def hits_fall(half: Summary, summary: Summary, alone: Alone, targets_s: _Targets) -> str:
+    return (
+        f"{_misses(summary, targets_s)} With the prefix hits that its requests get, p99 TTFT would be at "
+        f"least {format_seconds(alone.least_s)} even if none waited. More replicas only lower the hits, "
+        f"from {half['prefix_hit_rate']:.1%} with half as many to {summary['prefix_hit_rate']:.1%}. Try a "
+        "--router that follows prefixes, such as kv-aware or session."
+    )
+
+
 def _with(summary: Summary) -> str:
     count = summary["fleet"]["replicas"]
     return f"With {count:,} {'decode ' * bool(summary['fleet']['prefill'])}replica{'s' * (count > 1)}"
@@ -134,7 +143,8 @@ def _p99(summary: Summary, latency: str, targets_s: _Targets) -> str:
 def _misses(summary: Summary, targets_s: _Targets) -> str:
     faults = ["requests arrive faster than they are served"] * summary["overloaded"]
     faults += [_p99(summary, latency, targets_s) for latency in late(summary, targets_s)]
-    return f"{_with(summary)}, {', and '.join(faults)}."
+    *others, last = [_with(summary), *faults]
+    return f"{', '.join(others)}, {'and ' * (len(faults) > 1)}{last}."
 
 
 def _main_wait(summary: Summary) -> str:
@@ -160,7 +170,9 @@ def _causes(summary: Summary, latencies: list[str]) -> Iterator[str]:
 
 def _slow_tokens(summary: Summary) -> str:
     if summary["preemptions"] > summary["completed"] * (100 - PERCENTILE) / 100:
-        return f"Replies stall in {summary['preemptions']:,} preemptions, for want of {_WAITS['memory']}."
+        return (
+            f"Replies stall in {summary['preemptions']:,} preemptions, as the KV pool is too small for them."
+        )
     step_s, batch = summary["decode_step_s"], f"{summary['mean_decode_batch']:,.1f} requests"
     if summary["fleet"]["prefill"] or (step_s and summary["tpot_s"]["p99"] < 2 * step_s):
         return f"A step decodes {batch} on average; a lower --max-num-seqs, {_FASTER} shortens it."

@@ -9,6 +9,7 @@ from typer.testing import CliRunner
 import jsim
 from jsim.cli import app
 from jsim.experiments.size import counts
+from jsim.plugin import Router
 
 SERVER = {"alloc": "paged", "step_time": 0.1, "max_model_len": 1000, "kv_cache_memory_bytes": "1GiB"}
 SERVER |= {"model": "llama-3.1-8b", "async_scheduling": False}
@@ -157,8 +158,6 @@ def test_a_rejection_fails_every_count(simulated):
 
 
 def test_a_router_that_sends_all_to_one_replica_is_named(simulated):
-    from jsim.plugin import Router
-
     class First(Router):
         def route(self, request):
             return 0
@@ -174,6 +173,25 @@ def test_the_search_ends_once_replicas_outnumber_the_requests(tmp_path):
     (entry,) = size(**CHUNKED | trace | {"max_num_seqs": 1, "num_warmups": 1}, ttft_p99=0.15)
     assert "With 16 replicas, p99 TTFT is 1.00 s" in entry["reason"]
     assert "only another replica had them" in entry["reason"]
+
+
+def test_the_search_ends_once_the_router_loses_the_hits_that_the_target_needs(tmp_path):
+    """Each replica computes the prefix once. A burst keeps the replicas from outnumbering the requests."""
+    trace = shared_prompts(tmp_path / "t.jsonl", [0] + [10 * n for n in range(1, 20)] + [500] * 20)
+    (entry,) = size(**CHUNKED | trace | {"num_warmups": 1}, ttft_p99=0.15)
+    assert "at least 1.00 s even if none waited. More replicas only lower the hits" in entry["reason"]
+
+
+def test_a_plug_in_that_fails_costs_only_its_own_candidate():
+    class Faulty(Router):
+        def route(self, request):
+            raise KeyError(7)
+
+    good, bad = size(
+        **ONE_AT_A_TIME, trace=bursts(2), vary={"router": [Faulty, "round-robin"]}, ttft_p99=0.15
+    )
+    assert good["replicas"] == 2
+    assert "KeyError: 7 (test_size.py" in bad["reason"]
 
 
 def test_prefill_replicas_count_among_the_gpus_and_may_fall_short():

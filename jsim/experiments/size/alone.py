@@ -14,6 +14,7 @@ from jsim.experiments.run import simulate
 from jsim.experiments.scenario import Scenario
 from jsim.request import Request
 from jsim.results.shortfall import PERCENTILE, Alone
+from jsim.results.tables import Columns
 from jsim.traces.trace import NO_PARENT, Counts, Trace, TraceBuilder
 from jsim.units import NEVER, NS_PER_S
 
@@ -23,15 +24,32 @@ since lengths only suggest which are slowest."""
 
 
 def late_alone(scenario: Scenario, spec: AllocatorSpec, targets_s: Mapping[str, float]) -> Alone | None:
-    """A target that is missed even if nothing waits, and every prefix that was ever sent is a hit.
-
-    Only the longest requests are simulated. The others count as taking no time, so the percentile is a
-    lower bound.
-    """
-    trace = scenario.source.trace
+    """A target that is missed even if nothing waits, and every prefix that was ever sent is a hit."""
     if (rows := _measured(scenario)) is None:
         return None
-    hits = _best_hits(scenario)
+    return _late(scenario, spec, targets_s, rows, _best_hits(scenario))
+
+
+def late_with_their_hits(
+    scenario: Scenario, spec: AllocatorSpec, targets_s: Mapping[str, float], requests: Columns
+) -> Alone | None:
+    """The same for the `requests` of a run, with the hits that they had in it."""
+    if requests["image_tokens"].any():  # the table does not list the images
+        return None
+    trace = Trace.of(np.zeros_like(requests["input_len"]), requests["input_len"], requests["output_len"])
+    as_run = replace(scenario, source=replace(scenario.source, trace=trace))
+    return _late(as_run, spec, targets_s, np.flatnonzero(requests["measured"]), requests["cached_tokens"])
+
+
+def _late(
+    scenario: Scenario,
+    spec: AllocatorSpec,
+    targets_s: Mapping[str, float],
+    rows: NDArray[np.intp],
+    hits: Counts,
+) -> Alone | None:
+    """Only the longest rows are simulated. The others count as taking no time, which gives a lower bound."""
+    trace = scenario.source.trace
     work = {"ttft_s": trace.input_len - hits, "tpot_s": trace.input_len + trace.output_len // 2}
     for latency, most_s in targets_s.items():
         counted = rows[trace.output_len[rows] > 1] if latency == "tpot_s" else rows

@@ -15,7 +15,7 @@ from jsim.config.limits import MAX_REPLICAS
 from jsim.errors import InputError
 from jsim.experiments.run import simulate
 from jsim.experiments.size import lasting
-from jsim.experiments.size.alone import late_alone
+from jsim.experiments.size.alone import late_alone, late_with_their_hits
 from jsim.experiments.size.deadline import Deadlines, MissedError
 from jsim.experiments.size.fleets import Fleets
 from jsim.results import shortfall
@@ -35,8 +35,7 @@ _SAMPLE = 8
 class _Run(NamedTuple):
     summary: dict[str, Any]
     missed: list[str]
-    most_at_once: int
-    """Of the requests in the fleet."""
+    requests: Columns
     is_short: bool
 
 
@@ -100,9 +99,7 @@ class Counts:
             result = simulate(scenario, self._alloc, self._spec, False, *watchers)
             summary, requests = result.summary, result.columns["requests"]
             missed = shortfall.missed(summary, requests, self._targets_s)
-            self._runs[count] = _Run(
-                summary, missed, _most_at_once(requests), lasting.is_short(scenario, summary)
-            )
+            self._runs[count] = _Run(summary, missed, requests, lasting.is_short(scenario, summary))
         return self._runs[count]
 
     def _why_no_more(self, count: int) -> str | None:
@@ -119,11 +116,15 @@ class Counts:
         is_behind = longest["overloaded"]
         if ("ttft_s" in stalled or is_behind) and shortfall.has_decode_to_spare(longest):
             return f"{shortfall.prefill_falls_short(longest)} {self._why_not(count)}"
-        if stalled and run.most_at_once <= count:
+        if stalled and _most_at_once(run.requests) <= count:
             return shortfall.levels_off(half, summary, stalled[0], targets_s)
         is_uneven = shortfall.busiest_share(summary) > _STILL_BUSIEST * shortfall.busiest_share(half)
         if (stalled or is_behind) and is_uneven:
             return f"{shortfall.one_replica_gets_them(summary)} {self._why_not(count)}"
+        if "ttft_s" in run.missed and summary["prefix_hit_rate"] < half["prefix_hit_rate"]:
+            target_s = {"ttft_s": targets_s["ttft_s"]}
+            if alone := late_with_their_hits(self._fleets.at(count), self._spec, target_s, run.requests):
+                return shortfall.hits_fall(half, summary, alone, targets_s)
         return None
 
     def _short(self, count: int) -> dict[str, Any] | None:

@@ -1,10 +1,11 @@
 """Sizing every candidate, and putting them in order."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from functools import partial
 from typing import Any
 
+from jsim.config.price import has_each_its_price
 from jsim.config.size import SizeOptions
 from jsim.errors import InputError
 from jsim.experiments.input_cache import InputCache
@@ -12,7 +13,7 @@ from jsim.experiments.progress import progress_bar
 from jsim.experiments.size.candidates import Candidate, candidates_of
 from jsim.experiments.size.counts import Counts
 from jsim.experiments.size.fleets import Fleets
-from jsim.experiments.workers import Task, results_of
+from jsim.experiments.workers import Task, fault_in_words, results_of
 from jsim.results.cost import COSTS
 
 
@@ -39,7 +40,7 @@ def size_candidates(options: SizeOptions) -> list[dict[str, Any]]:
         for number, answer in results_of(tasks(), len(candidates), options.jobs, options.cluster):
             answers[number] = answer
             advance()
-    is_priced = _has_each_its_price(candidates)
+    is_priced = has_each_its_price(each.options for each in candidates)
     entries = [_entry(each, answers[n], targets_s, is_priced) for n, each in enumerate(candidates)]
     return sorted(entries, key=_rank)
 
@@ -49,15 +50,8 @@ def _answer(counts: Counts) -> dict[str, Any]:
         return counts.answer()
     except InputError as error:
         return {"reason": str(error)}
-
-
-def _has_each_its_price(candidates: Sequence[Candidate]) -> bool:
-    """One bare price for different GPUs is the price of at most one of them."""
-    gpu_at: dict[float, str] = {}
-    for price, gpu in ((each.options.gpu_price, str(each.options.gpu).lower()) for each in candidates):
-        if price is None or (isinstance(price, float) and gpu_at.setdefault(price, gpu) != gpu):
-            return False
-    return True
+    except Exception as error:
+        return {"reason": f"It could not be run. {fault_in_words(error)}"}
 
 
 def _entry(
