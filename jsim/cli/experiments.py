@@ -61,7 +61,7 @@ def size(**options: Any) -> Output:
     For each candidate of --vary, the cheapest first. Give --ttft-p99, --tpot-p99 or both.
 
     jsim size --trace trace.csv --model config.json --alloc vllm --ttft-p99 1
-    jsim size --trace trace.csv --model config.json --ttft-p99 1 --vary tp=1,2 --gpu-price 2.5
+    jsim size --trace trace.csv --ttft-p99 1 --vary tp=1,2 --gpu-price 2.5
     """
     sizes = jsim.size(**options)
     return Output(sizes.summaries, sizes)
