@@ -33,6 +33,7 @@ from jsim.config.experiments import (
 )
 from jsim.config.harness import GpuCheckOptions
 from jsim.config.inputs import TraceOptions
+from jsim.config.size import SizeOptions
 from reference.cli import all_commands
 from tests import ROOT
 
@@ -59,6 +60,7 @@ SMALL = {
     TraceOptions: {"num_requests": 8},
     SweepOptions: {"num_requests": 4, "seeds": 1, "jobs": 1},
     SearchOptions: {"num_requests": 200, "jobs": 1},
+    SizeOptions: {"num_requests": 8, "jobs": 1},
     StudyOptions: {"quick": True},
     CheckOptions: {"cases": 1},
     PlotOptions: {"format": ["svg"], "columns": 1},

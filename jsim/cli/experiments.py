@@ -19,11 +19,12 @@ from jsim.config.size import SizeOptions
 
 @command(CompareOptions)
 def compare(**options: Any) -> Output:
-    """Serve the same requests under several allocators.
+    """Serve the same requests under several allocators or routers.
 
     jsim compare --workload arxivqa --out runs/all
     jsim compare --alloc vllm --alloc jenga --matched
     jsim compare --alloc jenga --alloc jenga:lag=0 --alloc mine.py
+    jsim compare --replicas 8 --router round-robin --router kv-aware
     """
     comparison = jsim.compare(**options)
     return Output(comparison.summaries, comparison)

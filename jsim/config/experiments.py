@@ -13,8 +13,8 @@ from jsim.config.server import ServerOptions
 from jsim.config.validation import Between, Switch
 from jsim.errors import InputError
 
-_Several = OrObject[Names | None, Plugin | Sequence[Plugin]]
-_Target = Annotated[float, Between(1e-6, 1e9)]
+SeveralAllocators = OrObject[Names | None, Plugin | Sequence[Plugin]]
+TargetSeconds = Annotated[float, Between(1e-6, 1e9)]
 _Labels = Mapping[str, str] | Names
 _Seeds = Annotated[int, Between(most=10**5)]
 
@@ -30,7 +30,9 @@ _Routers = OrObject[Annotated[Names, AfterValidator(_one_or_several)], Plugin | 
 
 
 class Allocators(OptionSet):
-    alloc: _Several = Heading.ALLOCATOR.option(f"{ALLOCATOR} Repeat it for several. By default all eleven.")
+    alloc: SeveralAllocators = Heading.ALLOCATOR.option(
+        f"{ALLOCATOR} Repeat it for several. By default all eleven."
+    )
 
 
 _ALL_OR_THE_ENGINES = Heading.ALLOCATOR.option(
@@ -60,7 +62,7 @@ class RouterContenders(Contenders):
     )
 
 
-class _Workers(OptionSet):
+class WorkerOptions(OptionSet):
     jobs: Annotated[int, Between(most=4096)] | None = Heading.WORKERS.option(
         "How many processes to run in. By default one for each core.", excludes="cluster"
     )
@@ -79,15 +81,15 @@ class CompareOptions(RouterContenders):
 
 
 class CapacityOptions(ServerOptions, RequestOptions):
-    alloc: _Several = _ALL_OR_THE_ENGINES
+    alloc: SeveralAllocators = _ALL_OR_THE_ENGINES
 
 
-class SearchOptions(Contenders, _Workers):
-    alloc: _Several = _ALL_OR_THE_ENGINES
-    ttft_p99: _Target | None = Heading.OWN.option(
+class SearchOptions(Contenders, WorkerOptions):
+    alloc: SeveralAllocators = _ALL_OR_THE_ENGINES
+    ttft_p99: TargetSeconds | None = Heading.OWN.option(
         "The time to the first token that 99% of requests must meet.", metavar="SECONDS"
     )
-    tpot_p99: _Target | None = Heading.OWN.option(
+    tpot_p99: TargetSeconds | None = Heading.OWN.option(
         "The time per output token that 99% of requests must meet.", metavar="SECONDS"
     )
     burstiness: Burstiness | None = Heading.LOAD.option(  # type: ignore[assignment]
@@ -105,7 +107,7 @@ class SearchOptions(Contenders, _Workers):
         super()._check_needs()
 
 
-class SweepOptions(RouterContenders, _Workers):
+class SweepOptions(RouterContenders, WorkerOptions):
     file: File | None = Heading.OWN.option("A TOML file of these options. Others that are given override it.")
     vary: Axes | None = Heading.OWN.option(
         "A setting to vary, with its values. It is an option (window=1K,4K), an allocator's setting "
@@ -125,7 +127,7 @@ class SweepOptions(RouterContenders, _Workers):
         """An option may need one that is varied, so each point's are checked by themselves."""
 
 
-class StudyOptions(_Workers):
+class StudyOptions(WorkerOptions):
     name: File | None = Heading.OWN.option("One of jsim's studies, or a TOML file of your own.")
     out: File | None = Heading.OUTPUT.option(
         "The folder in which to save the runs, the figure and the table. An unfinished study there resumes.",

@@ -1,16 +1,16 @@
 """The options of `jsim size`."""
 
 from jsim.config.commands import ALLOCATOR, Options
-from jsim.config.experiments import _Several, _Target, _Workers
+from jsim.config.experiments import SeveralAllocators, TargetSeconds, WorkerOptions
 from jsim.config.schema import Axes, Heading
 from jsim.errors import InputError
 
 
-class SizeOptions(Options, _Workers):
-    ttft_p99: _Target | None = Heading.OWN.option(
+class SizeOptions(Options, WorkerOptions):
+    ttft_p99: TargetSeconds | None = Heading.OWN.option(
         "The time to the first token that 99% of requests must meet.", metavar="SECONDS"
     )
-    tpot_p99: _Target | None = Heading.OWN.option(
+    tpot_p99: TargetSeconds | None = Heading.OWN.option(
         "The time per output token that 99% of requests must meet.", metavar="SECONDS"
     )
     vary: Axes | None = Heading.OWN.option(
@@ -18,7 +18,7 @@ class SizeOptions(Options, _Workers):
         "router=round-robin,kv-aware or any other axis of a sweep. Repeat it for every combination.",
         metavar="NAME=V1,V2",
     )
-    alloc: _Several = Heading.ALLOCATOR.option(
+    alloc: SeveralAllocators = Heading.ALLOCATOR.option(
         f"{ALLOCATOR} Repeat it for several candidates. The default is jenga, but vllm with --engine, "
         "--serve or --startup-log."
     )

@@ -34,6 +34,7 @@ _METRICS = {
     "imbalance": ("imbalance", "busiest / mean"),
     "busy": ("busy", "of the time"),
     "usd_per_hour": ("cost", "USD an hour"),
+    "usd_per_million_tokens": ("cost", "USD a million prompt and output tokens"),
     "usd_per_million_output_tokens": ("cost", "USD a million output tokens"),
     "disaggregation_prefill_s": ("time on the prefill replica", "s"),
     "disaggregation_decode_queue_s": ("wait for the decode replica", "s"),

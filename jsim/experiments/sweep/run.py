@@ -2,7 +2,6 @@
 
 import hashlib
 import logging
-import traceback
 from collections import defaultdict
 from collections.abc import Callable, Generator, Iterator
 from contextlib import ExitStack, closing
@@ -13,6 +12,7 @@ from typing import Any
 from jsim.allocators.registry import AllocatorSpec
 from jsim.config.commands import Options
 from jsim.config.experiments import SweepOptions
+from jsim.config.price import has_each_its_price
 from jsim.errors import InputError
 from jsim.experiments.compare import contend
 from jsim.experiments.input_cache import InputCache
@@ -21,7 +21,7 @@ from jsim.experiments.scenario import Scenario, prepare
 from jsim.experiments.sweep.folder import drift, home_of, new_manifest, opened
 from jsim.experiments.sweep.inputs import Inputs
 from jsim.experiments.sweep.plan import Plan
-from jsim.experiments.workers import Task, results_of
+from jsim.experiments.workers import Task, fault_in_words, results_of
 from jsim.results.sweep import SweepData
 
 _Prepare = Callable[[Options], Scenario | str]
@@ -35,6 +35,11 @@ def run_sweep(options: SweepOptions) -> SweepData:
     inputs = Inputs(plan, input_cache)
     scenario_of = partial(_scenario, inputs, input_cache)
     _refuse_hopeless(plan, scenario_of)
+    if options.gpu_price and not has_each_its_price(each.options for each in plan.variants):
+        _log.warning(
+            "different GPUs are given one price, so their costs cannot be compared. Give each its own, as in "
+            "--gpu-price h100=2.5,h200=3.2."
+        )
     manifest = new_manifest(plan.definition(), inputs.digests, plan.num_runs)
     out = Path(options.out) if options.out else None
     if options.file:
@@ -114,11 +119,7 @@ def _outcome(scenario: Scenario | str, alloc: str, spec: AllocatorSpec, *, match
         result = contend(scenario, alloc, spec, matched=matched, progress=False)
     except InputError as error:
         return {"error": str(error)}
-    except MemoryError:
-        raise InputError("a run ran out of memory. Try fewer --jobs.") from None
-    except Exception as error:  # a plug-in's fault at one point should not cost the other points
-        frame = traceback.extract_tb(error.__traceback__)[-1]
-        where = f"{Path(frame.filename).name}, line {frame.lineno}"
-        return {"error": f"{type(error).__name__}: {error} ({where})", "fault": True}
+    except Exception as error:
+        return {"error": fault_in_words(error), "fault": True}
     completed = (result.columns["requests"]["status"] == "completed").tobytes()
     return {"summary": result.summary, "completed_sha256": hashlib.sha256(completed).hexdigest()}
