@@ -29,10 +29,12 @@ class Sizing(Printable):
         """A row for each candidate: its settings, `replicas`, `gpus` and costs, and the run with so many."""
         own = (*self.summaries[0]["point"], "alloc", "replicas", "gpus", *COSTS)
         rows = [
-            flattened(each["summary"] or {}) | {key: each[key] for key in (*own, "reason")}
+            flattened(each["summary"] or {})
+            | {key: each[key] for key in (*own, "reason")}
+            | {"sustained_replicas": each["sustained"] and each["sustained"]["replicas"]}
             for each in self.summaries
         ]
-        return frame(columns_of(rows, own, ["reason"]))
+        return frame(columns_of(rows, own, ["sustained_replicas", "reason"]))
 
     def __rich__(self) -> "RenderableType":
         from jsim.report.size import size_view

@@ -37,6 +37,10 @@ def size_view(entries: Sequence[Summary]) -> RenderableType:
     return view(
         bold(_title(entries, is_priced)),
         _table([(each, each["summary"]) for each in found], entries, costs=is_priced) if found else "",
+        section(
+            "* Too few if the traffic goes on",
+            reasons([(each, why) for each in found if (why := each["sustained"]["reason"])]),
+        ),
         lines(one_short if short else ()),
         section(
             "No count is enough", reasons([(each, each["reason"]) for each in entries if each["reason"]])
@@ -63,7 +67,7 @@ def _table(runs: Sequence[tuple[Summary, Summary]], entries: Sequence[Summary], 
     rows = [
         [
             *settings_of(entry, entries).values(),
-            _replicas(run["fleet"]),
+            _replicas(run["fleet"]) + "*" * (run is entry["summary"] and bool(entry["sustained"]["reason"])),
             f"{run['fleet']['gpus']:,}",
             *(or_dash("{:,.2f}".format if name == "usd_per_hour" else figure, run[name]) for name in shown),
             *(or_dash(format_seconds, run[name]["p99"]) for name in LATENCIES),

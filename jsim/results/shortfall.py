@@ -46,8 +46,7 @@ def late(summary: Summary, targets_s: _Targets) -> list[str]:
 
 def missed(summary: Summary, requests: Columns, targets_s: _Targets) -> list[str]:
     """A rejection counts even in the warm-up, as that request is part of the traffic too."""
-    faults = {"rejected": (requests["status"] == "rejected").any(), "overloaded": summary["overloaded"]}
-    return [name for name, is_so in faults.items() if is_so] + late(summary, targets_s)
+    return ["rejected"] * bool((requests["status"] == "rejected").any()) + late(summary, targets_s)
 
 
 def busiest_share(summary: Summary) -> float:
@@ -69,11 +68,10 @@ def falls_short(summary: Summary, targets_s: _Targets) -> str:
     return " ".join([_misses(summary, targets_s), *_causes(summary, late(summary, targets_s))])
 
 
-def cannot_last(summary: Summary, copies: int) -> str:
+def cannot_last(summary: Summary) -> str:
     return (
-        f"{_with(summary)}, the targets are met only because the requests end after "
-        f"{format_seconds(summary['source']['span_s'])}. Sent {copies} times over at the same rate, they "
-        "arrive faster than they are served. A longer trace, or a higher --num-requests, shows that directly."
+        f"{_with(summary)}, the targets are met only because the requests end so soon: they arrive faster "
+        "than they are served."
     )
 
 

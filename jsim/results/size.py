@@ -23,7 +23,11 @@ def said_of(entry: Summary, entries: Sequence[Summary], words: str) -> str:
 
 def warnings_of(entries: Sequence[Summary]) -> list[str]:
     """One that is not every run's says whose it is."""
-    found = [(each, each["summary"]["warnings"]) for each in entries if each["summary"]]
+    found = [
+        (each, [*filter(None, [each["sustained"]["reason"]]), *each["summary"]["warnings"]])
+        for each in entries
+        if each["summary"]
+    ]
     return [
         warning if all(warning in others for _, others in found) else said_of(entry, entries, warning)
         for entry, warnings in found

@@ -85,20 +85,14 @@ def test_a_launch_line_is_read_as_run_reads_it():
     assert entry["summary"] == jsim.run(**options, replicas=entry["replicas"]).summary
 
 
-def test_a_count_that_keeps_up_only_because_the_trace_ends_is_not_enough():
-    """Each replica serves 10 a second, and 11 arrive."""
-    options = ONE_AT_A_TIME | {"trace": trace_of([n / 11 for n in range(40)])}
-    (entry,) = size(**options, ttft_p99=5)
-    assert entry["replicas"] == 2
-    assert not entry["one_short"]["summary"]["overloaded"]
-    assert entry["one_short"]["missed"] == ["overloaded"]
-    assert "Sent 8 times over" in entry["one_short"]["reason"]
-
-
-def test_an_overloaded_count_fails_whatever_the_targets():
-    (entry,) = size(**ONE_AT_A_TIME, trace=trace_of([n / 18 for n in range(40)]), ttft_p99=100)
-    assert (entry["replicas"], entry["one_short"]["missed"]) == (2, ["overloaded"])
-    assert "raise --max-num-seqs" in entry["one_short"]["reason"]
+@pytest.mark.parametrize(("rate", "is_overloaded"), [(11, False), (18, True)])
+def test_a_count_that_meets_the_targets_only_because_the_trace_ends_is_marked(rate, is_overloaded):
+    """Each replica serves 10 a second."""
+    sizing = jsim.size(**ONE_AT_A_TIME, trace=trace_of([n / rate for n in range(40)]), ttft_p99=5, jobs=1)
+    (entry,) = sizing.summaries
+    assert (entry["replicas"], entry["sustained"]["replicas"]) == (1, 2)
+    assert entry["summary"]["overloaded"] is is_overloaded
+    assert "For traffic that goes on, it takes 2 replicas." in " ".join(str(sizing).split())
 
 
 def test_a_closed_loop_is_sized_for_its_clients():

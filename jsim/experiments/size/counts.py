@@ -47,7 +47,7 @@ class Counts:
         self._runs: dict[int, _Run] = {}
         """Those that were run to their end."""
         self._cannot_last: dict[int, dict[str, Any]] = {}
-        """Counts that are overloaded by a longer run, with its summary."""
+        """Counts that meet the targets and are overloaded, perhaps only by a longer run; with its summary."""
 
     def answer(self) -> dict[str, Any]:
         """Raises `InputError`, with the reason, if no count is enough."""
@@ -56,9 +56,19 @@ class Counts:
             if alone := late_alone(self._fleets.at(_SAMPLE), self._spec, self._targets_s):
                 raise InputError(shortfall.even_alone(alone, self._targets_s))
             count = self._fewest(self._meets, count)
-        if not self._lasts(count):
-            count = self._fewest(lambda count: self._meets(count) and self._lasts(count), count)
-        return {"replicas": count, "summary": self._run(count).summary, "one_short": self._short(count - 1)}
+        found = {"replicas": count, "summary": self._run(count).summary, "one_short": self._short(count - 1)}
+        return found | {"sustained": self._sustained(count)}
+
+    def _sustained(self, count: int) -> dict[str, Any]:
+        """The fewest that would keep up as well, if the traffic went on."""
+        if self._lasts(count):
+            return {"replicas": count, "reason": None}
+        reason = self._why_not(count)
+        try:
+            more = self._fewest(lambda count: self._meets(count) and self._lasts(count), count)
+        except InputError as error:
+            return {"replicas": None, "reason": f"{reason} No count was found that keeps up. {error}"}
+        return {"replicas": more, "reason": f"{reason} For traffic that goes on, it takes {more:,} replicas."}
 
     def _fewest(self, is_enough: Callable[[int], bool], low: int) -> int:
         """Above `low`, which is not enough."""
@@ -85,7 +95,9 @@ class Counts:
         return not run.missed
 
     def _lasts(self, count: int) -> bool:
-        if self._run(count).is_short:
+        if (run := self._run(count)).summary["overloaded"]:
+            self._cannot_last[count] = run.summary
+        elif run.is_short:
             longer = lasting.prolonged(self._fleets.at(count))
             summary = simulate(longer, self._alloc, self._spec, progress=False).summary
             if summary["overloaded"]:
@@ -131,13 +143,17 @@ class Counts:
         if not count:
             return None
         run = self._run(count)
-        missed = ["overloaded"] if count in self._cannot_last else run.missed
-        return {"replicas": count, "missed": missed, "reason": self._why_not(count), "summary": run.summary}
+        return {
+            "replicas": count,
+            "missed": run.missed,
+            "reason": self._why_not(count),
+            "summary": run.summary,
+        }
 
     def _why_not(self, count: int) -> str:
         summary = self._run(count).summary
         if count in self._cannot_last:
-            return shortfall.cannot_last(summary, lasting.copies_of(self._fleets.at(count)))
+            return shortfall.cannot_last(summary)
         return shortfall.falls_short(summary, self._targets_s)
 
 

@@ -21,13 +21,10 @@ def is_short(scenario: Scenario, summary: Summary) -> bool:
     return bool(is_open_loop and trace.span_s < _LONG_ENOUGH * summary["e2e_s"]["mean"])
 
 
-def copies_of(scenario: Scenario) -> int:
-    return min(_MOST_COPIES, max(2, _MOST_REQUESTS // len(scenario.source.trace)))
-
-
 def prolonged(scenario: Scenario) -> Scenario:
     """With its requests sent several times over, at the same rate. No copy hits another's prefixes."""
-    trace, copies = scenario.source.trace, copies_of(scenario)
+    trace = scenario.source.trace
+    copies = min(_MOST_COPIES, max(2, _MOST_REQUESTS // len(trace)))
     instants = len(np.unique(trace.arrival_ns))
     period_ns = int(trace.arrival_ns.max()) * instants // (instants - 1)
     ids: dict[tuple[int, int], int] = {}

@@ -68,6 +68,7 @@ def _entry(
         "point": candidate.point,
         "targets": dict(targets_s),
         "summary": summary,
+        "sustained": answer.get("sustained"),
         "one_short": answer.get("one_short"),
     }
 
