@@ -1,5 +1,6 @@
 """Sizing every candidate, and putting them in order."""
 
+import logging
 import math
 from collections.abc import Iterator, Mapping
 from functools import partial
@@ -16,11 +17,19 @@ from jsim.experiments.size.fleets import Fleets
 from jsim.experiments.workers import Task, fault_in_words, results_of
 from jsim.results.cost import COSTS
 
+_log = logging.getLogger("jsim")
+_GROWS = (
+    "a generated workload has its default length for each replica, so sizing a large fleet can take minutes. "
+    "With --num-requests, every count gets the same requests."
+)
+
 
 def size_candidates(options: SizeOptions) -> list[dict[str, Any]]:
     """An entry for each candidate, the cheapest first. docs/sizing.md defines the fields."""
     input_cache, targets_s = InputCache(), options.targets_s
     candidates = candidates_of(options, input_cache)
+    if not all(each.options.trace or each.options.num_requests for each in candidates):
+        _log.info(_GROWS)
     answers: dict[int, dict[str, Any]] = {}
 
     def tasks() -> Iterator[tuple[int, Task]]:
