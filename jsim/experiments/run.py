@@ -19,10 +19,11 @@ from jsim.experiments.without_effect import FIXED_TIME, under_allocator
 from jsim.models.toml_file import as_fields
 from jsim.request import Request
 from jsim.results.cost import costs
+from jsim.results.overload import keeping_up, late_turns
 from jsim.results.run import RunData
 from jsim.results.summary import request_columns, summarize
 from jsim.results.tables import Columns
-from jsim.results.warnings import is_overloaded, late_turns, load_warnings, rejections, run_warnings
+from jsim.results.warnings import load_warnings, rejections, run_warnings
 from jsim.sim.clients import Load
 from jsim.sim.ledger import Accounts
 from jsim.sim.page_map import page_map
@@ -71,11 +72,10 @@ def simulate(
             f"no request can be served. {' '.join(allocator.notes + rejections(record, smallest))}"
         )
 
-    overloaded = not record.clients_ran_out and is_overloaded(
-        requests, source.trace, load, config["replicas"]
-    )
+    pools_bytes = [role.server.setup.pool_bytes for role in scenario.fleet.roles]
+    summary = summarize(alloc, requests, record, pools_bytes, targets_s(config["goodput"]))
     context: dict[str, Any] = {
-        "overloaded": overloaded,
+        **keeping_up(summary, requests, source.trace, load, is_held_back=record.clients_ran_out),
         "allocator": spec.describe() | _report(cache, record.accounts, alloc),
         "scheduling_policy": scenario.policy.describe(),
         "fleet": _fleet(scenario.fleet),
@@ -101,7 +101,6 @@ def simulate(
         + late_turns(requests, source.trace, load)
         + load_warnings(record, load, config["request_rate"]),
     }
-    summary = summarize(alloc, requests, record, server.setup.pool_bytes, targets_s(config["goodput"]))
     return RunData(
         summary | costs(summary | context) | context,
         {"requests": requests, "timeline": record.accounts.timeline, "pages": watcher.pages},

@@ -19,10 +19,9 @@ from jsim.experiments.scenario import Scenario, prepare
 from jsim.experiments.workers import results_of
 from jsim.results.bounds import speedup_bound
 from jsim.results.run import RunData
+from jsim.results.shortfall import LATENCIES, PERCENTILE
 from jsim.workloads.arrivals import at_rate, time_scaled
 
-_LATENCIES = ("ttft_s", "tpot_s")
-_PERCENTILE = 99
 _PRECISION, _JUST_ABOVE = 1.01, 1.005
 _FASTEST, _SLOWEST = 1e9, 1e-6
 _FIRST_STEP = 1.25
@@ -184,7 +183,8 @@ class _Search:
     def _missed(self, result: RunData, p99_s: Mapping[str, float | None], rate: float) -> list[str]:
         late = [name for name, most in self._targets.items() if (p99_s[name] or 0) > most]
         is_overloaded = result.summary["overloaded"] or rate > self._most_rate
-        return ["overloaded"] if is_overloaded and not late else late
+        unkept = ["overloaded"] if is_overloaded else ["turns_behind"] * result.summary["turns_behind"]
+        return late or unkept
 
     def _at(self, rate: float) -> tuple[Scenario, dict[str, float]]:
         source, config = self._scenario.source, self._scenario.config
@@ -212,7 +212,7 @@ class _Search:
     def _answer(self, best: _Probe, above: _Probe) -> dict[str, Any]:
         probes = [
             {**each.load, "met": not each.missed}
-            | {f"{name}_p99": each.summary[name]["p99"] for name in _LATENCIES}
+            | {f"{name}_p99": each.summary[name]["p99"] for name in LATENCIES}
             for _, each in sorted(self._probes.items())
         ]
         cautions = [_RARE_SPELLS] * best.summary["source"]["steady"] + [_COLD] * _starts_cold(self._scenario)
@@ -248,14 +248,14 @@ def _refuse_short(probe: _Probe, least_served: float) -> None:
 
 
 def _p99_s(result: RunData) -> dict[str, float | None]:
-    return {name: _percentile(result, name) for name in _LATENCIES}
+    return {name: _percentile(result, name) for name in LATENCIES}
 
 
 def _percentile(result: RunData, latency: str) -> float | None:
     """A rejected request misses every target."""
     requests = result.columns["requests"]
     times = np.where(requests["status"] == "rejected", _NEVER_S, requests[latency])[requests["measured"]]
-    return None if np.isnan(times).all() else float(np.nanpercentile(times, _PERCENTILE))
+    return None if np.isnan(times).all() else float(np.nanpercentile(times, PERCENTILE))
 
 
 def _served_per_s(result: RunData) -> float:

@@ -13,10 +13,11 @@ from jsim.report.phrases import bounds_explained, figure, label, or_dash, over_b
 from jsim.report.pool import logged_lines, pool_view
 from jsim.report.provenance import release_notes
 from jsim.results.flat import Summary, served
+from jsim.results.shortfall import LATENCIES
 from jsim.sim.ledger import WASTE
 from jsim.units import format_bytes, format_seconds
 
-_LATENCIES = {"ttft_s": "TTFT", "tpot_s": "TPOT"}
+_LIMITS = {**LATENCIES, "overloaded": "overload", "turns_behind": "late turns"}
 _FROM_SIZES = "The counts are simulated from sizes alone, and do not depend on step times."
 
 
@@ -25,7 +26,7 @@ def search_view(answers: Sequence[Summary]) -> RenderableType:
     is_scaled = "time_scale" in first
     has_rivals = len(answers) > 1
     rates = ("req/s", "time scale" if is_scaled else "served", *["speed-up"] * has_rivals)
-    headings = ("", *rates, "hits", *(f"p99 {name}" for name in _LATENCIES.values()), "limit")
+    headings = ("", *rates, "hits", *(f"p99 {name}" for name in LATENCIES.values()), "limit")
     rows = (
         (
             label(each),
@@ -33,12 +34,12 @@ def search_view(answers: Sequence[Summary]) -> RenderableType:
             f"{each['time_scale']:g}" if is_scaled else figure(each["served_per_s"]),
             *[over_baseline(each)] * has_rivals,
             percent(each["summary"]["prefix_hit_rate"]),
-            *(or_dash(format_seconds, each["summary"][name]["p99"]) for name in _LATENCIES),
-            ", ".join(_LATENCIES.get(name, "overload") for name in each["missed_above"]),
+            *(or_dash(format_seconds, each["summary"][name]["p99"]) for name in LATENCIES),
+            ", ".join(_LIMITS[name] for name in each["missed_above"]),
         )
         for each in found
     )
-    targets = (f"{_LATENCIES[name]} {format_seconds(most)}" for name, most in first["targets"].items())
+    targets = (f"{LATENCIES[name]} {format_seconds(most)}" for name, most in first["targets"].items())
     count = first["num_warmups"]
     notes = [
         explained([*rates, "hits", "limit"]),  # whoever set the targets knows the latencies

@@ -28,7 +28,7 @@ _PARTS = {
     "prefill": "on the prefill replica, with its queue",
     "decode_queue": "waiting for the decode replica and its memory",
     "transfer": "on the link, with its queue",
-    "last_step": "computing the last prompt token again",
+    "last_step": "waiting to join a step, and computing the last prompt token again",
 }
 
 

@@ -133,7 +133,11 @@ def _requests(runs: Sequence[Summary], has_repeats: bool) -> Iterator[str]:
         elif "tokenizer" in source:
             yield f"The requests come from a data set, counted with the tokenizer {source['tokenizer']}."
         else:
-            span = "" if has_repeats else f", whose arrivals span {source['span_s']:,.1f} s"
+            span = (
+                ""
+                if has_repeats or source.get("sessions")
+                else f", whose arrivals span {source['span_s']:,.1f} s"
+            )
             yield f"The requests come from a trace, read as {source['format']}{span}."
             if not source.get("has_prefixes", True):
                 yield "It does not say what its prompts share, so there are no prefix hits."

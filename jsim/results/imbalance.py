@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from jsim.sim.record import Record
 from jsim.units import format_seconds
 
-_LEAST_IMBALANCE = 1.5
+LEAST_IMBALANCE = 1.5
 _BY_CHANCE = 0.001
 """How often, at most, a router that draws at random may be warned of."""
 _SLOWER, _HARMLESS = 1.25, 2
@@ -54,7 +54,7 @@ def is_imbalanced(most: int, requests: int, replicas: int) -> bool:
     Chernoff's bound on a binomial's tail is exp(-n D), where D is the divergence of the two shares.
     """
     share, even = most / requests, 1 / replicas
-    if share < _LEAST_IMBALANCE * even:
+    if share < LEAST_IMBALANCE * even:
         return False
     divergence = sum(p * math.log(p / q) for p, q in ((share, even), (1 - share, 1 - even)) if p)
     return requests * divergence > math.log(replicas / _BY_CHANCE)

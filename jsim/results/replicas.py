@@ -32,7 +32,9 @@ def of_replicas(
     )
 
 
-def of_prefill_replicas(record: Record, requests: Columns, completed: NDArray[np.bool_]) -> list[_Figures]:
+def of_prefill_replicas(
+    record: Record, requests: Columns, completed: NDArray[np.bool_], pool_bytes: int
+) -> list[_Figures]:
     if not (side := record.prefill):
         return []
     own = {
@@ -40,7 +42,6 @@ def of_prefill_replicas(record: Record, requests: Columns, completed: NDArray[np
         "preemptions": np.array([each.num_preemptions for each in record.prefilled]),
         "output_len": np.zeros_like(requests["output_len"]),
     }
-    pool_bytes = max(round(sum(each.mean_bytes.values())) if each.busy_s else 0 for each in side.accounts)
     return _of_each(record, requests | own, completed, side.meters, side.accounts, pool_bytes)
 
 

@@ -5,6 +5,7 @@ from statistics import fmean
 from typing import NamedTuple
 
 from jsim.results.flat import Summary
+from jsim.results.imbalance import LEAST_IMBALANCE
 from jsim.results.tables import Columns
 from jsim.units import format_seconds
 
@@ -24,7 +25,6 @@ _WAITS = {
 }
 _NOTABLE = 0.05
 """A share of the time, or of the prompt tokens."""
-_UNEVEN = 1.5
 
 
 class Alone(NamedTuple):
@@ -154,7 +154,8 @@ def _causes(summary: Summary, latencies: list[str]) -> Iterator[str]:
     if "ttft_s" in latencies and (parts := summary["disaggregation"]):
         yield (
             f"On average a first token takes {format_seconds(parts['prefill_s'])} on the prefill replicas, "
-            f"and waits {format_seconds(parts['decode_queue_s'])} for a decode replica."
+            f"{format_seconds(parts['transfer_s'])} on the link and "
+            f"{format_seconds(parts['decode_queue_s'] + parts['last_step_s'])} on a decode replica."
         )
     if latencies != ["tpot_s"] or summary["overloaded"]:
         if (share := summary["limited_by"].get(wait := _main_wait(summary), 0)) >= _NOTABLE:
@@ -181,7 +182,7 @@ def _slow_tokens(summary: Summary) -> str:
 
 
 def _routing(summary: Summary) -> Iterator[str]:
-    if (times := busiest_share(summary) * summary["fleet"]["replicas"]) >= _UNEVEN:
+    if (times := busiest_share(summary) * summary["fleet"]["replicas"]) >= LEAST_IMBALANCE:
         yield f"The router sends one replica {times:.1f} times an even share of the requests."
     if (share := summary["lost_hits"]["other_replica"]) >= _NOTABLE:
         yield (

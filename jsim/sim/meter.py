@@ -195,7 +195,7 @@ class Meters:
         self._clock = clock
         self._is_warming, self.is_on = warms_up, not warms_up
         self._start_ps = self._end_ps = self._num_ended = self._last_finish_ps = 0
-        self.is_due = False
+        self._is_due = False
         """Whether the next step begins a new part."""
 
     def add(self, executor: Executor) -> Meter:
@@ -205,27 +205,29 @@ class Meters:
         return meter
 
     def note(self, measured: range, ended: Request | None = None) -> bool:
-        """A request has arrived or `ended`, and `measured` is the clients'. Returns `is_due`.
+        """A request has arrived or `ended`, and `measured` is the clients'. Returns whether that makes a
+        new part due.
 
         The measured part lasts at least until a request is completed.
         """
+        was_due = self._is_due
         if ended:
             self._num_ended += 1
             self._last_finish_ps = ended.finish_ps or self._last_finish_ps
         if self._is_warming:
-            self.is_due = self._num_ended >= measured.start
+            self._is_due = self._num_ended >= measured.start
         elif self._num_ended >= measured.stop and self.is_on:
-            self.is_due = self._last_finish_ps > self._start_ps
-        return self.is_due
+            self._is_due = self._last_finish_ps > self._start_ps
+        return self._is_due and not was_due
 
     def is_measuring(self) -> bool:
         """Whether a step that begins now is measured."""
-        if self.is_due:
+        if self._is_due:
             if self._is_warming:
                 self._start_ps = self._clock.now
             else:
                 self._end_ps = self._clock.now
-            self.is_due, self._is_warming, self.is_on = False, False, self._is_warming
+            self._is_due, self._is_warming, self.is_on = False, False, self._is_warming
         return self.is_on
 
     def close(self, end_ps: int) -> Meter:

@@ -88,10 +88,10 @@ class SessionClients(StreamClients):
         self._first_turns += turns
         for delay_ps, turn in histories + turns:
             self._foretell(turn, max(0, delay_ps))
-        self._seat(conversation, place, length_ps - point_ps)
+        self._put_user(conversation, place, length_ps - point_ps)
         return histories
 
-    def _seat(self, conversation: Conversation, place: int, left_ps: int) -> None:
+    def _put_user(self, conversation: Conversation, place: int, left_ps: int) -> None:
         first_row = next(iter(self._scripts[(place + 1) % len(self._scripts)].starts_ps))
         self._users[conversation] = _User(place, opening := self._turn(first_row, self._new_conversation()))
         self._foretell(opening, left_ps)
@@ -121,7 +121,7 @@ class SessionClients(StreamClients):
         elif len(conversation.answered) == len(self._scripts[self._users[conversation].place].starts_ps):
             user = self._users.pop(conversation)
             place = (user.place + 1) % len(self._scripts)
-            self._seat(user.next_opening.conversation, place, self._scripts[place].length_ps)
+            self._put_user(user.next_opening.conversation, place, self._scripts[place].length_ps)
             self._send_after(0, user.next_opening)
         if self._load.warmup_s and not self.measured and len(self.requests) > _MOST_WARMUPS:
             raise InputError(f"--warmup takes over {_MOST_WARMUPS:,} requests, the limit. Lower it.")

@@ -3,7 +3,7 @@
 `pytest tests/sim/test_invariants.py --hypothesis-profile thorough` draws many more cases, unseeded.
 """
 
-from itertools import islice
+from itertools import islice, product
 
 import numpy as np
 import pytest
@@ -72,8 +72,14 @@ def test_invariant(alloc, invariant):
     holds()
 
 
-@pytest.mark.parametrize("alloc", ["jenga", "vllm", "slab", "paged", "vattention:unmap=true,alias=true"])
-def test_the_invariants_hold_under_drawn_policies(alloc):
+@pytest.mark.parametrize(
+    ("vary", "alloc"),
+    [
+        *product([with_random_rules], ["jenga", "vllm", "slab", "paged", "vattention:unmap=true,alias=true"]),
+        *product([with_random_fleet], [*ALLOCATORS.built_in, "jenga:lag=0,checkpoint=4,hit_margin=6"]),
+    ],
+)
+def test_the_invariants_hold_under_drawn_policies_and_on_drawn_fleets(vary, alloc):
     unit_bytes = unit_for(alloc)
 
     @settings(max_examples=settings().max_examples // 50)
@@ -81,22 +87,7 @@ def test_the_invariants_hold_under_drawn_policies(alloc):
     def holds(seed):
         for number, family in enumerate(FAMILIES):
             name = f"{seed} {alloc} {family}"
-            if starts(case := with_random_rules(random_case(name, alloc, family, unit_bytes), name)):
-                INVARIANTS[(seed + number) % len(INVARIANTS)](case)
-
-    holds()
-
-
-@pytest.mark.parametrize("alloc", [*ALLOCATORS.built_in, "jenga:lag=0,checkpoint=4,hit_margin=6"])
-def test_the_invariants_hold_on_drawn_fleets(alloc):
-    unit_bytes = unit_for(alloc)
-
-    @settings(max_examples=settings().max_examples // 50)
-    @given(st.integers(0, 2**32))
-    def holds(seed):
-        for number, family in enumerate(FAMILIES):
-            name = f"{seed} {alloc} {family}"
-            if starts(case := with_random_fleet(random_case(name, alloc, family, unit_bytes), name)):
+            if starts(case := vary(random_case(name, alloc, family, unit_bytes), name)):
                 INVARIANTS[(seed + number) % len(INVARIANTS)](case)
                 skipping_is_exact(case)
 

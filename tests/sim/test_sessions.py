@@ -134,11 +134,19 @@ def test_what_sessions_cannot_go_with(options, message):
         requests_of(table([0, 1], "a"), **{"sessions": 2} | options)
 
 
-def test_turns_that_fall_ever_further_behind_are_an_overload():
-    trace = table(np.arange(60) / 8, np.arange(60) % 4)
-    kept_up, behind = (jsim.run(trace=trace, time_scale=scale, **SERVER).summary for scale in (4, 1))
-    assert (kept_up["overloaded"], behind["overloaded"]) == (False, True)
-    assert [any("were sent late" in line for line in run["warnings"]) for run in (kept_up, behind)] == [0, 1]
+@pytest.mark.parametrize(
+    ("options", "turns_behind", "overloaded"),
+    [
+        ({"time_scale": 4}, False, False),
+        ({}, True, False),  # a reply takes 1 s on any server, and its next turn is due after half that
+        ({"replicas": 30}, True, False),
+        ({"time_scale": 4, "max_num_seqs": 1}, True, True),
+    ],
+)
+def test_turns_that_fall_behind_are_an_overload_if_the_server_has_no_room(options, turns_behind, overloaded):
+    summary = jsim.run(trace=table(np.arange(60) / 8, np.arange(60) % 4), **SERVER | options).summary
+    assert (summary["turns_behind"], summary["overloaded"]) == (turns_behind, overloaded)
+    assert any("were sent late" in line for line in summary["warnings"]) is turns_behind
 
 
 def test_a_summary_counts_the_sessions_and_a_search_takes_none():

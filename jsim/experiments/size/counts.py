@@ -39,7 +39,7 @@ class _Run(NamedTuple):
     is_short: bool
 
 
-class Counts:
+class ReplicaSearch:
     def __init__(
         self, fleets: Fleets, alloc: str, spec: AllocatorSpec, targets_s: Mapping[str, float]
     ) -> None:

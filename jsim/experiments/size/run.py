@@ -12,7 +12,7 @@ from jsim.errors import InputError
 from jsim.experiments.input_cache import InputCache
 from jsim.experiments.progress import progress_bar
 from jsim.experiments.size.candidates import Candidate, candidates_of
-from jsim.experiments.size.counts import Counts
+from jsim.experiments.size.counts import ReplicaSearch
 from jsim.experiments.size.fleets import Fleets
 from jsim.experiments.workers import Task, fault_in_words, results_of
 from jsim.results.cost import COSTS
@@ -36,12 +36,12 @@ def size_candidates(options: SizeOptions) -> list[dict[str, Any]]:
         refusals = []
         for number, (_, chosen, alloc, spec) in enumerate(candidates):
             try:
-                counts = Counts(Fleets.of(chosen, input_cache), alloc, spec, targets_s)
+                search = ReplicaSearch(Fleets.of(chosen, input_cache), alloc, spec, targets_s)
             except InputError as error:
                 refusals.append(str(error))
                 yield number, partial(dict, reason=str(error))
             else:
-                yield number, partial(_answer, counts)
+                yield number, partial(_answer, search)
         if len(refusals) == len(candidates):  # so `jsim run` would refuse each, and the input is at fault
             raise InputError(" ".join(dict.fromkeys(refusals)))
 
@@ -54,9 +54,9 @@ def size_candidates(options: SizeOptions) -> list[dict[str, Any]]:
     return sorted(entries, key=_rank)
 
 
-def _answer(counts: Counts) -> dict[str, Any]:
+def _answer(search: ReplicaSearch) -> dict[str, Any]:
     try:
-        return counts.answer()
+        return search.answer()
     except InputError as error:
         return {"reason": str(error)}
     except Exception as error:
