@@ -26,7 +26,7 @@ def _one_or_several(routers: Sequence[str]) -> str | list[str]:
     return routers[0] if len(distinct := list(dict.fromkeys(routers))) == 1 else distinct
 
 
-_Routers = OrObject[Annotated[Names, AfterValidator(_one_or_several)], Plugin | Sequence[Plugin]]
+SeveralRouters = OrObject[Annotated[Names, AfterValidator(_one_or_several)], Plugin | Sequence[Plugin]]
 
 
 class Allocators(OptionSet):
@@ -55,7 +55,7 @@ class Contenders(Options, Allocators):
 
 
 class RouterContenders(Contenders):
-    router: _Routers = Heading.FLEET.option(  # type: ignore[assignment]
+    router: SeveralRouters = Heading.FLEET.option(  # type: ignore[assignment]
         f"{ROUTER} Repeat it to compare several. Without --alloc, they run under jsim run's allocator.",
         default="round-robin",
         metavar="NAME",

@@ -1,7 +1,8 @@
 """The options of `jsim size`."""
 
 from jsim.config.commands import ALLOCATOR, Options
-from jsim.config.experiments import SeveralAllocators, TargetSeconds, WorkerOptions
+from jsim.config.experiments import SeveralAllocators, SeveralRouters, TargetSeconds, WorkerOptions
+from jsim.config.fleet import ROUTER
 from jsim.config.schema import Axes, Heading
 from jsim.errors import InputError
 
@@ -21,6 +22,9 @@ class SizeOptions(Options, WorkerOptions):
     alloc: SeveralAllocators = Heading.ALLOCATOR.option(
         f"{ALLOCATOR} Repeat it for several candidates. The default is jenga, but vllm with --engine, "
         "--serve or --startup-log."
+    )
+    router: SeveralRouters = Heading.FLEET.option(  # type: ignore[assignment]
+        f"{ROUTER} Repeat it for several candidates.", default="round-robin", metavar="NAME"
     )
     replicas: int = Heading.FLEET.option("This is what jsim size finds, so leave it out.", default=1)
 

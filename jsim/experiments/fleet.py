@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 from jsim.config.commands import Options
 from jsim.config.schema import File
+from jsim.errors import InputError
 from jsim.experiments.input_cache import InputCache
 from jsim.experiments.server import Server, set_up
 from jsim.sim.routers.registry import RouterSpec
@@ -49,7 +50,7 @@ class Fleet:
     def warnings(self, source: Source) -> list[str]:
         """Of the prefill replicas, as far as they are not the others' too; and of the routers."""
         own, others = (role.server.refusals + role.server.warnings for role in (self.roles[-1], self.decode))
-        of_prefill = [f"on the prefill replicas, {each}" for each in own if each not in others]
+        of_prefill = [_of_prefill(each) for each in own if each not in others]
         return of_prefill + [each for router in self.routers for each in _router_warnings(router, source)]
 
 
@@ -66,16 +67,23 @@ def _router_warnings(router: RouterSpec, source: Source) -> Iterator[str]:
 
 
 def plan_fleet(options: Options, model: File, profile: Profile | None, input_cache: InputCache) -> Fleet:
-    def role(options: Options, count: int, router: File) -> Role:
-        spec, server = RouterSpec.parse(str(router)), set_up(options, model, profile, input_cache)
+    def role(options: Options, count: int, router: RouterSpec) -> Role:
+        server = set_up(options, model, profile, input_cache)
         server.deployment.require_runnable()
         setup = replace(server.setup, long_prefill_token_threshold=options.long_prefill_token_threshold)
-        return Role(replace(server, setup=setup), count, spec)
+        return Role(replace(server, setup=setup), count, router)
 
+    router = RouterSpec.parse(str(options.router))
     if not options.prefill_replicas:
-        return Fleet(role(options, options.replicas, options.router), None)
+        return Fleet(role(options, options.replicas, router), None)
+    decode = role(options, options.replicas, RouterSpec.parse(str(options.decode_router)))
     prefill = options.replace(tensor_parallel_size=options.prefill_tp) if options.prefill_tp else options
-    return Fleet(
-        role(options, options.replicas, options.decode_router),
-        role(prefill, options.prefill_replicas, options.router),
-    )
+    try:
+        return Fleet(decode, role(prefill, options.prefill_replicas, router))
+    except InputError as error:
+        raise InputError(_of_prefill(str(error))) from None
+
+
+def _of_prefill(message: str) -> str:
+    """Only their own --prefill-tp can set them apart from the others."""
+    return f"on the prefill replicas, {message.replace('--tp', '--prefill-tp')}"

@@ -20,7 +20,7 @@ from jsim.report.notes import (
     some_of,
     sweep_cautions,
 )
-from jsim.report.phrases import BOUND_NAMES, figure, is_fleet, listed, subject
+from jsim.report.phrases import BOUND_NAMES, counted, figure, is_fleet, listed, subject
 from jsim.report.provenance import provenance
 from jsim.report.words import name_of, names_of
 from jsim.results.bounds import speedup_bound
@@ -152,7 +152,7 @@ def _load(run: Summary) -> str:
     config, source = run["config"], run["source"]
     rate, clients = config["request_rate"], source.get("clients") or config["max_concurrency"]
     if sessions := source.get("sessions"):
-        return f"{sessions:,} sessions at once"
+        return f"{counted(sessions, 'session')} at once"
     if rate:
         return f"{rate:g} requests/s" + (f" from at most {clients:,} clients" if clients else "")
     if clients:

@@ -75,9 +75,10 @@ def fleet_views(summary: Summary) -> Iterator[RenderableType]:
             if noun == "prefill replica"
             else summary["kv_pool_bytes"]
         )
+        each = "each " * (len(replicas) > 1)
         yield lines(
             [
-                bold(f"{counted(len(replicas), noun)}, each with a pool of {format_bytes(pool)}"),
+                bold(f"{counted(len(replicas), noun)}, {each}with a pool of {format_bytes(pool)}"),
                 _replicas(replicas, has_limits),
             ]
         )

@@ -15,10 +15,11 @@ def fleet_notes(runs: Sequence[Summary]) -> Iterator[str]:
     if len(split) < len(fleets):
         yield f"There are {number} replicas, and the pool and the batch are those of an average busy one."
     yield f"Requests are routed by {listed(map(router, fleets), 'or')}. Routing takes no time."
-    sides = (side for each in fleets if "fleet" in each for side in (each["fleet"]["prefill"], each["fleet"]))
-    for side in sides:
-        if side and side["replicas"] > 1 and (sees := listed(_what_it_sees(**side["router"]))):
-            yield f"The router {side['router']['name']} {sees}."
+    for each in (each for each in fleets if "fleet" in each):
+        prefill = each["fleet"]["prefill"]
+        for side, option in ((prefill, "router"), (each["fleet"], "decode_router" if prefill else "router")):
+            if side and side["replicas"] > 1 and (sees := listed(_what_it_sees(**side["router"]))):
+                yield f"The router {router(each, option)} {sees}."
     if split:
         yield from _of_prefill_replicas(split)
 

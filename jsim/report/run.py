@@ -16,6 +16,7 @@ from jsim.report.phrases import (
     label,
     limits,
     lost_hits,
+    main_limit,
     or_dash,
     percent,
     routed,
@@ -23,6 +24,7 @@ from jsim.report.phrases import (
     targets,
 )
 from jsim.results.flat import Summary
+from jsim.sim.batch import Bottleneck
 from jsim.units import format_bytes, format_seconds
 
 _BAR_WIDTH, _FIGURE_WIDTH = 72, 9
@@ -111,12 +113,13 @@ def _load(summary: Summary) -> str:
     count = summary["config"].get("num_warmups")
     length = f"{count:,} requests" if count else warmup_s and format_seconds(warmup_s)
     warmup = length and f"measured after a warm-up of {length}"
-    senders = "sessions" if summary["source"].get("sessions") else "clients"
-    return ", ".join(filter(None, [clients and f"{clients:,} {senders}", warmup]))
+    senders = "session" if summary["source"].get("sessions") else "client"
+    return ", ".join(filter(None, [clients and counted(clients, senders), warmup]))
 
 
 def _limits(summary: Summary) -> str:
-    return limits(summary, " of the busiest replica's time" if has_loads(summary) else " of the time")
+    is_a_replicas = has_loads(summary) and main_limit(summary) != Bottleneck.TRANSFER
+    return limits(summary, " of the busiest replica's time" if is_a_replicas else " of the time")
 
 
 def _ledger(summary: Summary) -> RenderableType:

@@ -53,7 +53,7 @@ def _title(entries: Sequence[Summary], is_priced: bool) -> str:
     first, run = entries[0], entries[0]["summary"]
     targets = " and ".join(f"{LATENCIES[name]} {format_seconds(s)}" for name, s in first["targets"].items())
     if not run:
-        return f"No number of replicas meets p99 {targets}"
+        return f"No number of replicas was found that meets p99 {targets}"
     order = (", the cheapest first" if is_priced else ", the fewest GPUs first") * (len(entries) > 1)
     varied = first["point"].keys() & {"trace", "workload", "dataset", "model", "case"}
     subject = "The" if varied else f"{run['source']['name']} with {run['model']['name']}: the"

@@ -19,8 +19,11 @@ def limited_by(record: Record) -> dict[str, float]:
     """Shares of the time, by cause."""
     meters = [*record.replica_meters, *(record.prefill.meters if record.prefill else ())]
     shares = min((of_replica(record, each) for each in meters), key=lambda each: each[_ARRIVALS])
-    shares = _if_busier(shares | {FRONT_END: 0.0}, FRONT_END, record.front_end_busy)
-    return _if_busier(shares, _TRANSFER, record.prefill.link_busy) if record.prefill else shares
+    shares = _with_front_end(shares, record.front_end_busy)
+    link_busy = record.prefill.link_busy if record.prefill else 0.0
+    if link_busy > max(0.0, 1 - shares[_ARRIVALS] - shares[_TRANSFER]):  # a replica's waits for it are spare
+        return dict.fromkeys(shares, 0.0) | {_TRANSFER: link_busy, _ARRIVALS: 1 - link_busy}
+    return shares
 
 
 def of_replica(record: Record, meter: Meter) -> dict[str, float]:
@@ -31,10 +34,9 @@ def of_replica(record: Record, meter: Meter) -> dict[str, float]:
     return shares
 
 
-def _if_busier(shares: dict[str, float], part: str, busy: float) -> dict[str, float]:
-    """A part that has less time to spare than the replica takes over the time in which that had no queue."""
+def _with_front_end(shares: dict[str, float], busy: float) -> dict[str, float]:
+    """If it has less time to spare than the replica, it takes over the time in which that had no queue."""
     spare = max(0.0, 1 - busy)
     if spare >= shares[_ARRIVALS]:
-        return shares
-    taken = shares[_ARRIVALS] - spare + shares[GPU]
-    return shares | {_ARRIVALS: spare, GPU: 0.0, part: shares[part] + taken}
+        return shares | {FRONT_END: 0.0}
+    return shares | {_ARRIVALS: spare, GPU: 0.0, FRONT_END: shares[_ARRIVALS] - spare + shares[GPU]}

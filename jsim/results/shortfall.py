@@ -69,10 +69,11 @@ def falls_short(summary: Summary, targets_s: _Targets) -> str:
 
 
 def cannot_last(summary: Summary) -> str:
-    return (
-        f"{_with(summary)}, the targets are met only because the requests end so soon: they arrive faster "
-        "than they are served."
-    )
+    if summary["turns_behind"]:
+        cause = "turns are sent ever later, and no latency counts that wait"
+    else:
+        cause = "the requests end so soon: they arrive faster than they are served"
+    return f"{_with(summary)}, the targets are met only because {cause}."
 
 
 def rejected(summary: Summary) -> str:
@@ -98,7 +99,7 @@ def one_replica_gets_them(summary: Summary) -> str:
     flag = "--decode-router" if summary["fleet"]["prefill"] else "--router"
     return (
         f"The router sends {busiest_share(summary):.0%} of the requests to one replica, about as many as "
-        f"with half the replicas, so more would not help. Try another {flag}."
+        f"with a quarter of the replicas, so no higher count was tried. Try another {flag}."
     )
 
 
@@ -112,7 +113,10 @@ def prefill_falls_short(summary: Summary) -> str:
 
 def levels_off(half: Summary, summary: Summary, latency: str, targets_s: _Targets) -> str:
     before = f"with {half['fleet']['replicas']:,} it is {format_seconds(half[latency]['p99'])}"
-    ways = " ".join(_routing(summary)) or f"Raise the target, or try another --router, {_FASTER}."
+    ways = (
+        " ".join(_imbalance_and_lost_hits(summary))
+        or f"Raise the target, or try another --router, {_FASTER}."
+    )
     return (
         f"{_with(summary)}, {_p99(summary, latency, targets_s)}, and {before}. There are by then as many "
         f"replicas as requests at once, so no higher count was tried. {ways}"
@@ -151,20 +155,22 @@ def _main_wait(summary: Summary) -> str:
 
 def _causes(summary: Summary, latencies: list[str]) -> Iterator[str]:
     where = " at the busiest replica" * (summary["fleet"]["gpus"] > summary["fleet"]["gpus_each"])
-    if "ttft_s" in latencies and (parts := summary["disaggregation"]):
+    if parts := "ttft_s" in latencies and summary["disaggregation"]:
         yield (
             f"On average a first token takes {format_seconds(parts['prefill_s'])} on the prefill replicas, "
             f"{format_seconds(parts['transfer_s'])} on the link and "
             f"{format_seconds(parts['decode_queue_s'] + parts['last_step_s'])} on a decode replica."
         )
-    if latencies != ["tpot_s"] or summary["overloaded"]:
+    if parts and parts["transfer_s"] > summary["ttft_s"]["mean"] / 2:
+        yield "Raise --link-bandwidth."
+    elif latencies != ["tpot_s"] or summary["overloaded"]:
         if (share := summary["limited_by"].get(wait := _main_wait(summary), 0)) >= _NOTABLE:
             yield f"For {share:.0%} of the time, requests{where} wait for {_WAITS[wait]}."
         else:
             yield f"There is seldom a queue, so it is long prompts or bursts that are late; try {_FASTER}."
     if "tpot_s" in latencies:
         yield _slow_tokens(summary)
-    yield from _routing(summary)
+    yield from _imbalance_and_lost_hits(summary)
 
 
 def _slow_tokens(summary: Summary) -> str:
@@ -181,9 +187,14 @@ def _slow_tokens(summary: Summary) -> str:
     )
 
 
-def _routing(summary: Summary) -> Iterator[str]:
+def _imbalance_and_lost_hits(summary: Summary) -> Iterator[str]:
     if (times := busiest_share(summary) * summary["fleet"]["replicas"]) >= LEAST_IMBALANCE:
         yield f"The router sends one replica {times:.1f} times an even share of the requests."
+    if (share := summary["lost_hits"]["evicted"]) >= _NOTABLE:
+        yield (
+            f"{share:.0%} of the prompt tokens are computed again because they were evicted; a larger pool, "
+            "as from a smaller --kv-cache-dtype, may keep those hits."
+        )
     if (share := summary["lost_hits"]["other_replica"]) >= _NOTABLE:
         yield (
             f"{share:.0%} of the prompt tokens are computed again because only another replica had them; a "

@@ -24,9 +24,8 @@ def said_of(entry: Summary, entries: Sequence[Summary], words: str) -> str:
 def warnings_of(entries: Sequence[Summary]) -> list[str]:
     """One that is not every run's says whose it is."""
     found = [
-        (each, [*filter(None, [each["sustained"]["reason"]]), *each["summary"]["warnings"]])
+        (each, [*filter(None, [each["sustained"] and each["sustained"]["reason"]]), *each["warnings"]])
         for each in entries
-        if each["summary"]
     ]
     return [
         warning if all(warning in others for _, others in found) else said_of(entry, entries, warning)

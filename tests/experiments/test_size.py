@@ -274,3 +274,20 @@ def test_the_command_prints_a_list(tmp_path):
     result = CliRunner().invoke(app, ["size", "--trace", str(tmp_path / "t.csv"), *flags.split()])
     (entry,) = json.loads(result.stdout)
     assert (entry["replicas"], entry["alloc"], entry["usd_per_hour"]) == (2, "jenga", 4)
+
+
+def test_a_repeated_router_gives_candidates_and_one_that_draws_is_not_given_up_on():
+    options = ONE_AT_A_TIME | {
+        "trace": bursts(4, 10),
+        "router": ["round-robin", "random"],
+        "max_model_len": 32,
+    }
+    in_turn, at_random = size(**options | {"kv_cache_memory_bytes": "16MiB"}, ttft_p99=0.15)
+    assert (in_turn["router"], in_turn["replicas"], at_random["router"]) == ("round-robin", 4, "random")
+    assert at_random["replicas"] > 4
+
+
+def test_a_candidate_with_no_count_keeps_its_warnings():
+    (entry,) = size(**ONE_AT_A_TIME, trace=bursts(4, 8), router="prefix", ttft_p99=0.01)
+    assert entry["replicas"] is None
+    assert any("--spread-ticks" in warning for warning in entry["warnings"])

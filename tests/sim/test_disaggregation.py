@@ -118,3 +118,8 @@ def test_a_chrome_trace_shows_the_transfer(tmp_path):
 def test_an_oracle_of_later_requests_is_refused():
     with pytest.raises(jsim.InputError, match="--prefill-replicas"):
         jsim.run(workload="fixed", num_requests=2, prefill_replicas=1, alloc="jenga:evict=belady")
+
+
+def test_an_error_of_the_prefill_replicas_names_their_own_option():
+    with pytest.raises(jsim.InputError, match=r"on the prefill replicas, .* --prefill-tp 2"):
+        jsim.run(model="llama-3.1-70b", tensor_parallel_size=4, prefill_replicas=1, prefill_tp=1)

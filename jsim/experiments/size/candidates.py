@@ -45,7 +45,7 @@ def candidates_of(options: SizeOptions, input_cache: InputCache) -> list[Candida
 
     def as_typed(variant: Options, seed: dict[str, Any]) -> Options:
         """As `jsim run` would be given them, since it warns of those that are given to no effect."""
-        typed = options.model_fields_set | vary.keys()
+        typed = options.model_fields_set | {axis.name for axis in plan.axes}
         values = values_of(variant, Options).items()
         chosen = {name: value for name, value in values if name in typed or value != fixed[name]}
         return Options(**chosen | seed | launch)

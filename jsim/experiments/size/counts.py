@@ -27,7 +27,8 @@ _COUNTS = [
 _DOUBLINGS = [count for count in _COUNTS if count >= 16 and count.bit_count() == 1]
 """A failed run here is compared with that of half the count, to tell whether more replicas are of any use."""
 _STILL_BUSIEST = 0.8
-"""Of its share of the requests, when twice the replicas should have left it half."""
+"""Of its share of the requests, when four times the replicas should have left it a quarter."""
+_STILL_LATE = 0.75
 _SAMPLE = 8
 """A generated workload's longest requests are sought among those of so many replicas."""
 
@@ -58,6 +59,11 @@ class ReplicaSearch:
             count = self._fewest(self._meets, count)
         found = {"replicas": count, "summary": self._run(count).summary, "one_short": self._short(count - 1)}
         return found | {"sustained": self._sustained(count)}
+
+    @property
+    def warnings(self) -> list[str]:
+        """Those of the options and the requests, which hold for any count."""
+        return self._fleets.several.warnings
 
     def _sustained(self, count: int) -> dict[str, Any]:
         """The fewest that would keep up as well, if the traffic went on."""
@@ -128,16 +134,28 @@ class ReplicaSearch:
         is_behind = longest["overloaded"]
         if ("ttft_s" in stalled or is_behind) and shortfall.has_decode_to_spare(longest):
             return f"{shortfall.prefill_falls_short(longest)} {self._why_not(count)}"
-        if stalled and _most_at_once(run.requests) <= count:
+        if stalled and _most_at_once(run.requests) <= count and self._are_as_many_late(count, stalled[0]):
             return shortfall.levels_off(half, summary, stalled[0], targets_s)
-        is_uneven = shortfall.busiest_share(summary) > _STILL_BUSIEST * shortfall.busiest_share(half)
-        if (stalled or is_behind) and is_uneven:
+        if (stalled or is_behind) and self._is_as_uneven(count):
             return f"{shortfall.one_replica_gets_them(summary)} {self._why_not(count)}"
         if "ttft_s" in run.missed and summary["prefix_hit_rate"] < half["prefix_hit_rate"]:
             target_s = {"ttft_s": targets_s["ttft_s"]}
             if alone := late_with_their_hits(self._fleets.at(count), self._spec, target_s, run.requests):
                 return shortfall.hits_fall(half, summary, alone, targets_s)
         return None
+
+    def _is_as_uneven(self, count: int) -> bool:
+        """As with a quarter of the replicas. A few conversations can share one by chance."""
+        now, before = (shortfall.busiest_share(self._run(each).summary) for each in (count, count // 4))
+        return now > _STILL_BUSIEST * before
+
+    def _are_as_many_late(self, count: int, latency: str) -> bool:
+        """As with a quarter of the replicas. A percentile can stand still while requests meet less often."""
+        now, before = (
+            np.mean(self._run(each).requests[latency] > self._targets_s[latency])
+            for each in (count, count // 4)
+        )
+        return bool(now > _STILL_LATE * before)
 
     def _short(self, count: int) -> dict[str, Any] | None:
         if not count:

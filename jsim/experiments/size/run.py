@@ -58,7 +58,7 @@ def _answer(search: ReplicaSearch) -> dict[str, Any]:
     try:
         return search.answer()
     except InputError as error:
-        return {"reason": str(error)}
+        return {"reason": str(error), "warnings": search.warnings}
     except Exception as error:
         return {"reason": f"It could not be run. {fault_in_words(error)}"}
 
@@ -74,6 +74,7 @@ def _entry(
         "alloc": candidate.alloc,
         **{name: summary[name] if summary and is_priced else None for name in COSTS},
         "reason": answer.get("reason"),
+        "warnings": summary["warnings"] if summary else answer.get("warnings", []),
         "point": candidate.point,
         "targets": dict(targets_s),
         "summary": summary,
