@@ -1,7 +1,6 @@
 """What happens to the requests that a router has placed, for those who keep its books."""
 
 from collections.abc import Callable
-from dataclasses import replace
 
 from jsim.request import Request
 from jsim.sim.record import Watcher
@@ -10,8 +9,19 @@ from jsim.traces.prefixes import clipped
 
 
 def as_sent(request: Request) -> Request:
-    """A copy of a new request. Its segments may go on into the reply, and would tell how long that is."""
-    return replace(request, segments=clipped(request.segments, request.prompt_len), output_len=None)
+    """What a client tells of a request. Its segments may go on into the reply, and would give that away."""
+    return Request(
+        request.id,
+        request.prompt_len,
+        request.segments and clipped(request.segments, request.prompt_len),
+        request.images,
+        request.text_start,
+        priority=request.priority,
+        conversation=request.conversation,
+        turn=request.turn,
+        do_remote_decode=request.do_remote_decode,
+        arrival_ps=request.arrival_ps,
+    )
 
 
 class Listener:
