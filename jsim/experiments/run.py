@@ -72,8 +72,7 @@ def simulate(
             f"no request can be served. {' '.join(allocator.notes + rejections(record, smallest))}"
         )
 
-    pools_bytes = [role.server.setup.pool_bytes for role in scenario.fleet.roles]
-    summary = summarize(alloc, requests, record, pools_bytes, targets_s(config["goodput"]))
+    summary = summarize(alloc, requests, record, server.setup.pool_bytes, targets_s(config["goodput"]))
     context: dict[str, Any] = {
         **keeping_up(summary, requests, source.trace, load, is_held_back=record.clients_ran_out),
         "allocator": spec.describe() | _report(cache, record.accounts, alloc),

@@ -32,9 +32,7 @@ def of_replicas(
     )
 
 
-def of_prefill_replicas(
-    record: Record, requests: Columns, completed: NDArray[np.bool_], pool_bytes: int
-) -> list[_Figures]:
+def of_prefill_replicas(record: Record, requests: Columns, completed: NDArray[np.bool_]) -> list[_Figures]:
     if not (side := record.prefill):
         return []
     own = {
@@ -42,7 +40,7 @@ def of_prefill_replicas(
         "preemptions": np.array([each.num_preemptions for each in record.prefilled]),
         "output_len": np.zeros_like(requests["output_len"]),
     }
-    return _of_each(record, requests | own, completed, side.meters, side.accounts, pool_bytes)
+    return _of_each(record, requests | own, completed, side.meters, side.accounts, side.pool_bytes)
 
 
 def _of_each(

@@ -1,6 +1,6 @@
 """A run's figures. docs/results.md defines each."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from itertools import compress
 from typing import Any
 
@@ -49,12 +49,10 @@ def summarize(
     alloc: str,
     requests: Columns,
     record: Record,
-    pools_bytes: Sequence[int],
+    pool_bytes: int,
     targets_s: Mapping[str, float] | None = None,
 ) -> dict[str, Any]:
-    """`pools_bytes` is of a replica, and then of a prefill replica if there are any."""
     assert record.accounts is not None
-    pool_bytes = pools_bytes[0]
     measured, meter, mean_bytes = requests["measured"], record.meter, record.accounts.mean_bytes
     completed = measured & (requests["status"] == "completed")
     done = {name: column[completed] for name, column in requests.items()}
@@ -98,7 +96,7 @@ def summarize(
         "imbalance": replicas.imbalance(record, done),
         "disaggregation": disaggregation(record, done),
         "replicas": replicas.of_replicas(record, requests, completed, pool_bytes),
-        "prefill_replicas": replicas.of_prefill_replicas(record, requests, completed, pools_bytes[-1]),
+        "prefill_replicas": replicas.of_prefill_replicas(record, requests, completed),
     }
 
 

@@ -143,5 +143,6 @@ def _prefill_record(proxy: Proxy, requests: Sequence[Request], end_ps: int) -> P
         requests=[proxy.remote_prefills[request] for request in requests],
         meters=[log.meter for log in logs],
         accounts=[log.ledger.close(end_ps) for log in logs],
+        pool_bytes=proxy.prefill.engines[0].cache.allocator.setup.pool_bytes,
         link_busy=proxy.link_busy_ps / (end_ps or 1),
     )

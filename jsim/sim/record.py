@@ -48,6 +48,7 @@ class PrefillRecord:
     requests: list[RemotePrefill]
     meters: list[Meter]
     accounts: list[Accounts] = field(repr=False)
+    pool_bytes: int
     link_busy: float
     """The share of the run for which the busiest link carried a cache."""
 
