@@ -9,6 +9,7 @@ from pathlib import Path
 from timer import jsim, least_costs
 
 ROUTERS = ("round-robin", "prefix", "kv-aware")
+LONG_REPLIES = "--workload fixed --model llama-3.1-8b --num-requests 4000 --output-len 2000 --request-rate 16"
 SIZE = "--num-requests 2000 --gpu h200 --tp 4 --alloc vllm --router kv-aware --ttft-p99 10"
 
 
@@ -35,6 +36,9 @@ def main() -> None:
     commands["6 that prefill and 2 that decode, `kv-aware`"] = run(
         "--prefill-replicas=6", "--replicas=2", "--router=kv-aware"
     )
+    for router in ROUTERS[1:]:
+        long = jsim("run", *LONG_REPLIES.split(), "--replicas=256", "--router", router)
+        commands[f"256 replicas, `{router}`, 4,000 long replies"] = long
     commands["`jsim size`"] = jsim("size", "--trace", given.mooncake, "--model", given.minimax, *SIZE.split())
     print("| run | cost | over one replica |\n|---|--:|--:|")
     costs = least_costs(commands, given.runs)
