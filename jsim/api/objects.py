@@ -8,9 +8,8 @@ from itertools import count
 from typing import Any
 
 from jsim.config.in_memory import InMemory
+from jsim.config.schema import PLUGIN_OPTIONS
 from jsim.errors import InputError
-
-_PLUGINS = ("alloc", "baseline", "evict", "scheduling_policy", "router", "decode_router")
 
 
 class Namer:
@@ -26,9 +25,9 @@ class Namer:
         option = key.rpartition(":")[2].strip().lstrip("-").replace("-", "_")
         if option in ("vary", "case") and isinstance(value, Mapping):
             return self.keywords(value)
-        if option in ("case", "trace", "model", *_PLUGINS) and _is_several(value):
+        if option in ("case", "trace", "model", *PLUGIN_OPTIONS) and _is_several(value):
             return [self._value(key, each) for each in value]
-        if option in _PLUGINS:
+        if option in PLUGIN_OPTIONS:
             return self.plugin(value, option)
         return self._trace(value) if option == "trace" else self._model(value) if option == "model" else value
 

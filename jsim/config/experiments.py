@@ -14,7 +14,7 @@ from jsim.config.validation import Between, Switch
 from jsim.errors import InputError
 
 SeveralAllocators = OrObject[Names | None, Plugin | Sequence[Plugin]]
-TargetSeconds = Annotated[float, Between(1e-6, 1e9)]
+_Target = Annotated[float, Between(1e-6, 1e9)]
 _Labels = Mapping[str, str] | Names
 _Seeds = Annotated[int, Between(most=10**5)]
 
@@ -84,21 +84,33 @@ class CapacityOptions(ServerOptions, RequestOptions):
     alloc: SeveralAllocators = _ALL_OR_THE_ENGINES
 
 
-class SearchOptions(Contenders, WorkerOptions):
-    alloc: SeveralAllocators = _ALL_OR_THE_ENGINES
-    ttft_p99: TargetSeconds | None = Heading.OWN.option(
+class LatencyTargets(OptionSet):
+    ttft_p99: _Target | None = Heading.OWN.option(
         "The time to the first token that 99% of requests must meet.", metavar="SECONDS"
     )
-    tpot_p99: TargetSeconds | None = Heading.OWN.option(
+    tpot_p99: _Target | None = Heading.OWN.option(
         "The time per output token that 99% of requests must meet.", metavar="SECONDS"
     )
+
+    @property
+    def targets_s(self) -> dict[str, float]:
+        """The most seconds at the 99th percentile, by the latency's name in a summary."""
+        limits = {"ttft_s": self.ttft_p99, "tpot_s": self.tpot_p99}
+        return {name: most for name, most in limits.items() if most}
+
+    def _require_target(self) -> None:
+        if not self.targets_s:
+            raise InputError("give a target: --ttft-p99, --tpot-p99 or both, in seconds.")
+
+
+class SearchOptions(LatencyTargets, Contenders, WorkerOptions):
+    alloc: SeveralAllocators = _ALL_OR_THE_ENGINES
     burstiness: Burstiness | None = Heading.LOAD.option(  # type: ignore[assignment]
         "Generate random arrival times in place of a trace's: 1 is a Poisson process, and less is burstier."
     )
 
     def _check_needs(self) -> None:
-        if not (self.ttft_p99 or self.tpot_p99):
-            raise InputError("give a target: --ttft-p99, --tpot-p99 or both, in seconds.")
+        self._require_target()
         if self.request_rate or self.max_concurrency or self.sessions or self.time_scale != 1:
             raise InputError(
                 "a search sets the load, so it takes no --request-rate, --max-concurrency, --sessions or "

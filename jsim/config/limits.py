@@ -5,6 +5,7 @@ MAX_TOKENS = 1 << 27
 """The longest prompt, output or context that jsim accepts."""
 
 MAX_REQUESTS = 10**8
+MAX_SESSIONS = 50_000
 MAX_REPLICAS = 1024
 """Of each kind: those that prefill, and those that decode."""
 MAX_RUNS = 100_000

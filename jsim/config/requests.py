@@ -2,14 +2,12 @@
 
 from typing import TYPE_CHECKING, Annotated
 
-from jsim.config.limits import MAX_REQUESTS
+from jsim.config.limits import MAX_REQUESTS, MAX_SESSIONS
 from jsim.config.schema import File, Heading, Name, OptionSet, OrObject
 from jsim.config.validation import Between, Count, Share, Switch
 
 if TYPE_CHECKING:
     import pandas as pd
-
-MAX_SESSIONS = 50_000
 
 Seed = Annotated[int, Between(0, 2**64)]
 Burstiness = Annotated[float, Between(1e-3, 1e6)]

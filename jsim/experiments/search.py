@@ -19,7 +19,7 @@ from jsim.experiments.scenario import Scenario, prepare
 from jsim.experiments.workers import results_of
 from jsim.results.bounds import speedup_bound
 from jsim.results.run import RunData
-from jsim.results.shortfall import LATENCIES, PERCENTILE
+from jsim.results.shortfall import LATENCIES, PERCENTILE, rejections_told
 from jsim.workloads.arrivals import at_rate, time_scaled
 
 _PRECISION, _JUST_ABOVE = 1.01, 1.005
@@ -49,8 +49,7 @@ def search_rates(options: SearchOptions) -> list[dict[str, Any]]:
     specs, baseline = contenders(options.model_copy(update={"alloc": options.alloc or own}))
     specs = matched(specs, options)
     scenario = _warmed(_scenario(options))
-    limits = {"ttft_s": options.ttft_p99, "tpot_s": options.tpot_p99}
-    targets = {name: most for name, most in limits.items() if most}
+    targets = options.targets_s
     tasks = ((alloc, partial(_search, scenario, alloc, spec, targets)) for alloc, spec in specs.items())
     answers = {}
     with progress_bar(len(specs), "allocators", enabled=options.progress) as advance:
@@ -201,9 +200,8 @@ class _Search:
         """If no lower rate could meet what this one missed."""
         _, summary, p99_s, (missed, *_), _ = self._probe(rate)
         if summary["rejected"] and (p99_s.get(missed) or 0) > summary["makespan_s"]:
-            causes = (each for each in summary["warnings"] if each.startswith("Rejected"))
             raise InputError(
-                f"no rate meets the targets, as a rejected request misses them. {' '.join(causes)}"
+                f"no rate meets the targets, as a rejected request misses them. {rejections_told(summary)}"
             )
         if rate * summary["e2e_s"]["p99"] * _ALONE < 1 or rate <= _SLOWEST:
             what = f"p99 {missed} is {p99_s[missed]:.3g}" if missed in p99_s else f"it is {missed}"

@@ -31,8 +31,9 @@ def keeping_up(
     """
     if is_held_back:
         return {"overloaded": False, "turns_behind": False}
-    served = {name: column[requests["status"] == "completed"] for name, column in requests.items()}
-    due_s = _due_s(requests, trace, load)[requests["status"] == "completed"]
+    completed = requests["status"] == "completed"
+    served = {name: column[completed] for name, column in requests.items()}
+    due_s = _due_s(requests, trace, load)[completed]
     sent_s, span_s = served["arrival_s"], math.inf if load.stream else trace.span_s
     turns_behind = _Queues(due_s, sent_s, span_s).is_long()
     queues = _Queues(sent_s, sent_s + served["ttft_s"], span_s)

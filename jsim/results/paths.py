@@ -11,6 +11,7 @@ import numpy as np
 from pydantic import BaseModel
 
 from jsim.allocators.plugins import SUFFIX
+from jsim.config.schema import PLUGIN_OPTIONS
 from jsim.models.catalog import preset_names
 from jsim.timing.profile_file import shipped_names
 
@@ -18,7 +19,6 @@ DEFAULT = "default"
 """As an axis's value: the option is not given."""
 
 _PATHS = ("model", "speculative_model", "gpu", "trace", "dataset", "tokenizer")
-_PLUGINS = ("alloc", "baseline", "evict", "scheduling_policy", "router", "decode_router")
 _PLUGIN_FILE = re.compile(rf"(^|(?<=evict=))[^=]*?{re.escape(SUFFIX)}(?=$|[:,])")
 _FIRST_RELATIVE_FORMAT = 2
 
@@ -37,7 +37,7 @@ def with_paths(values: Mapping[str, Any], locate: Callable[[str], str]) -> dict[
             return [moved(name, each) for each in value]
         if not isinstance(value, str) or value in built_in:
             return value
-        if name in _PLUGINS:
+        if name in PLUGIN_OPTIONS:
             return _PLUGIN_FILE.sub(lambda file: locate(file[0]), value)
         return locate(value) if name in _PATHS else value
 

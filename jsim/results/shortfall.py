@@ -76,9 +76,13 @@ def cannot_last(summary: Summary) -> str:
     return f"{_with(summary)}, the targets are met only because {cause}."
 
 
+def rejections_told(summary: Summary) -> str:
+    """Its warnings of them, which name their causes."""
+    return " ".join(each for each in summary["warnings"] if each.startswith("Rejected"))
+
+
 def rejected(summary: Summary) -> str:
-    causes = (each for each in summary["warnings"] if each.startswith("Rejected"))
-    return f"Requests are rejected however many replicas there are. {' '.join(causes)}"
+    return f"Requests are rejected however many replicas there are. {rejections_told(summary)}"
 
 
 def even_alone(alone: Alone, targets_s: _Targets) -> str:

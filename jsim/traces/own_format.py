@@ -12,8 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from jsim._version import __version__
-from jsim.config.limits import MAX_REQUESTS, MAX_SPAN_S, MAX_TOKENS
-from jsim.config.requests import MAX_SESSIONS
+from jsim.config.limits import MAX_REQUESTS, MAX_SESSIONS, MAX_SPAN_S, MAX_TOKENS
 from jsim.errors import InputError, unknown
 from jsim.replacing import explained, replacing
 from jsim.request import Segment

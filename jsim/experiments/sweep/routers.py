@@ -6,7 +6,7 @@ from typing import Any
 
 from jsim.allocators.plugins import split_settings
 from jsim.config.experiments import SweepOptions
-from jsim.config.settings import write_value
+from jsim.config.settings import only_setting, write_value
 from jsim.errors import InputError, unknown
 from jsim.experiments.compare import router_named
 from jsim.experiments.sweep.axes import Axis, named_values
@@ -63,7 +63,7 @@ def _checked(name: str, routers: Sequence[str], given: Sequence[Any]) -> tuple[A
     if not given or "" in given:
         raise InputError(f"--vary {name} has an empty value.")
     for text in routers:
-        if key in (each.partition("=")[0].strip() for each in split_settings(text)[1].split(",")):
+        if only_setting(split_settings(text)[1], key):
             raise InputError(f"{key} of {text} is set in two places. Set it or vary it, once.")
     values = [
         None if each in (None, DEFAULT) else RouterSpec.parse(with_setting(whose, name, each)).options[key]
