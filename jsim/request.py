@@ -42,6 +42,8 @@ class LostHits(NamedTuple):
     no_window_or_state: int = 0
     no_prefix_cache: int = 0
     other_replica: int = 0
+    evicted_from_host: int = 0
+    """From the offload tier too. Those that are only `evicted` were never stored there."""
 
 
 NONE_LOST = LostHits()
@@ -66,6 +68,8 @@ class Request:
     """A number that the turns of one conversation share. None if the requests are not conversations."""
     turn: int | None = None
     """How many turns of its conversation come before it."""
+    model: int = 0
+    """The number of the served model that it names."""
     do_remote_decode: bool = False
     """Whether another replica will read its cache once it has finished here."""
     do_remote_prefill: bool = False
@@ -85,6 +89,10 @@ class Request:
 
     cached_tokens: int | None = None
     """The prefix hit at first admission."""
+    loaded_tokens: int = 0
+    """The part of that which came from the offload tier."""
+    load_wait_ps: int = 0
+    """Over all its loads from that tier: the time from its being given pages until they were filled."""
     lost_hits: LostHits = NONE_LOST
     hit_tokens: int = 0
     """The prefix hit at its latest admission."""

@@ -4,10 +4,12 @@ import json
 from collections import Counter
 
 from jsim.allocators.base import USAGE
+from jsim.cache.offload.tier import TierConfig
 from jsim.config.releases import release_of
 from jsim.models.model import Kind, LayerGroup
 from jsim.sim.invariants.case import Case, Row
 from jsim.sim.invariants.stepper import Stepper
+from jsim.sim.offloading import Offloading
 from jsim.sim.scheduling_policies import SCHEDULING_POLICIES
 from jsim.timing.predictors import FixedTime
 from jsim.units import PS_PER_S
@@ -23,6 +25,19 @@ def allocators_for(golden):
     retention = "all" if config["retention_interval"] is None else config["retention_interval"]
     paged = ["paged"] * (not config["hybrid_manager"] or set(config["layers"]) == {"F"})
     return paged + [f"vllm:retention={retention}"] * config["hybrid_manager"]
+
+
+def offloading_of(config):
+    if not config.get("offload_bytes"):
+        return None
+    tier = TierConfig(
+        size_bytes=config["offload_bytes"],
+        block_size=config["offload_block_size"],
+        prompt_only=config["offload_prompt_only"],
+    )
+    return Offloading(
+        tier=tier, load_bytes_per_s=1, store_bytes_per_s=1, transfer_steps=config["transfer_steps"]
+    )
 
 
 def to_case(golden, alloc):
@@ -55,6 +70,7 @@ def to_case(golden, alloc):
         block_size=config["block_size"],
         trace_block_size=config["trace_block_size"],
         prefix_caching=config["prefix_caching"],
+        offloading=offloading_of(config),
         limits=limits | {"enable_chunked_prefill": config["chunked_prefill"]},
     )
 

@@ -7,7 +7,8 @@ Arguments with an entry per page group follow the order of `layout`.
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from itertools import accumulate
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -66,6 +67,26 @@ class Setup:
     rules: Rules = field(default_factory=Rules)
     release: Release = field(default_factory=release_of)
     """Of vLLM."""
+    models: tuple["Setup", ...] = ()
+    """If several models are served: each one's own, whose `groups` follow one another in these."""
+
+    @classmethod
+    def of_models(cls, models: Sequence["Setup"]) -> "Setup":
+        """They differ only in what follows from the model."""
+        if len(models) == 1:
+            return models[0]
+        groups = tuple(group for each in models for group in each.groups)
+        longest = max(each.max_model_len for each in models)
+        return replace(models[0], groups=groups, max_model_len=longest, models=tuple(models))
+
+    def of_each_model(self) -> list[tuple[int, "Setup"]]:
+        """The index of its first group, and its setup under what the allocator has chosen for all."""
+        firsts = accumulate((len(each.groups) for each in self.models), initial=0)
+        chosen = {"rules": self.rules, "block_size": self.block_size}
+        return [
+            (first, replace(own, prefix_caching=own.prefix_caching and self.prefix_caching, **chosen))  # type: ignore[arg-type]
+            for first, own in zip(firsts, self.models, strict=False)
+        ] or [(0, self)]
 
     @property
     def max_in_flight_tokens(self) -> int:
@@ -149,6 +170,10 @@ class Allocator(ABC):
     """Whether `Setup.block_size` decides its pages."""
     additive: ClassVar[bool] = True
     """Whether a request takes just the pages that it asks for, so that several may be placed as one."""
+    separates_models: ClassVar[bool] = False
+    """Whether memory that one of several served models frees is of no use to another."""
+    first_group = 0
+    """Of a `ModelShare`: the number that its first page group has in the whole allocator, and so in keys."""
 
     def __init__(self, setup: Setup, layout: Sequence[PageGroup], num_pages: int) -> None:
         if num_pages > MAX_PAGES:
@@ -298,6 +323,11 @@ class Allocator(ABC):
         A server stores such a region layer by layer.
         """
         return None
+
+    def num_copies(self, group: int, pages: Pages, blocks: Pages) -> int:
+        """The contiguous copies that move these pages to or from an offload tier, where each is in the
+        so-manyth of some contiguous `blocks`. Changes nothing."""
+        return len(pages)
 
     def begin(self, request: Request, hit: Sequence[Pages]) -> None:
         """A request has been admitted with these pages, which are pinned. Its first `take` follows."""

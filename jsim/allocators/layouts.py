@@ -30,6 +30,12 @@ def page_groups(setup: Setup, block_size: Callable[[LayerGroup], int] | None = N
     Args:
         block_size: The tokens in a page of a layer group, if not the fewest blocks of `setup.block_size`.
     """
+    if setup.models:
+        return [
+            replace(group, layer_groups=tuple(first + index for index in group.layer_groups))
+            for first, own in setup.of_each_model()
+            for group in page_groups(own, block_size)
+        ]
     tokens = {
         index: block_size(group) if block_size else group.block_size(setup.block_size)
         for index, group in enumerate(setup.groups)

@@ -128,6 +128,15 @@ class AllocatorSpec:
         spec = replace(self, given={**self.allocator.matched_options, **self.given})._with(shared)
         return spec._with({key: value for key, value in rules.items() if key in keywords(spec.evict)})
 
+    def require_prefix_cache(self, setup: Setup) -> None:
+        """For an offload tier, which does not need the GPU's to be switched on."""
+        if not self.build(replace(setup, prefix_caching=True)).setup.prefix_caching:
+            way_out = "Give vattention:alias=true" if self.name == "vattention" else "Try --alloc jenga"
+            raise InputError(
+                f"{self.name} caches no prefixes of this model, so it cannot resume from one in an offload "
+                f"tier either. {way_out}, or take out --kv-offloading-size."
+            )
+
     def build(self, setup: Setup) -> Allocator:
         options = self.options
         rules = self.default_rules | {key: options.pop(key) for key in DEFAULT_RULES if key in options}

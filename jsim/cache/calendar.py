@@ -102,6 +102,11 @@ class Calendar:
             due = sorted({*due, *booked}, key=_RANK)
         return not due or self._serve(due)
 
+    @property
+    def first_unserved(self) -> Slot:
+        """After a `grow` that has failed: who found no room."""
+        return self._unserved[0]
+
     def catch_up(self) -> None:
         """Make the takes that were deferred."""
         self._quiet_until = 0

@@ -72,6 +72,7 @@ class DecodePages:
             for pages, new_pages in zip(rows, takers, strict=False):
                 new_pages += pages
             del takers[: len(rows)]
+            self._cache.pages_taken += len(rows) * self._table_entries
             self._cache.slot_bytes += len(rows) * self._slot_bytes
             self._log.note_takes(len(rows))
 

@@ -1,11 +1,12 @@
 """What all requests' tables in one page group have in common."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 
 from jsim.allocators.base import Allocator
+from jsim.allocators.model_share import whole_of
 from jsim.cache.index import PrefixIndex
 from jsim.cache.points import PointIndex
 from jsim.cache.refcounts import RefCounts, Rereads
@@ -13,6 +14,7 @@ from jsim.policies.chains import Chains
 from jsim.policies.layer import LayerPolicy
 from jsim.policies.likely import Likely
 from jsim.policies.pages import Pages
+from jsim.request import Request
 
 
 class Readers:
@@ -63,10 +65,13 @@ class Group:
         )
         """Whether a last, part-filled page is cached, to go with the state or the window after a request's
         last token."""
-        self.points = PointIndex(self.keys, number, len(allocator.layout), of_states=self.policy.in_place)
+        in_keys = allocator.first_group + number, len(whole_of(allocator).layout)
+        self.points = PointIndex(self.keys, *in_keys, of_states=self.policy.in_place)
         self.chains = Chains(self.keys)
-        self.index = PrefixIndex(allocator.keys, self.block_size, number, len(allocator.layout))
+        self.index = PrefixIndex(allocator.keys, self.block_size, *in_keys)
         self.saving = saving
+        self.on_save: Callable[[Request, int, int], None] | None = None
+        """Is told of each checkpoint that a running request gives a key: its length, and its page."""
         self.readers: list[Readers] = []
         self.token_bytes = 0
         """What a decoded token fills in a table of this group."""

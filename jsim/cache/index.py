@@ -30,34 +30,37 @@ class _Entry:
 
 
 class PrefixIndex:
-    def __init__(self, keys: Keys, block_size: int, group: int, num_groups: int) -> None:
+    def __init__(
+        self, keys: Keys, block_size: int, group: int, num_groups: int, *, of_states: bool = False
+    ) -> None:
         self._keys = keys
+        self._of_states = of_states
         self._block_size = block_size
         self._group = group
         self._num_groups = num_groups
         self._entries: dict[int, _Entry] = {}
         self._duplicates = Duplicates(len(keys))
 
-    def find(self, request: Request, num_slots: int, *, up_to_gap: bool) -> Pages:
-        """The page for each of the request's leading slots, or `ABSENT`. With `up_to_gap` it may end early,
-        once a slot has none."""
+    def find(self, request: Request, num_slots: int, *, up_to_gap: bool, start: int = 0) -> Pages:
+        """The page for each of the request's leading slots from `start` on, or `ABSENT`. With `up_to_gap` it
+        may end early, once a slot has none."""
         found: list[Pages] = []
-        for segment, origin, _, stop in self._walk(request, 0, num_slots):
-            entry = self._entries.get(segment)
-            pages = entry.pages[: stop - origin] if entry else NO_PAGES
+        for segment, origin, first, stop in self._walk(request, start, num_slots):
+            entry, slots = self._entries.get(segment), slice(first - origin, stop - origin)
+            pages = entry.pages[slots] if entry else NO_PAGES
             if entry and len(pages):
-                if up_to_gap and entry.lines is None and not self._has(segment, origin, pages.item(0)):
+                if up_to_gap and entry.lines is None and not self._has(segment, first, pages.item(0)):
                     break
                 lines = None
                 if entry.lines is not None:  # a lookup changes nothing, so they move up in copies
-                    pages, lines = pages.copy(), entry.lines[:, : len(pages)].copy()
-                alive = self._refresh(pages, lines, self._keys_for(segment, origin, len(pages)))
+                    pages, lines = pages.copy(), entry.lines[:, slots].copy()
+                alive = self._refresh(pages, lines, self._keys_for(segment, first, len(pages)))
                 if np.count_nonzero(alive) < len(pages):
                     if up_to_gap:
                         return join([*found, pages[: alive.argmin()]])
                     pages = np.where(alive, pages, ABSENT)
             found.append(pages)
-            if unknown := stop - origin - len(pages):
+            if unknown := stop - first - len(pages):
                 if up_to_gap:
                     break
                 found.append(np.full(unknown, ABSENT))
@@ -74,6 +77,14 @@ class PrefixIndex:
     def label_private(self, request: Request, start: int, pages: Pages, chosen: Mask | None) -> None:
         """Give keys to private pages. Only their own request can hit them, so filing them can wait."""
         self._label(pages, self._keys_for(request.private_segment, start, len(pages)), chosen)
+
+    def keys_of(self, request: Request, slots: Pages) -> Keys:
+        """Those that pages in these slots would have. The slots are in order, and there is at least one."""
+        start = slots.item(0)
+        parts = self._walk(request, start, slots.item(-1) + 1)
+        return join([self._keys_for(segment, first, stop - first) for segment, _, first, stop in parts])[
+            slots - start
+        ]
 
     def private_key(self, request: Request, slot: int) -> int:
         return self._key_for(request.private_segment, slot)
@@ -112,13 +123,11 @@ class PrefixIndex:
         return self._keys.item(page) == self._key_for(segment, slot)
 
     def _key_for(self, segment: int, slot: int) -> int:
-        return make_key(
-            content_id(segment, self._group, self._num_groups), (slot + 1) * self._block_size, False
-        )
+        content = content_id(segment, self._group, self._num_groups)
+        return make_key(content, (slot + 1) * self._block_size, self._of_states)
 
     def _keys_for(self, segment: int, start: int, count: int) -> Keys:
-        content = content_id(segment, self._group, self._num_groups)
-        return make_keys(content, (start + 1) * self._block_size, self._block_size, count)
+        return make_keys(self._key_for(segment, start), self._block_size, count)
 
     def _file(self, segment: int, start: int, pages: Pages, keys: Keys, chosen: Mask | None) -> None:
         entry = self._entries.get(segment) or self._entries.setdefault(segment, _Entry(NO_PAGES))
@@ -141,6 +150,8 @@ class PrefixIndex:
         if chosen is not None:
             vacant, taken = vacant & chosen, taken & chosen
         np.copyto(slots, pages, where=vacant)
+        if not np.count_nonzero(taken):
+            return
         if entry.lines is None:
             entry.lines = np.zeros((2, len(entry.pages)), np.int64)
         heads, tails = entry.lines[:, start:stop]

@@ -20,6 +20,8 @@ class Hit(NamedTuple):
     """Those among them that no running request holds."""
     junction: int = 0
     """A longer prefix that is known to be shared."""
+    with_tier: int = 0
+    """A longer prefix that it can resume from, once the rest is loaded from the offload tier."""
 
 
 class _States:
@@ -147,11 +149,11 @@ class Lookup:
         pages = []
         for group, own in zip(self._groups, hit.pages, strict=True):
             policy, size = group.policy.of(request), group.block_size
-            had, wanted = policy.resume_slots(hit.tokens, size), policy.loaded_slots(tokens, size)
+            had, wanted = policy.resume_slots(hit.tokens, size), policy.first_slots(request, tokens, size)
             whole = NO_PAGES if policy.in_place else own[: max(0, hit.tokens // size - had.start)]
             pages.append(whole[max(0, wanted.start - had.start) :])
         idle = [group.holders.unreferenced(some) for group, some in zip(self._groups, pages, strict=True)]
-        return Hit(tokens, pages, idle)
+        return Hit(tokens, pages, idle, 0 if request.do_remote_prefill else hit.junction)
 
     def _agree(self, request: Request, askers: list[_States | _Tokens], tokens: int, agreed: int = 0) -> int:
         """A group that can resume from a prefix may not be able to from a shorter one, so this goes round
@@ -176,7 +178,7 @@ class Lookup:
         if ever == hit.tokens:
             return NONE_LOST
         if not self._reusable:
-            return LostHits(no_prefix_cache=request.tokens_before(ever))
+            return LostHits(no_prefix_cache=request.tokens_before(ever) - request.tokens_before(hit.tokens))
         leader = self._reusable[0]
         step = max(self._alignment, 1 if leader.policy.in_place else leader.block_size)
         aligned = max(hit.tokens, _outside_images(request, ever - ever % step))

@@ -54,9 +54,9 @@ class Holding:
 
 
 class KVCacheManager:
-    """Of the scheduler's calls, `enqueue`, `dequeue`, `admit`, `begin_load`, `grow`, `confirm`, `end_step`,
-    `release` and `reset` mutate. `grow` is made of `free_skipped`, a take and `publish`, which fast-forward
-    also calls.
+    """Of the scheduler's calls, `enqueue`, `dequeue`, `admit`, `grow`, `confirm`, `end_step`, `release` and
+    `reset` mutate. `admit` is made of `begin` and `grow`, and that of `free_skipped`, `extend` and `publish`,
+    which fast-forward and loads also call.
 
     The others change no result. They may first `catch_up` with work that was due already.
     """
@@ -83,10 +83,10 @@ class KVCacheManager:
         self.groups = [
             Group(allocator, n, self.policies, self._saving, self.rereads) for n in range(len(layout))
         ]
-        self._lookup = Lookup(self.groups, allocator.hit_alignment)
-        self.history = self._lookup.history
+        self.prefixes = Lookup(self.groups, allocator.hit_alignment)
+        self.history = self.prefixes.history
         allocates_first = any(group.one_page_a_key for group in self.groups)
-        self.whole_prompt = WholePrompt(allocator, self.groups, self._lookup) if allocates_first else None
+        self.whole_prompt = WholePrompt(allocator, self.groups, self.prefixes) if allocates_first else None
         """Under `allocate_first`, what has to fit, and is allocated, before a request is admitted."""
         self.step = -1
         """The number of the step being scheduled, or else of the latest."""
@@ -155,7 +155,7 @@ class KVCacheManager:
             counts.append(
                 max(prefill, policy.max_pages(num_tokens, self.allocator.setup.max_concurrent_batches, size))
             )
-        return self.allocator.fits(request, counts, self._lookup.miss.idle, 0.0)
+        return self.allocator.fits(request, counts, self.prefixes.miss.idle, 0.0)
 
     def enqueue(self, request: Request) -> None:
         """A request has arrived or been preempted. It waits until `admit` or `dequeue`."""
@@ -175,7 +175,7 @@ class KVCacheManager:
 
     def lookup(self, request: Request) -> Hit:
         self.catch_up(request)
-        return self._lookup.find(request)
+        return self.prefixes.find(request)
 
     def evictions_can_help(self, hit: Hit) -> bool:
         """Whether others' taking pages might let a request with this hit in, by shortening the hit.
@@ -191,7 +191,7 @@ class KVCacheManager:
         request's chunk depends on its `hit`.
         """
         for policy in self._stateful:
-            end = policy.of(self._resuming(request, hit) if hit else request).clip(start, end)
+            end = policy.of(self.resuming(request, hit) if hit else request).clip(start, end)
         return end if end > request.text_start else request.text_start
 
     def must_wait(self, hit: Hit) -> bool:
@@ -206,7 +206,7 @@ class KVCacheManager:
 
     def can_admit(self, request: Request, hit: Hit, upto: int, watermark: float) -> bool:
         """Whether there is room for the hit and a first chunk that ends at `upto`."""
-        resuming = self._resuming(request, hit)
+        resuming = self.resuming(request, hit)
         counts = [g.policy.of(resuming).first_pages(hit.tokens, upto, g.block_size) for g in self.groups]
         if self.whole_prompt and not hit.tokens:
             hit = self.whole_prompt.with_shared(request, hit, upto)
@@ -215,57 +215,38 @@ class KVCacheManager:
 
     def can_prefill(self, request: Request, hit: Hit, watermark: float, count_hit: bool = True) -> bool:
         """vLLM's whole-prompt check. It reserves nothing."""
-        resuming, hit = self._resuming(request, hit), hit if count_hit else self._lookup.miss
+        resuming, hit = self.resuming(request, hit), hit if count_hit else self.prefixes.miss
         counts = [
             g.policy.of(resuming).prefill_pages(hit.tokens, request.num_tokens, self._max_chunk, g.block_size)
             for g in self.groups
         ]
         return self.allocator.fits(request, counts, hit.idle, watermark)
 
-    def _resuming(self, request: Request, hit: Hit) -> Request:
+    def resuming(self, request: Request, hit: Hit) -> Request:
         """The request as `admit` would leave it, as far as that decides where its states are saved."""
         if self._stateful and (request.hit_tokens, request.junction) != (hit.tokens, hit.junction):
             request = copy(request)
             request.hit_tokens, request.junction = hit.tokens, hit.junction
         return request
 
-    def can_load(self, request: Request, hit: Hit, watermark: float) -> bool:
-        """Whether there is room for `begin_load`."""
-        hit = self._lookup.with_load(request, hit, request.num_tokens - 1)
-        resuming, counts = self._resuming(request, hit), []
-        for group, own in zip(self.groups, hit.pages, strict=True):
-            policy, size = group.policy.of(resuming), group.block_size
-            loaded = 0 if policy.in_place else len(policy.loaded_slots(hit.tokens, size)) - len(own)
-            counts.append(loaded + policy.first_pages(hit.tokens, request.num_tokens, size))
-        return self.allocator.fits(request, counts, hit.idle, watermark)
-
-    def begin_load(self, request: Request, hit: Hit) -> int:
-        """Give a request the pages for computing its last token, when all else is to be loaded into them.
-
-        Nobody can hit them until it `grow`s. Returns the bytes to load.
-        """
-        request.cached_tokens = hit.tokens
-        self._begin(request, hit := self._lookup.with_load(request, hit, request.num_tokens - 1))
-        self._require(self._extend(request, request.num_tokens))
-        tables = self.holdings[request].tables
-        return sum(table.loaded_bytes(len(own)) for table, own in zip(tables, hit.pages, strict=True))
-
     def admit(self, request: Request, hit: Hit, upto: int) -> None:
         """Start a request at its hit, with room for `upto` tokens. `can_admit` must have said yes."""
         if request.cached_tokens is None:
             request.cached_tokens = hit.tokens
             if request.segments:
-                request.lost_hits = self._lookup.losses(request, hit)
+                request.lost_hits = self.prefixes.losses(request, hit)
         if self.whole_prompt and not hit.tokens:
             hit = self.whole_prompt.with_shared(request, hit, upto)
-        self._begin(request, hit)
-        self._require(self.grow(request, upto))
+        self.begin(request, hit)
+        self.require(self.grow(request, upto))
 
-    def _require(self, has_grown: bool) -> None:
+    def require(self, has_grown: bool) -> None:
+        """Of a take that `fits` has allowed."""
         if not has_grown:
             raise AssertionError(f"{type(self.allocator).__name__}.take refused what fits had promised")
 
-    def _begin(self, request: Request, hit: Hit) -> None:
+    def begin(self, request: Request, hit: Hit) -> None:
+        """Give a request tables that hold its hit."""
         if hit.tokens or self.whole_prompt:
             self.allocator.pin(hit.idle)
         request.num_computed = request.num_cacheable = request.hit_tokens = hit.tokens
@@ -299,7 +280,7 @@ class KVCacheManager:
         known = min(upto, request.num_tokens)  # not a draft's, nor one in flight
         if request.num_computed >= holding.free_at:
             self.free_skipped(request)
-        if upto > holding.room and not self._extend(request, upto):
+        if upto > holding.room and not self.extend(request, upto):
             return False
         request.num_cacheable = known
         if known >= holding.publish_at:
@@ -348,7 +329,8 @@ class KVCacheManager:
         pages, self.pages_taken = self.pages_taken, 0
         return pages
 
-    def _extend(self, request: Request, upto: int) -> bool:
+    def extend(self, request: Request, upto: int) -> bool:
+        """Take the pages that a request lacks for so many tokens, if there is room."""
         holding = self._with_new_pages(request)
         tables = holding.tables
         counts = [table.shortfall(upto) for table in tables]

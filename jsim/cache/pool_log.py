@@ -8,6 +8,7 @@ steps between are interpolated:
     held     10  11  11  13  14        only the first and the last are logged
 """
 
+from collections.abc import Sequence
 from struct import Struct
 
 import numpy as np
@@ -19,10 +20,11 @@ Ints = NDArray[np.int64]
 
 
 class PoolLog:
-    """It numbers steps as the cache does, but for counting each time that the server was idle as one more."""
+    """It counts the steps of all the pool's caches, and each time that the server was idle as one more."""
 
-    def __init__(self, cache: KVCacheManager) -> None:
-        self._cache, self._usage = cache, cache.allocator.usage
+    def __init__(self, caches: Sequence[KVCacheManager]) -> None:
+        """One for each served model."""
+        self._caches, self._usage = caches, caches[0].allocator.usage
         self._struct = Struct(f"{4 + len(self._usage())}q")
         self._pack = self._struct.pack
         self._rows = bytearray()
@@ -36,21 +38,29 @@ class PoolLog:
         return len(self._rows) + len(self._counts) // 2 * self._struct.size
 
     def note(self) -> int:
-        """Log the pool as it is from the cache's latest step on. Returns the log's number for that."""
-        cache = self._cache
-        step = cache.step + self._num_idles
-        if cache.was_used:
-            cache.was_used, self._noted_step = False, step
-            self._rows += self._pack(
-                step, self._num_taken, cache.slot_bytes, cache.rereads.size_bytes, *self._usage()
-            )
+        """Log the pool as it is from the latest step on. Returns the log's number for that."""
+        step, was_used = self._num_idles, False
+        for cache in self._caches:
+            step += cache.step
+            if cache.was_used:
+                cache.was_used, was_used = False, True
+        if was_used:
+            self._noted_step = step
+            self._add_row()
         return step
 
     def note_idle(self) -> int:
         """The same, for the time until the next step."""
         self._num_idles += 1
-        self._cache.was_used = True
+        self._caches[0].was_used = True
         return self.note()
+
+    def _add_row(self) -> None:
+        slot_bytes = reread_bytes = 0
+        for cache in self._caches:
+            slot_bytes += cache.slot_bytes
+            reread_bytes += cache.rereads.size_bytes
+        self._rows += self._pack(self._noted_step, self._num_taken, slot_bytes, reread_bytes, *self._usage())
 
     def expect_takes(self, counts: list[int]) -> None:
         """Of those about to be made in bulk: a step of the cache's and how many it had, over and over."""
@@ -60,11 +70,8 @@ class PoolLog:
 
     def note_takes(self, count: int) -> None:
         """So many of them have been made, each with the same effect."""
-        cache = self._cache
         self._num_taken += count
-        self._rows += self._pack(
-            self._noted_step, self._num_taken, cache.slot_bytes, cache.rereads.size_bytes, *self._usage()
-        )
+        self._add_row()
 
     def drain(self, steps: Ints) -> tuple[Ints, NDArray[np.float64]]:
         """These steps and all in which the pool changed, in order; and a column of the pool for each.

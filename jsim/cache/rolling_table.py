@@ -20,6 +20,14 @@ class RollingStateTable(StateTable):
         self._room = self._considered = hit_tokens
         self._tip = 0
 
+    def expect_load(self, own_hit: int) -> None:
+        """It is loaded as the working state at the end of a block."""
+        self._room = self._considered = self._hit_tokens - 1
+        self._hit_tokens = own_hit
+
+    def remaining(self, chunk: int) -> int:
+        return self.shortfall(self._request.num_tokens)
+
     def shortfall(self, upto: int) -> int:
         if upto <= self._room:
             return 0

@@ -16,6 +16,8 @@ class Slot:
     first_step: int
     origin: int
     """The step number less the position of the request's token in that step."""
+    first_computed: int
+    """The request's `num_computed` in its first step here."""
     is_occupied: bool = True
     take_step: int = NEVER
     """The next in which it takes a page in each of the decode groups."""

@@ -40,6 +40,14 @@ class StateTable(BlockTable):
     def _before_release(self, *, finished: bool) -> None:
         """Give keys to what is cached only at the end."""
 
+    @abstractmethod
+    def expect_load(self, own_hit: int) -> None:
+        """Its hit is a checkpoint that is yet to be loaded, and goes past one that the GPU had."""
+
+    def page_of(self, length: int) -> int:
+        """The one with the state from which a step that begins there goes on."""
+        return self.checkpoints.get(length, self.working)
+
     def held(self) -> Pages:
         return as_pages(self.working, *self.drafts, *reversed(self.checkpoints.values()))
 
@@ -61,7 +69,10 @@ class StateTable(BlockTable):
         return taken
 
     def _save(self, length: int, page: int) -> None:
-        self._group.saving.add(self._group.points.publish(self._request, length, page))
+        group = self._group
+        group.saving.add(group.points.publish(self._request, length, page))
+        if group.on_save:
+            group.on_save(self._request, length, page)
 
     def _free_to(self, upto: int) -> Pages:
         """Drop the checkpoints of up to so many tokens."""
@@ -86,18 +97,33 @@ class CopiedStateTable(StateTable):
         while length > hit_tokens:
             self._cached_elsewhere.add(length := group.points.longest(request, length - 1)[0])
 
+    def expect_load(self, own_hit: int) -> None:
+        self._published = self._hit_tokens - 1
+
+    def remaining(self, chunk: int) -> int:
+        request = self._request
+        return self._policy.prefill_pages(self._latest, request.num_tokens, chunk, 1) - 1 - len(self.drafts)
+
     def shortfall(self, upto: int) -> int:
+        if self._awaits_load:
+            return self._policy.pages_to_load
         checkpoints = self._policy.num_checkpoints(self._latest, max(self._latest, upto))
         return (self.working == NO_PAGE) + self._drafts_to_take + checkpoints
 
     def extend(self, pages: Pages, upto: int) -> int:
-        taken = self._take(pages)
+        taken, awaits_load = self._take(pages), self._awaits_load
         if self.working == NO_PAGE:
             self.working = taken.pop(0 if self._policy.copying.working_state == "first" else -1)
+        if awaits_load:
+            self.checkpoints[self._hit_tokens] = taken.pop()
         for page in taken:
             self._latest = self._policy.next_checkpoint(self._latest)
             self.checkpoints[self._latest] = page
         return self._policy.next_checkpoint(self._latest) - 1
+
+    @property
+    def _awaits_load(self) -> bool:
+        return self._published < self._hit_tokens and self.working == NO_PAGE
 
     def publish(self, upto: int) -> int:
         for length, page in self.checkpoints.items():

@@ -44,6 +44,10 @@ class BlockTable(ABC):
     def loaded_bytes(self, num_shared: int) -> int:
         """Of a table that has just begun with so many cached pages: the bytes that fill its others."""
 
+    @abstractmethod
+    def remaining(self, chunk: int) -> int:
+        """The pages that vLLM's whole-prompt check would still ask for, in steps of so many tokens."""
+
     def keeps_unpublished(self) -> int:
         """The `upto` until which `publish` can wait, as far as the table itself is concerned."""
         return 0

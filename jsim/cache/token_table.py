@@ -30,8 +30,8 @@ class _Reading:
 class TokenTable(BlockTable):
     """Slot `i` is the page for tokens `i * block_size` onwards.
 
-        0           first           public          end
-        | freed     | others may hit| private       |
+        0           first_ever  first           public          end
+        | skipped   | freed     | others may hit| private       |
 
     Public pages have keys and reference counts. Private ones have a single holder and get keys only when
     they are let go, which keeps the index out of the way of a decoding request.
@@ -43,8 +43,7 @@ class TokenTable(BlockTable):
         self.page_bytes = size * group.token_bytes
         self._group = group
         self._request = request
-        slots_of = self.policy.loaded_slots if request.do_remote_prefill else self.policy.resume_slots
-        self.first = slots_of(hit_tokens, size).start
+        self.first = self.first_ever = self.policy.first_slots(request, hit_tokens, size).start
         self.public = self.end = self.first + len(hit_pages)
         self.pages: Pages = np.empty(request.num_tokens // size + _ROOM_TO_DECODE, np.int64)
         self._release_at = self.policy.release_of(self.first, size)
@@ -81,6 +80,10 @@ class TokenTable(BlockTable):
     def loaded_bytes(self, num_shared: int) -> int:
         end = min(self.end * self.block_size, self._request.num_tokens)
         return max(0, end - (self.first + num_shared) * self.block_size) * self._group.entry_bytes
+
+    def remaining(self, chunk: int) -> int:
+        size = self.block_size
+        return self.policy.prefill_pages(self.end * size, self._request.num_tokens, chunk, size)
 
     def shortfall(self, upto: int) -> int:
         missing = self.policy.slots_for(upto, self.block_size) - self.end

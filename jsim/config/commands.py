@@ -5,6 +5,7 @@ from typing import Annotated
 from jsim.config.fleet import FleetOptions
 from jsim.config.goodput import Targets
 from jsim.config.limits import MAX_REQUESTS, MAX_SPAN_S
+from jsim.config.offloading import OffloadingOptions
 from jsim.config.price import PriceOptions
 from jsim.config.releases import release_of
 from jsim.config.requests import SourceOptions
@@ -19,7 +20,7 @@ ALLOCATOR_NAMES = (
 ALLOCATOR = f"The allocator: {ALLOCATOR_NAMES}. Settings follow a colon: jenga:lag=0,evict=marconi."
 
 
-class Options(FleetOptions, PriceOptions, ServerOptions, SourceOptions):
+class Options(FleetOptions, OffloadingOptions, PriceOptions, ServerOptions, SourceOptions):
     """All that decides a result but the allocator."""
 
     api_server_count: Annotated[int, Between(0, 1024)] = Heading.HARDWARE.option(

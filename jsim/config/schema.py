@@ -106,6 +106,7 @@ class Heading(StrEnum):
     DRAFT = "Speculative decoding"
     HARDWARE = "Hardware"
     FLEET = "Replicas"
+    OFFLOADING = "Offloading"
     SCHEDULER = "Scheduler"
     WORKERS = "Workers"
     OUTPUT = "Output"

@@ -7,7 +7,9 @@ from jsim.config.commands import Options
 from jsim.config.schema import File
 from jsim.errors import InputError
 from jsim.experiments.input_cache import InputCache
+from jsim.experiments.offloading import offloading_of
 from jsim.experiments.server import Server, set_up
+from jsim.sim.offloading import Offloading
 from jsim.sim.routers.registry import RouterSpec
 from jsim.timing.profile import Profile
 from jsim.traces.coarse_clock import coarse_clock
@@ -22,6 +24,7 @@ class Role:
     server: Server
     count: int
     router: RouterSpec
+    offloading: Offloading | None
 
     @property
     def gpus_each(self) -> int:
@@ -67,16 +70,18 @@ def _router_warnings(router: RouterSpec, source: Source) -> Iterator[str]:
 
 
 def plan_fleet(options: Options, model: File, profile: Profile | None, input_cache: InputCache) -> Fleet:
-    def role(options: Options, count: int, router: RouterSpec) -> Role:
+    def role(options: Options, count: int, router: RouterSpec, *, prefills: bool = True) -> Role:
         server = set_up(options, model, profile, input_cache)
         server.deployment.require_runnable()
         setup = replace(server.setup, long_prefill_token_threshold=options.long_prefill_token_threshold)
-        return Role(replace(server, setup=setup), count, router)
+        return Role(
+            replace(server, setup=setup), count, router, offloading_of(options, server) if prefills else None
+        )
 
     router = RouterSpec.parse(str(options.router))
     if not options.prefill_replicas:
         return Fleet(role(options, options.replicas, router), None)
-    decode = role(options, options.replicas, RouterSpec.parse(str(options.decode_router)))
+    decode = role(options, options.replicas, RouterSpec.parse(str(options.decode_router)), prefills=False)
     prefill = options.replace(tensor_parallel_size=options.prefill_tp) if options.prefill_tp else options
     try:
         return Fleet(decode, role(prefill, options.prefill_replicas, router))

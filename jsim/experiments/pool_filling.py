@@ -56,7 +56,7 @@ def measure_fit(new_allocator: Callable[[], Allocator], trace: Trace, chunked: b
     check = AdmissionCheck(cache, chunked)
     served = (
         _demand(cache, check, request, trace.output_len.item(request.id))
-        for request in make_requests(trace, cache, sample.tolist())
+        for request in make_requests(trace, [cache], sample.tolist())
     )
     demands = [demand for demand in served if demand]
 

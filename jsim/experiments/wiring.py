@@ -15,7 +15,7 @@ from jsim.sim.clients import Load
 from jsim.sim.cluster import Cluster
 from jsim.sim.disaggregation import Disaggregation
 from jsim.sim.record import Watcher
-from jsim.sim.replica_set import Replicas
+from jsim.sim.replica_set import Replicas, caches_of
 from jsim.timing.engine import Serving
 from jsim.timing.graphs import largest_graph
 from jsim.timing.predictors import FixedTime, OperatorTime
@@ -33,7 +33,7 @@ class Wired(NamedTuple):
     @property
     def cache(self) -> KVCacheManager:
         """The first one's."""
-        return self.replicas.caches[0]
+        return self.replicas.caches[0][0]
 
 
 def wire(scenario: Scenario, spec: AllocatorSpec) -> list[Wired]:
@@ -59,9 +59,19 @@ def cluster_of(scenario: Scenario, load: Load, wired: Sequence[Wired], *watchers
 
 
 def _wire(scenario: Scenario, role: Role, spec: AllocatorSpec) -> Wired:
-    caches = [KVCacheManager(spec.build(role.server.setup)) for _ in range(role.count)]
-    executor = _executor(scenario, role.server, caches[0].allocator)
-    replicas = Replicas(caches, scenario.scheduler, executor, executor.front_end, role.router, role.gpus_each)
+    if role.offloading:
+        spec.require_prefix_cache(role.server.setup)
+    caches = [caches_of(spec.build(role.server.setup)) for _ in range(role.count)]
+    executor = _executor(scenario, role.server, caches[0][0].allocator)
+    replicas = Replicas(
+        caches,
+        [scenario.scheduler],
+        executor,
+        executor.front_end,
+        role.router,
+        role.gpus_each,
+        role.offloading,
+    )
     return Wired(replicas, executor)
 
 

@@ -67,7 +67,7 @@ class Prediction:
     def replay(self, executor: Executor, on_done: Callable[[], None]) -> Record:
         """Serve the requests from `cache`, by the executor's clock."""
         scenario = self._scenario
-        replicas = Replicas([self.cache], scenario.scheduler, executor)
+        replicas = Replicas([[self.cache]], [scenario.scheduler], executor)
         return Cluster(scenario.source.trace, scenario.load, replicas, [_Counter(on_done)]).run()
 
 

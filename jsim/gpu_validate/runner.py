@@ -162,7 +162,7 @@ def _open_pool(cache: KVCacheManager, trace: Trace, kernels: Kernels, dtypes: Dt
     allocator: Allocator = cache.allocator
     setup, device = allocator.setup, kernels.device
     if isinstance(allocator, VAttention):
-        images = (request.text_start for request in make_requests(trace, cache))
+        images = (request.text_start for request in make_requests(trace, [cache]))
         tokens = max(setup.max_model_len, *images)
         return VirtualPool(allocator, device, dtypes, min(setup.max_num_seqs, len(trace) + 1), tokens)
     return Pool(allocator, torch.zeros(setup.pool_bytes, dtype=torch.uint8, device=device.where), dtypes)

@@ -13,7 +13,7 @@ class ChunkedAttention(LayerPolicy):
     restarts = True
 
     def __init__(self, window: int, lag: int = 0) -> None:
-        self.window = window
+        self.window = self.reach = window
         self.lag = lag
 
     def first_needed(self, num_computed: int) -> int:

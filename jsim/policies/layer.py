@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from jsim.policies.retention import KEEP_ALL
 from jsim.request import Request
-from jsim.units import ceil_div
+from jsim.units import NEVER, ceil_div
 
 _NO_SLOTS = range(0)
 
@@ -36,6 +36,8 @@ class LayerPolicy(ABC):
     lag = 0
     """Tokens by which release trails need."""
     retention = KEEP_ALL
+    reach = NEVER
+    """How far back from a hit its pages can lie."""
 
     def of(self, request: Request) -> "LayerPolicy":
         """The policy for one stay of a request. Only these may be asked about positions."""
@@ -129,10 +131,12 @@ class LayerPolicy(ABC):
         """The cached slots that resuming after `hit` tokens takes. The table begins as just these."""
         return range(self.first_needed(hit) // block_size, ceil_div(hit, block_size)) if hit else _NO_SLOTS
 
-    def loaded_slots(self, tokens: int, block_size: int) -> range:
-        """Those of the `resume_slots` that a request still holds once it has computed so many tokens."""
-        slots = self.resume_slots(tokens, block_size)
-        return range(max(slots.start, self.first_kept(tokens, block_size)), slots.stop)
+    def first_slots(self, request: Request, hit: int, block_size: int) -> range:
+        """The `resume_slots` that its table begins with. A prefill replica sends only what it holds."""
+        slots = self.resume_slots(hit, block_size)
+        if request.do_remote_prefill:
+            return range(max(slots.start, self.first_kept(hit, block_size)), slots.stop)
+        return slots
 
     def prefill_pages(self, hit: int, num_tokens: int, chunk: int, block_size: int) -> int:
         """The new pages that vLLM's whole-prompt check asks for. It counts a hit against a window's cap."""

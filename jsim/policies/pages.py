@@ -22,9 +22,8 @@ def make_key(content: int, length: int, state: bool) -> int:
     return (content << _LENGTH_BITS) + state * _STATE_BIT + length
 
 
-def make_keys(content: int, first_length: int, block_size: int, count: int) -> Keys:
-    """The keys of `count` consecutive pages of one content."""
-    first = (content << _LENGTH_BITS) + first_length
+def make_keys(first: int, block_size: int, count: int) -> Keys:
+    """The keys of `count` consecutive pages of one content, given the first."""
     return np.arange(first, first + count * block_size, block_size, dtype=np.int64)
 
 

@@ -18,6 +18,7 @@ class SlidingWindow(LayerPolicy):
         self.retention = retention
         self.lag = lag
         self.window = window
+        self.reach = window + hit_margin
         self._hit_margin = hit_margin
 
     def first_needed(self, num_computed: int) -> int:

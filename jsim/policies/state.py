@@ -21,6 +21,7 @@ class RecurrentState(LayerPolicy):
 
     per_token = False
     in_place = True
+    reach = 1
 
     drafts = 0
     """The pages that a request holds beside its working state: one for each token that a draft proposes."""
@@ -39,6 +40,11 @@ class RecurrentState(LayerPolicy):
 
     def visible_pairs(self, start: int, end: int) -> int:
         return 0
+
+    @property
+    def pages_to_load(self) -> int:
+        """Those that a request takes in order to load a checkpoint."""
+        return 1 + self.drafts
 
 
 def make_room_for_drafts(policies: Iterable[LayerPolicy], tokens: int) -> None:
@@ -82,6 +88,11 @@ class CopiedState(RecurrentState):
         own.drafts, own._prefill_len = self.drafts, request.prefill_len
         own._last_saved = NEVER if self.copying.in_decode else request.prefill_len
         return own
+
+    @property
+    def pages_to_load(self) -> int:
+        """The checkpoint has a page beside the working state, so that others can hit it."""
+        return 2 + self.drafts
 
     def next_checkpoint(self, after: int) -> int:
         every = self.retention.every

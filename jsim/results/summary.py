@@ -33,6 +33,7 @@ def request_columns(trace: Trace, record: Record) -> Columns:
         "image_tokens": np.array(list(map(sum, trace.images)))[record.rows],
         "output_len": output_len,
         "cached_tokens": np.array(record.cached_tokens),
+        "loaded_tokens": np.array(record.loaded_tokens),
         "ttft_s": ttft_s,
         "tpot_s": (e2e_s - ttft_s) / gaps,
         "e2e_s": e2e_s,

@@ -1,7 +1,7 @@
 """Clients, a router and replicas on one clock. A single server is a cluster of one."""
 
 from collections.abc import Sequence
-from itertools import compress
+from itertools import chain, compress
 
 from jsim.request import Request
 from jsim.sim.admission import Refusal
@@ -97,6 +97,8 @@ class Cluster:
         measured = list(map(self._is_measured, requests))
         first_ps = min((each.arrival_ps for each in compress(requests, measured)), default=0)
         front_ends_ps = (front_end.busy_ps for each in self._sets for front_end in each.front_ends)
+        tokens = list(zip(*([model.tokens for model in engine.models] for engine in engines), strict=True))
+        offloaders = (engine.offloader for engine in self.engines if engine.offloader)
         return Record(
             requests=requests,
             rows=clients.rows[reported],
@@ -107,10 +109,14 @@ class Cluster:
             makespan_s=end_ps / PS_PER_S,
             num_steps=sum(engine.log.num_steps for engine in self.engines),
             meter=meter,
-            gaps=pooled([engine.log.tokens for engine in engines]),
+            gaps=pooled(list(chain.from_iterable(tokens))),
+            model_gaps=list(map(pooled, tokens)) if len(tokens) > 1 else [],
+            model_ps=list(map(sum, zip(*(engine.log.model_ps for engine in self.engines), strict=True))),
             front_end_busy=max(front_ends_ps, default=0) / (end_ps or 1),
             clients_ran_out=clients.ran_out,
-            num_cache_resets=sum(engine.scheduler.num_cache_resets for engine in self.engines),
+            num_cache_resets=sum(engine.rescue.num_cache_resets for engine in self.engines),
+            num_deadlocks=sum(engine.rescue.num_deadlocks for engine in self.engines),
+            tiers=[offloader.log.close(meter.start_ps, meter.end_ps) for offloader in offloaders],
             accounts=combined(accounts),
             replica_accounts=accounts,
             replica_meters=[engine.log.meter for engine in engines],
@@ -121,16 +127,23 @@ class Cluster:
     def _working_set_bytes(self, accounts: Sequence[Accounts]) -> int:
         """The largest of any replica's, with what its allocator kept out of reach on average."""
         engines, replica_of = self.replicas.engines, self.replicas.replica_of
-        completed: list[list[Request]] = [[] for _ in engines]
+        allocators = [model.cache.allocator for model in engines[0].models]
+        completed: list[list[list[Request]]] = [[[] for _ in allocators] for _ in engines]
+        longest: dict[int, Request] = {}
         for request, replica in replica_of.items():
             if request.finish_ps:
-                completed[replica].append(request)
-        admissible = (each for each in replica_of if self._refusals.get(each) is not Refusal.TOO_LONG)
-        longest = max(admissible, key=self._final_len, default=None)
-        alone = bytes_alone(engines[0].cache.allocator, longest, self._final_len(longest)) if longest else 0
+                completed[replica][request.model].append(request)
+            if self._refusals.get(request) is not Refusal.TOO_LONG:
+                longest[request.model] = max(
+                    longest.get(request.model, request), request, key=self._final_len
+                )
+        alone = (
+            bytes_alone(allocators[each.model], each, self._final_len(each)) for each in longest.values()
+        )
+        least = max(alone, default=0)
         return max(
-            max(alone, working_set_bytes(engine.cache.allocator, requests)) + account.out_of_reach_bytes
-            for engine, requests, account in zip(engines, completed, accounts, strict=True)
+            max(least, working_set_bytes(allocators, requests)) + account.out_of_reach_bytes
+            for requests, account in zip(completed, accounts, strict=True)
         )
 
     def _final_len(self, request: Request) -> int:
@@ -143,6 +156,6 @@ def _prefill_record(proxy: Proxy, requests: Sequence[Request], end_ps: int) -> P
         requests=[proxy.remote_prefills[request] for request in requests],
         meters=[log.meter for log in logs],
         accounts=[log.ledger.close(end_ps) for log in logs],
-        pool_bytes=proxy.prefill.engines[0].cache.allocator.setup.pool_bytes,
+        pool_bytes=proxy.prefill.engines[0].allocator.setup.pool_bytes,
         link_busy=proxy.link_busy_ps / (end_ps or 1),
     )

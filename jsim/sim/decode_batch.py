@@ -65,7 +65,8 @@ class DecodeBatch:
 
     def join(self, request: Request, final_len: int) -> None:
         step, rank, start = self._cache.step, next(self._ranks), request.num_computed + request.num_in_flight
-        slot = self.slots[request] = Slot(rank, request, self._cache.holdings[request], step, step - start)
+        holding = self._cache.holdings[request]
+        slot = self.slots[request] = Slot(rank, request, holding, step, step - start, request.num_computed)
         self._draw_lines(slot)
         self._calendar.join(slot)
         heappush(self._origins, (slot.origin, (request.id, rank), slot))

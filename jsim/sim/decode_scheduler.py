@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 
 from jsim.cache.calendar import Calendar
 from jsim.cache.manager import KVCacheManager
+from jsim.cache.offload.connector import Connector
 from jsim.request import Chunk, Request
 from jsim.sim.batch import Bottleneck
 from jsim.sim.batching import BatchingScheduler
@@ -24,10 +25,11 @@ class DecodeScheduler(BatchingScheduler):
         cache: KVCacheManager,
         config: SchedulerConfig,
         on_finish: Callable[[Request], None],
+        connector: Connector | None,
         token_log: TokenLog,
         calendar: Calendar,
     ) -> None:
-        super().__init__(cache, config, on_finish, token_log)
+        super().__init__(cache, config, on_finish, connector, token_log)
         self.calendar, self._decoding = calendar, DecodeBatch(cache, calendar)
         self._unlisted: deque[list[Chunk]] = deque()
         """For each step in flight, the decodes in it of requests that have since left the batch."""
@@ -37,8 +39,9 @@ class DecodeScheduler(BatchingScheduler):
         self._cache.step += 1
         if self._visited:
             self._fill_batch()
-        is_plain = self._members and not (self.waiting or self._visited or self.transfers.loaded)
-        if is_plain and self.calendar.grow(self._cache.step):
+        is_plain = not (self.waiting or self._visited or self.transfers.loaded or self.rivalry.owes_victim)
+        if is_plain and self._members and self.calendar.grow(self._cache.step):
+            self.rivalry.without_room = None
             step = self._batch.step_of(self._decoding.decodes(with_longest=False))
             self.bottleneck = _BY_FULLNESS[step.decodes.size == self._max_batch]
         elif not ((step := self._make_step()).chunks or step.decodes.size):
@@ -60,9 +63,14 @@ class DecodeScheduler(BatchingScheduler):
 
     def steps_alike(self) -> int:
         """How many steps from the latest on have the same batch, unless one of them finds no room."""
-        if self._visited or self._unlisted[0] or self.bottleneck in _PASSING:
+        if self._visited or self._unlisted[0] or self.bottleneck in _PASSING or self._has_loaded_from_tier:
             return 1
         return min(self._decoding.next_finish + 1, self._decoding.next_breakpoint) - self._cache.step
+
+    @property
+    def _has_loaded_from_tier(self) -> bool:
+        """Such a request may be waiting for memory, and `repeat` looks only at the queue."""
+        return bool(self._connector and self.transfers.loaded)
 
     @property
     def takes_can_unblock(self) -> bool:
@@ -99,11 +107,13 @@ class DecodeScheduler(BatchingScheduler):
         return self._decoding.held()
 
     def _schedule_running(self) -> None:
-        self._batch.budget -= len(self._members)
         while not self.calendar.grow(self._cache.step):
-            self._preempt(self._policy.victim(self._latest_first()))
-        if self._visited:
-            self._extend(list(self._visited))
+            if not self._make_room():
+                self._sit_out(self.calendar.first_unserved.request)
+                break
+        else:
+            if self._visited:
+                self._extend(list(self._visited))
         self._batch.decodes = self._decoding.decodes(with_longest=True)
 
     def _join(self, request: Request) -> None:
@@ -120,10 +130,27 @@ class DecodeScheduler(BatchingScheduler):
                 self.calendar.update_counts(slot)
             yield request
 
-    def _preempt(self, victim: Request) -> None:
-        slot = self._decoding.slots.get(victim)
-        if slot and self._lag and slot.first_step < self._cache.step:
+    def _last_fitted(self, request: Request) -> Chunk:
+        slot, step = self._decoding.slots[request], self._cache.step
+        if step == slot.first_step:
+            return self.running[request]
+        end = step - slot.origin
+        return Chunk(
+            request, slot.first_computed if step == slot.first_step + 1 else end - 1 - self._lag, end
+        )
+
+    def _withdraw(self, request: Request) -> None:
+        slot = self._decoding.slots[request]
+        if self._lag and slot.first_step < self._cache.step:
             start = self._cache.step - slot.origin - 1
-            self._unlisted[0].append(Chunk(victim, start, start + 1))
+            self._unlisted[0].append(Chunk(request, start, start + 1))
+        super()._withdraw(request)
+
+    def _preempt(self, victim: Request) -> None:
         self._decoding.also_held.pop(victim, None)
         super()._preempt(victim)
+
+    def _sit_out(self, request: Request) -> None:
+        super()._sit_out(request)
+        for each in self._visited:
+            self._decoding.also_held.pop(each, None)

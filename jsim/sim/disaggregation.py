@@ -45,12 +45,17 @@ class Proxy:
         self.prefill = ReplicaSet(
             clock, parts.prefill, meters, watchers, self._prefilled, len(decode.engines)
         )
-        cache = parts.prefill.caches[0]
-        if cache.image_alignment != decode.engines[0].cache.image_alignment:
+        caches = parts.prefill.caches[0]
+        if any(
+            own.image_alignment != other.cache.image_alignment
+            for own, other in zip(caches, decode.engines[0].models, strict=True)
+        ):
             raise InputError("this allocator pads images by --tp, so --prefill-tp must be the same.")
-        self._has_state = any(group.kind is Kind.STATE for group in cache.allocator.setup.groups)
+        self._has_state = [
+            any(group.kind is Kind.STATE for group in each.allocator.setup.groups) for each in caches
+        ]
         self._out_links, self._in_links = (
-            [Link(clock, side.gpus * parts.link_bytes_per_s) for _ in side.engines]
+            [Link(side.gpus * parts.link_bytes_per_s) for _ in side.engines]
             for side in (self.prefill, decode)
         )
         for engine in decode.engines:
@@ -88,7 +93,7 @@ class Proxy:
 
     def _copy(self, request: Request) -> Request:
         """A state cannot take a token twice, so its prefill stops short of the one that is computed again."""
-        prompt_len = max(1, request.prompt_len - self._has_state)
+        prompt_len = max(1, request.prompt_len - self._has_state[request.model])
         return replace(
             request, prompt_len=prompt_len, output_len=request.output_len and 1, do_remote_decode=True
         )
@@ -110,7 +115,7 @@ class Proxy:
         yield Alarm(clock, start_ps, TRANSFER)
         remote.size_bytes = bytes_per_gpu * self._decode.gpus
         links = self._out_links[remote.replica], self._in_links[self._decode.replica_of[request]]
-        yield Alarm(clock, max(link.carry(remote.size_bytes) for link in links), TRANSFER)
+        yield Alarm(clock, max(link.carry(clock.now, remote.size_bytes) for link in links), TRANSFER)
         remote.sent_ps, remote.loaded_ps = start_ps, clock.now
         for watcher in self._watchers:
             watcher.loaded(request, remote)

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Sequence
 
 from jsim.cache.decode_pages import DecodePages
 from jsim.cache.manager import KVCacheManager
+from jsim.cache.offload.connector import Connector
 from jsim.policies.full import FullAttention
 from jsim.policies.kinds import policies_for
 from jsim.policies.layer import LayerPolicy
@@ -24,16 +25,19 @@ class DraftScheduler(BatchingScheduler):
         cache: KVCacheManager,
         config: SchedulerConfig,
         on_finish: Callable[[Request], None],
+        connector: Connector | None,
         token_log: TokenLog,
         pages: DecodePages,
     ) -> None:
-        super().__init__(cache, config, on_finish, token_log)
+        super().__init__(cache, config, on_finish, connector, token_log)
         self._pages, self._reading = pages, policies_for(cache.allocator.setup.groups)
         self._held: Held = (0, 0, 0, 0)
         self._accepted: Iterable[tuple[Request, int, int]] = ()
         """The batch's chunks in the latest step, less the tokens that will be rejected."""
         self._unlisted: deque[Iterable[tuple[Request, int, int]]] = deque()
         """The same, for each step in flight."""
+        self._launched: tuple[list[Request], list[int], list[int]] = [], [], []
+        """The batch in the latest step, with the starts and ends of what its pages were fitted to."""
         self._ending: list[Chunk] = []
         """What those hold whose last step is the latest."""
 
@@ -67,7 +71,12 @@ class DraftScheduler(BatchingScheduler):
         super()._stop(request, finished=finished)
 
     def _schedule_running(self) -> None:
-        self._batch.budget -= len(self._members) * self._tokens_each
+        if self._grow_batch():
+            self._extend(list(self._visited))
+        self._launch_batch()
+
+    def _grow_batch(self) -> bool:
+        """Returns False if some have to sit the step out."""
         holdings, tokens_each = self._cache.holdings, self._tokens_each
         for request in list(self._members):
             if holding := holdings.get(request):
@@ -80,9 +89,16 @@ class DraftScheduler(BatchingScheduler):
                     request.num_cacheable = request.num_tokens
                     continue
                 while request in holdings and not self._pages.grow(request, holding, end):
-                    self._preempt(self._policy.victim(self._latest_first()))
-        self._extend(list(self._visited))
-        self._launch_batch()
+                    if not self._make_room():
+                        self._sit_out(request)
+                        return False
+        return True
+
+    def _last_fitted(self, request: Request) -> Chunk:
+        requests, computed, ends = self._launched
+        if self._members[request] == self._num_spans:
+            return self.running[request]
+        return Chunk(request, computed[place := requests.index(request)], ends[place])
 
     def _launch_batch(self) -> None:
         requests, each = list(self._members), self._tokens_each
@@ -94,7 +110,10 @@ class DraftScheduler(BatchingScheduler):
             request.num_in_flight = upto - first
             if upto == self._final_len[request] - 1:
                 self._ending.append(Chunk(request, first, end))
-        self._accepted = zip(requests, starts, accepted, strict=True)
+        self._accepted, self._launched = (
+            zip(requests, starts, accepted, strict=True),
+            (requests, computed, ends),
+        )
 
         needed = sum(
             size * _total("needs", policy, requests, computed, ends) for size, policy in self._layers
@@ -107,7 +126,9 @@ class DraftScheduler(BatchingScheduler):
     def _decodes(self, requests: Sequence[Request], starts: Sequence[int], ends: Sequence[int]) -> Decodes:
         reads = [_total("reads", policy, requests, starts, ends) for policy in self._reading]
         longest = None
-        if requests and (self._batch.chunks or self.num_waiting):  # only beside a chunk does it matter
+        if requests and (
+            self._batch.chunks or self.waiting or self.transfers.parked
+        ):  # only beside a chunk does it matter
             place = min(range(len(ends)), key=lambda n: (-ends[n], requests[n].id))
             longest = Chunk(requests[place], starts[place], ends[place])
         return Decodes(len(requests), sum(ends), reads, (), longest)

@@ -1,21 +1,38 @@
 """What an eviction order that is an oracle is shown of a run."""
 
+from collections.abc import Sequence
+
 import numpy as np
 from numpy.typing import NDArray
 
 from jsim.cache.index import group_of
 from jsim.cache.manager import KVCacheManager
+from jsim.errors import InputError
 from jsim.policies.eviction import Foresight, Orders
 from jsim.policies.future import Future
 from jsim.policies.pages import Keys, Pages, join
 from jsim.request import Request
 from jsim.sim.admission import AdmissionCheck
+from jsim.sim.served_model import ServedModel
 
 
 def future_of(cache: KVCacheManager) -> Future | None:
     """None unless its eviction order is an oracle."""
     orders = cache.allocator.setup.rules.evict
     return orders.future if isinstance(orders, Orders) else None
+
+
+def join_orders(models: Sequence[ServedModel], replica: int, chunked_prefill: bool) -> None:
+    """Give a replica's eviction orders its clock, and any oracle among them its foresight."""
+    cache, future = models[0].cache, future_of(models[0].cache)
+    if future and replica:
+        raise InputError(
+            "evict=belady cannot know which replica a later request will reach. Give --replicas 1, with "
+            "one replica's share of the load, and no --prefill-replicas."
+        )
+    if isinstance(orders := cache.allocator.setup.rules.evict, Orders):
+        foresight = CacheForesight(cache, future, chunked_prefill) if future else None
+        orders.join(lambda: max([model.now_ps() for model in models]), foresight)
 
 
 class CacheForesight(Foresight):

@@ -127,7 +127,7 @@ class Ledger:
         span_of = firsts.searchsorted(starts, "right") - 1
         within = (span_of >= 0) & (starts < (firsts + spans[0])[span_of])
         starts, pools, by_row = starts[within], pools[:, within], spans[:, span_of[within]]
-        steps, first_ps, slowdown_ps, first, read, growth, length, batch, is_measured, *load = by_row
+        steps, first_ps, slowdown_ps, first, read, growth, filled, filling, is_measured, *load = by_row
         slots, reread, usage = pools[0], pools[1], pools[2:]
         offset = starts - first
 
@@ -141,8 +141,7 @@ class Ledger:
 
         # Whole numbers first and `middle` last, so that a state that is empty comes to exactly zero.
         state = dict(zip(USAGE, usage, strict=False))
-        needed, partial = read - reread, slots - length * self._cache.token_bytes
-        filling = batch * self._cache.token_bytes
+        needed, partial = read - reread, slots - filled
         state["needed"] = needed + growth * middle
         state["partial"] = partial - filling * middle
         state["dead"] = (state["held"] - needed - partial) + (filling - growth) * middle

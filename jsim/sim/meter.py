@@ -56,6 +56,9 @@ class Meter:
         for span in spans:
             step, duration_ps = span.step, span.end_ps - span.start_ps
             num_running, _, num_decodes = span.load
+            if span.stall_ps:
+                self.count_idle(Bottleneck.TRANSFER, span.stall_ps)
+                duration_ps -= span.stall_ps
             self.limited_ps[span.bottleneck] += duration_ps
             if num_running > self.peak_running:
                 self.peak_running = num_running
@@ -84,10 +87,11 @@ class Meter:
             self._count_prefills(span.step.chunks)
             self._count_parts(span)
         elif self.itemizer:  # it keeps a step's parts until it is asked
-            self.itemizer.parts(span.step, span.end_ps - span.start_ps)
+            self.itemizer.parts(span.step, span.end_ps - span.start_ps - span.stall_ps)
 
     def _count_parts(self, span: Span) -> None:
-        if self.itemizer and (parts := self.itemizer.parts(span.step, span.end_ps - span.start_ps)):
+        duration_ps = span.end_ps - span.start_ps - span.stall_ps
+        if self.itemizer and (parts := self.itemizer.parts(span.step, duration_ps)):
             self.prefill_ps += parts.prefill_ps
             self.encoder_ps += parts.encoder_ps
             self.kernel_ps += parts.kernel_ps

@@ -2,13 +2,16 @@
 
 import math
 from dataclasses import dataclass, field
+from operator import sub
 
+from jsim.cache.offload.copies import Copy
 from jsim.request import LostHits, Request
 from jsim.sim.admission import Refusal
 from jsim.sim.gaps import Gaps
 from jsim.sim.ledger import Accounts
 from jsim.sim.meter import Meter
 from jsim.sim.span import Span
+from jsim.sim.tier_log import TierAccounts
 from jsim.units import PS_PER_S
 
 
@@ -22,6 +25,15 @@ class Watcher:
 
     def loaded(self, request: Request, remote: "RemotePrefill") -> None:
         """Its cache has reached its decode replica. The prefill replica still holds its own."""
+
+    def copy_began(self, replica: int, copy: Copy, ready_ps: int) -> None:
+        """One to or from the offload tier has joined its link's queue, and can begin at that time.
+
+        A store follows the launch of the step that computes it, and a load precedes any that reads it.
+        """
+
+    def copy_ended(self, replica: int, copy: Copy) -> None:
+        """Its host blocks are still locked."""
 
     def left(self, request: Request, now_ps: int, *, is_reported: bool) -> None:
         """It has finished or been rejected. A result has a row for it if it `is_reported`."""
@@ -74,10 +86,18 @@ class Record:
     meter: Meter
     gaps: Gaps
     """Between the tokens of the measured requests that were completed."""
+    model_gaps: list[Gaps]
+    """The same for each served model, if there are several."""
+    model_ps: list[int]
+    """For each, the measured time that its steps took, over all replicas."""
     front_end_busy: float
     """The share of the run for which the busiest front end worked."""
     clients_ran_out: bool
     num_cache_resets: int
+    num_deadlocks: int
+    """How often a loaded request had to give up its pages, as none had room to go on."""
+    tiers: list[TierAccounts]
+    """For each replica that has an offload tier. With prefill replicas, only those do."""
     accounts: Accounts | None = field(repr=False)
     """Of the average replica. None if no step was measured."""
     replica_accounts: list[Accounts] = field(repr=False)
@@ -105,6 +125,18 @@ class Record:
     @property
     def cached_tokens(self) -> list[int]:
         return [request.tokens_before(request.cached_tokens or 0) for request in self.prefilled]
+
+    @property
+    def loaded_tokens(self) -> list[int]:
+        """Of the `cached_tokens`."""
+        own_hits = (
+            each.tokens_before((each.cached_tokens or 0) - each.loaded_tokens) for each in self.prefilled
+        )
+        return list(map(sub, self.cached_tokens, own_hits))
+
+    @property
+    def load_wait_s(self) -> list[float]:
+        return [request.load_wait_ps / PS_PER_S for request in self.prefilled]
 
     @property
     def lost_hits(self) -> list[LostHits]:

@@ -2,8 +2,11 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from random import Random
 
+from jsim.allocators.base import Allocator
+from jsim.allocators.model_share import shares_of
 from jsim.cache.lookup import History
 from jsim.cache.manager import KVCacheManager
 from jsim.request import Request
@@ -12,6 +15,7 @@ from jsim.sim.clock import Clock
 from jsim.sim.engine import Engine
 from jsim.sim.front_end import FrontEnd
 from jsim.sim.meter import Meters
+from jsim.sim.offloading import Offloading
 from jsim.sim.record import Watcher
 from jsim.sim.routers.base import Router
 from jsim.sim.routers.feed import Feed, as_sent
@@ -26,14 +30,21 @@ from jsim.timing.front_end import FrontEndCost
 class Replicas:
     """What a set of replicas is made of."""
 
-    caches: Sequence[KVCacheManager]
-    """One for each, alike and unused."""
-    config: SchedulerConfig
+    caches: Sequence[Sequence[KVCacheManager]]
+    """For each replica, one for each served model. They are alike and unused."""
+    configs: Sequence[SchedulerConfig]
+    """For each served model."""
     executor: Executor
     front_end: FrontEndCost | None = None
     router: Callable[[], Router] = RoundRobin
     gpus: int = 1
     """Of each replica."""
+    offloading: Offloading | None = None
+
+
+def caches_of(allocator: Allocator) -> list[KVCacheManager]:
+    """One replica's."""
+    return list(map(KVCacheManager, shares_of(allocator)))
 
 
 class ReplicaSet:
@@ -51,21 +62,22 @@ class ReplicaSet:
         on_end: Callable[[Request, Refusal | None], None],
         first: int = 0,
     ) -> None:
-        caches, config, executor = replicas.caches, replicas.config, replicas.executor
+        caches, configs, executor = replicas.caches, replicas.configs, replicas.executor
         history = History() if len(caches) > 1 else None
-        for cache in caches:
+        for cache in chain.from_iterable(caches):
             cache.history.cluster = history
         watchers = list(watchers)
         self.engines = [
-            Engine(clock, number, cache, config, executor, meters, watchers, on_end)
-            for number, cache in enumerate(caches, first)
+            Engine(clock, number, own, configs, executor, replicas.offloading, meters, watchers, on_end)
+            for number, own in enumerate(caches, first)
         ]
         self.front_ends = [FrontEnd(clock, replicas.front_end) for _ in caches] if replicas.front_end else []
-        self.gpus, self._check = replicas.gpus, AdmissionCheck(caches[0], config.enable_chunked_prefill)
+        self.gpus = replicas.gpus
+        self._checks = [AdmissionCheck(cache, configs[0].enable_chunked_prefill) for cache in caches[0]]
         self.replica_of: dict[Request, int] = {}
         self.router, self._feed = replicas.router(), Feed(first)
         self.router.join(
-            ReplicaView(self.engines, clock, self._feed, Random(f"router/{config.seed}/{first}"))
+            ReplicaView(self.engines, clock, self._feed, Random(f"router/{configs[0].seed}/{first}"))
         )
         self._feed.has_begun = True
         if self._feed.listeners:
@@ -73,7 +85,7 @@ class ReplicaSet:
 
     def refusal(self, request: Request, max_tokens: int) -> Refusal | None:
         """To be asked before any request is sent."""
-        return self._check.refusal(request, request.prompt_len + max_tokens)
+        return self._checks[request.model].refusal(request, request.prompt_len + max_tokens)
 
     def route(self, request: Request) -> None:
         self.replica_of[request] = replica = self.router.route(copy := as_sent(request))
@@ -93,5 +105,5 @@ class ReplicaSet:
 
     def close(self, request: Request, *, counts: bool) -> None:
         """It has finished or been rejected. The gaps between its tokens are kept if it `counts`."""
-        self.engine_of(request).log.tokens.close(request, counts=counts)
+        self.engine_of(request).models[request.model].tokens.close(request, counts=counts)
         self._feed.closed(request, self.replica_of[request])

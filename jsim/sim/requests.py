@@ -15,20 +15,23 @@ class Requests(list[Request]):
     """An oracle's, which has been told to expect them."""
 
 
-def make_requests(trace: Trace, cache: KVCacheManager, rows: Iterable[int] | None = None) -> Requests:
-    """All of the trace's rows, or some."""
+def make_requests(
+    trace: Trace, caches: Sequence[KVCacheManager], rows: Iterable[int] | None = None
+) -> Requests:
+    """All of the trace's rows, or some, for a replica with these caches."""
     inputs, outputs, requests = trace.input_len.tolist(), trace.output_len.tolist(), Requests()
-    priorities = trace.priority.tolist()
+    priorities, models = trace.priority.tolist(), trace.model.tolist()
     for row in range(len(trace)) if rows is None else rows:
+        cache = caches[models[row]]
         request = _request(row, inputs[row], trace.segments[row], trace.images[row], cache.image_alignment)
-        request.priority = priorities[row]
+        request.priority, request.model = priorities[row], models[row]
         if cache.allocator.oracle:
             request.output_len = outputs[row]
         requests.append(request)
     if rows is None:
         if trace.has_sessions:
             _number_turns(trace, requests)
-        if future := future_of(cache):
+        if future := future_of(caches[0]):
             requests.future = future
             _foretell(trace, requests, future)
     return requests

@@ -4,15 +4,16 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from heapq import heappop, heappush
 from itertools import count
-from typing import Any
 
 from jsim.cache.lookup import Hit
 from jsim.cache.manager import KVCacheManager
+from jsim.cache.offload.connector import Connector
 from jsim.request import Chunk, Request
 from jsim.sim.batch import Batch, BatchConfig, Bottleneck
-from jsim.sim.scheduling_policies import SchedulingPolicy
+from jsim.sim.rivalry import Rivalry
+from jsim.sim.scheduling_policies import Fcfs, SchedulingPolicy
 from jsim.sim.speculation import Drafts
-from jsim.sim.transfers import Transfers
+from jsim.sim.transfers import Entry, Transfers
 from jsim.timing.executor import Step
 
 Held = tuple[int, int, int, int]
@@ -21,7 +22,7 @@ Held = tuple[int, int, int, int]
 
 @dataclass(frozen=True, kw_only=True)
 class SchedulerConfig(BatchConfig):
-    policy: Callable[[], SchedulingPolicy] = SchedulingPolicy
+    policy: Callable[[], SchedulingPolicy] = Fcfs
     acceptance_rate: float = 0.7
     seed: int = 0
 
@@ -33,34 +34,34 @@ class Scheduler:
     """
 
     def __init__(
-        self, cache: KVCacheManager, config: SchedulerConfig, on_finish: Callable[[Request], None]
+        self,
+        cache: KVCacheManager,
+        config: SchedulerConfig,
+        on_finish: Callable[[Request], None],
+        connector: Connector | None,
     ) -> None:
-        self.waiting: list[tuple[Any, int, Request]] = []
-        """A heap, by the policy's order and then by arrival."""
+        self.waiting: list[Entry] = []
+        """A heap."""
         self.running: dict[Request, Chunk] = {}
         """In order of admission, each with the tokens that its pages were last fitted to."""
-        self.transfers = Transfers(cache)
+        self.transfers, self.rivalry = Transfers(cache), Rivalry(self.running)
         self.bottleneck = Bottleneck.ARRIVALS
         """Of the step last scheduled."""
-        self.stuck: Request | None = None
-        """One that could not run although it had the server to itself, until `rescue`."""
-        self.num_cache_resets = 0
-        self._cache, self._policy, self._on_finish = cache, config.policy(), on_finish
+        self._cache, self._connector = cache, connector
+        self._policy, self._on_finish = config.policy(), on_finish
         self._layers = [pair for pair in zip(cache.entry_bytes, cache.policies, strict=True) if pair[0]]
-        self._arrivals = count()
+        self._turns = count(1)
         self._final_len: dict[Request, int] = {}
-        self._rescued_at: dict[Request, int] = {}
         self._drafts = Drafts(cache, self._final_len, config.acceptance_rate, config.seed)
-        self._batch = Batch(cache, config, self._drafts)
+        self._batch = Batch(cache, config, self._drafts, connector)
 
     def add(self, request: Request, max_tokens: int) -> None:
-        request.arrival_order = next(self._arrivals)
         self._final_len[request] = request.prompt_len + max_tokens
         self._enqueue(request)
 
     @property
-    def num_waiting(self) -> int:
-        return len(self.waiting) + self.transfers.num_loading
+    def num_requests(self) -> int:
+        return len(self._final_len)
 
     def schedule(self) -> Step:
         self._cache.step += 1
@@ -68,15 +69,20 @@ class Scheduler:
 
     def _make_step(self) -> Step:
         """Running requests first, then waiting ones unless somebody had to be preempted."""
-        self._batch.clear(len(self._final_len))
+        self._batch.clear(len(self._final_len), self._unlisted_tokens())
+        self.rivalry.without_room = None
+        if self.rivalry.owes_victim:
+            self._preempt(self._policy.victim(self._latest_first()))
         if self._policy.mixed_batches:
             self._schedule_running()
             self._schedule_waiting()
         else:
             self._schedule_unmixed()
-        if self.waiting and not (self.running or self.transfers.holding):
-            self.stuck = self._batch.preempted[-1] if self._batch.preempted else self.waiting[0][-1]
         return self._batch.launch()
+
+    def _unlisted_tokens(self) -> int:
+        """Those of running requests that will be in no chunk of the step."""
+        return 0
 
     def update(self, step: Step) -> None:
         """Hand out the step's tokens in batch order, and finish the requests that have all of theirs."""
@@ -100,27 +106,8 @@ class Scheduler:
             else:  # it was preempted while the step was in flight, and keeps only the token
                 request.prefill_len = request.num_tokens
             if request.num_tokens == self._final_len[request]:
-                self._remove(request)
+                self.remove(request)
                 self._on_finish(request)
-
-    def rescue(self) -> Request | None:
-        """Once no step is in flight, answer for the request that is `stuck`.
-
-        Cached pages may be in its way, so it gets one more try on an empty pool. If that does not bring it
-        a single token further it is dropped, and returned.
-        """
-        request, self.stuck = self.stuck, None
-        if request is None or request not in self._final_len:
-            return None
-        hit, budget = self._cache.lookup(request), self._cache.allocator.setup.max_num_batched_tokens
-        is_too_long = self._batch.needs_splitting(request, hit, budget)
-        if is_too_long or self._rescued_at.get(request) == request.num_tokens:
-            self._remove(request)
-            return request
-        self._rescued_at[request] = request.num_tokens
-        self._cache.reset()
-        self.num_cache_resets += 1
-        return None
 
     def held(self) -> Held:
         """For the ledger: what requests hold pages for."""
@@ -151,48 +138,95 @@ class Scheduler:
             if (end := self._batch.chunk_end(request, start)) == start:
                 continue
             while request in self.running and not self._cache.grow(request, end):
-                self._preempt(self._policy.victim(self._latest_first()))
+                if not self._make_room():
+                    self._sit_out(request)
+                    return
             if request in self.running:
                 self._add_chunk(request, start, end)
 
+    def _make_room(self) -> bool:
+        """Preempt a request, unless the victim is another model's or, as vLLM has it under offloading, is in
+        a step in flight."""
+        if self.rivalry.rivals and self.rivalry.ask_for_victim():
+            return False
+        victim = self._policy.victim(self._latest_first())
+        if self._connector and victim.num_in_flight:
+            return False
+        self._preempt(victim)
+        return True
+
+    def _sit_out(self, request: Request) -> None:
+        """It could not grow, so neither it nor any after it is in this step. It has freed what it could."""
+        self.running[request] = Chunk(request, request.num_computed, request.num_scheduled)
+        self.rivalry.without_room = request
+
     def _schedule_waiting(self) -> None:
-        """Start as many requests as can start. Nobody overtakes the head of the queue.
+        """Start as many requests as can start. The loaded go first, as others may need their room."""
+        held_back = None if self._batch.preempted else self._start_loaded() or self._start_waiting()
+        self.bottleneck = held_back or self._batch.bottleneck()
+        if self.rivalry.without_room:
+            self.bottleneck = Bottleneck.MEMORY
 
-        Those whose cache has been loaded go before it, as it may be waiting for their memory.
-        """
-        while self.transfers.loaded and not self._batch.preempted:
-            if limit := self._batch.limit_reached(len(self.running)):
-                self.bottleneck = limit
-                return
-            chunk = self.transfers.pop_loaded()
-            self.running[chunk.request] = chunk
-            self._extend([chunk.request])
-        while self.waiting and not self._batch.preempted:
+    def _start_loaded(self) -> Bottleneck | None:
+        transfers, batch = self.transfers, self._batch
+        while transfers.loaded:
+            if limit := batch.limit_reached(len(self.running)):
+                return limit
+            request, start, loaded = transfers.holding[transfers.loaded[0][-1]]
+            self._cache.grow(request, loaded)  # which publishes its pages
+            if isinstance(end := batch.chunk_after_load(request, len(self.running)), Bottleneck):
+                return self._hold_back(request, end)
+            transfers.unpark_first()
+            self._cache.require(self._cache.grow(request, end))
+            self._add_chunk(request, start, end)
+        return None
+
+    def _start_waiting(self) -> Bottleneck | None:
+        """Nobody overtakes the head of the queue, unless that waits for a copy to end."""
+        passed_over, held_back = [], None
+        while self.waiting and not held_back:
             admission, request = self._check_head(), self.waiting[0][-1]
-            if self._cache.whole_prompt and not (
-                request.do_remote_prefill or isinstance(admission, Bottleneck)
-            ):
-                self._cache.whole_prompt.allocate(request)
+            whole_prompt = self._cache.whole_prompt
+            if whole_prompt and not (isinstance(admission, Bottleneck) or _loads(request, admission[0])):
+                whole_prompt.allocate(request)
                 admission = self._check_head()  # that may have cost it some of its hit
-            if isinstance(admission, Bottleneck):
-                self.bottleneck = admission
-                return
-            heappop(self.waiting)
-            self._start(request, *admission)
-        self.bottleneck = self._batch.bottleneck()
-
-    def _start(self, request: Request, hit: Hit, end: int) -> None:
-        if request.do_remote_prefill:
-            self.transfers.begin_load(request, hit)
-        else:
-            self._cache.admit(request, hit, end)
-            self._add_chunk(request, hit.tokens, end)
+            if admission is Bottleneck.TRANSFER:
+                passed_over.append(heappop(self.waiting))
+            elif isinstance(admission, Bottleneck):
+                held_back = self._hold_back(request, admission)
+            else:
+                self._start(heappop(self.waiting), *admission)
+        for entry in passed_over:
+            heappush(self.waiting, entry)
+        return held_back or (Bottleneck.TRANSFER if passed_over else None)
 
     def _check_head(self) -> tuple[Hit, int] | Bottleneck:
-        admission = self._batch.first_chunk(request := self.waiting[0][-1], len(self.running))
-        if isinstance(admission, Bottleneck) or not self.running:
+        request = self.waiting[0][-1]
+        admission = self._batch.first_chunk(request, self.running, self.transfers.parked)
+        if isinstance(admission, Bottleneck):
             return admission
-        return admission if self._policy.admits(request, self._latest_first()) else Bottleneck.POLICY
+        if self.rivalry.rivals and self.rivalry.is_behind(request):
+            return Bottleneck.MEMORY
+        may_start = not self.running or self._policy.admits(request, self._latest_first())
+        return admission if may_start else Bottleneck.POLICY
+
+    def _hold_back(self, request: Request, cause: Bottleneck) -> Bottleneck:
+        if cause is Bottleneck.MEMORY:
+            self.rivalry.without_room = self.rivalry.without_room or request
+        return cause
+
+    def _start(self, entry: Entry, hit: Hit, end: int) -> None:
+        order, _, request = entry
+        if not _loads(request, hit):
+            (self._connector or self._cache).admit(request, hit, end)
+            self._add_chunk(request, hit.tokens, end)
+            return
+        if self._connector:
+            self._connector.begin_load(request, hit)
+        else:
+            self.transfers.begin_remote_load(request, hit)
+        tie = next(self._turns) if self._policy.victims_first else request.arrival_order
+        self.transfers.park((order, tie, request), end)
 
     def _schedule_unmixed(self) -> None:
         """A step of prefills or, if there are none, of decodes."""
@@ -220,29 +254,66 @@ class Scheduler:
         """The victim keeps its outputs, and will compute again whatever it cannot hit."""
         self._batch.preempt(victim)
         self._stop(victim, finished=False)
-        victim.num_computed = victim.num_in_flight = 0
-        victim.prefill_len = victim.num_tokens
         victim.num_preemptions += 1
-        self._enqueue(victim)
+        self._requeue(victim)
 
-    def _enqueue(self, request: Request) -> None:
-        heappush(self.waiting, (self._policy.order(request), request.arrival_order, request))
+    def unpark(self) -> Request:
+        """The last of those that are loaded gives up its pages, and waits again."""
+        request = self.transfers.unpark_last().request
+        self._release(request, finished=False)
+        if not request.num_preemptions:
+            request.cached_tokens, request.loaded_tokens = None, 0
+        self._requeue(request)
+        return request
+
+    def _requeue(self, request: Request) -> None:
+        request.num_computed = request.num_in_flight = 0
+        request.prefill_len = request.num_tokens
+        self._enqueue(request, at_front=self._policy.victims_first)
+
+    def _enqueue(self, request: Request, *, at_front: bool = False) -> None:
+        self.rivalry.places[request] = order, tie = self._policy.order(request), request.arrival_order
+        heappush(self.waiting, (order, -next(self._turns) if at_front else tie, request))
         self._cache.enqueue(request)
+        if self._connector:
+            self._connector.tier.policy.enqueue(request)
 
     def _stop(self, request: Request, *, finished: bool) -> None:
         del self.running[request]
         if request.images:
             self._batch.encoder_cache.free(request, request.prompt_len)
+        self._release(request, finished=finished)
+
+    def _release(self, request: Request, *, finished: bool) -> None:
+        if self._connector:
+            self._connector.stop(request, finished=finished)
         if finished and request.do_remote_decode:
             self.transfers.hold(request)
-        else:
-            self._cache.release(request, finished=finished)
+            return
+        if finished and self._connector:  # as vLLM does before it tells a connector of the pages
+            self._cache.free_skipped(request)
+        self._cache.release(request, finished=finished)
+        if self.rivalry.rivals:
+            self.rivalry.note_release()
 
-    def _remove(self, request: Request) -> None:
+    def remove(self, request: Request) -> None:
+        """One that has finished, or that waits and is dropped."""
         if request in self.running:
             self._stop(request, finished=True)
         else:
             self.waiting = sorted(entry for entry in self.waiting if entry[-1] is not request)
             self._cache.dequeue(request)
+            if self._connector:
+                self._connector.stop(request, finished=True)
         self._drafts.forget(request)
+        self.rivalry.forget(request)
         del self._final_len[request]
+
+    def is_too_long(self, request: Request) -> bool:
+        """Whether no step could hold what a waiting request has to compute at once."""
+        budget = self._cache.allocator.setup.max_num_batched_tokens
+        return self._batch.needs_splitting(request, self._cache.lookup(request).tokens, budget)
+
+
+def _loads(request: Request, hit: Hit) -> bool:
+    return request.do_remote_prefill or hit.with_tier > 0

@@ -25,6 +25,8 @@ class SchedulingPolicy(Clocked):
     """Whether prefills and decodes share a step. If not, decodes wait for a step that has no prefill."""
     reorders = False
     """Whether `order` is asked again of all that wait, after any arrival, prefill, preemption or finish."""
+    victims_first = False
+    """Whether a preempted request goes to the very front of its equals, and not back to where it was."""
     read_cache: Callable[[Request], int]
 
     def join_replica(self, read_clock_ps: Callable[[], int], read_cache: Callable[[Request], int]) -> None:
@@ -48,6 +50,12 @@ class SchedulingPolicy(Clocked):
         return next(running)
 
 
+class Fcfs(SchedulingPolicy):
+    """vLLM's default. A victim's two places differ only if others overtook it while it waited for a copy."""
+
+    victims_first = True
+
+
 class Priority(SchedulingPolicy):
     """vLLM's: the lowest `priority` starts first and is preempted last. No waiting request preempts."""
 
@@ -58,7 +66,7 @@ class Priority(SchedulingPolicy):
         return max(running, key=lambda request: (request.priority, request.arrival_order))
 
 
-class PrefillFirst(SchedulingPolicy):
+class PrefillFirst(Fcfs):
     """Decodes wait for prefills, as in vLLM's V0 scheduler, which the papers of 2023 and 2024 ran."""
 
     mixed_batches = False
@@ -69,7 +77,7 @@ class _Checked(SchedulingPolicy):
 
     def __init__(self, name: str, policy: SchedulingPolicy) -> None:
         self._name, self._policy, self.mixed_batches = name, policy, policy.mixed_batches
-        self.reorders = policy.reorders
+        self.reorders, self.victims_first = policy.reorders, policy.victims_first
         self._states: Counter[int] = Counter()
 
     def join_replica(self, read_clock_ps: Callable[[], int], read_cache: Callable[[Request], int]) -> None:
@@ -107,7 +115,7 @@ SCHEDULING_POLICIES: Catalog[SchedulingPolicy] = Catalog(
     SchedulingPolicy,
     "jsim.scheduling_policies",
     {
-        "fcfs": f"{__name__}:SchedulingPolicy",
+        "fcfs": f"{__name__}:Fcfs",
         "priority": f"{__name__}:Priority",
         "prefill-first": f"{__name__}:PrefillFirst",
     },

@@ -21,9 +21,12 @@ class Span:
     first_ps: int
     steps: int = 1
     slowdown_ps: int = 0
+    stall_ps: int = 0
+    """The start of its time, in which it waited for a store to end."""
     load: tuple[int, int, int] = (0, 0, 0)
     """How many requests ran, waited and decoded as it began."""
     held: Held = (0, 0, 0, 0)
+    """Of all models, and with their tokens as the bytes that those fill."""
     pool_step: int = 0
     """The number of its first step in the `PoolLog`."""
     is_measured: bool = False

@@ -1,11 +1,13 @@
 """A replica's accounts of the spans that it has run."""
 
-from jsim.cache.manager import KVCacheManager
+from collections.abc import Sequence
+
 from jsim.cache.pool_log import PoolLog
 from jsim.sim.batch import Bottleneck
 from jsim.sim.ledger import Ledger
 from jsim.sim.meter import Meters
-from jsim.sim.scheduler import Scheduler
+from jsim.sim.scheduler import Held
+from jsim.sim.served_model import ServedModel
 from jsim.sim.span import Span
 from jsim.sim.token_log import TokenLog
 from jsim.timing.executor import Executor
@@ -16,48 +18,65 @@ _SPANS_AT_ONCE = 64
 class SpanLog:
     """It counts spans some at a time, as Python is faster at one job for many than at many jobs for one."""
 
-    def __init__(self, cache: KVCacheManager, executor: Executor, meters: Meters) -> None:
-        self.pool, self.tokens = PoolLog(cache), TokenLog()
-        self.ledger, self.meter, self._meters = Ledger(cache, self.pool), meters.add(executor), meters
+    def __init__(
+        self, models: Sequence[ServedModel], pool: PoolLog, executor: Executor, meters: Meters
+    ) -> None:
+        self._models, self._pool, self._meters = models, pool, meters
+        self.ledger, self.meter = Ledger(models[0].cache, pool), meters.add(executor)
         self.num_steps = self.last_step_ps = 0
         """As of the latest `count`, like the ledger."""
+        self.model_ps = [0] * len(models)
+        """For each model, the measured time that its steps took."""
         self._uncounted: list[Span] = []
-        self._num_spans = 0
         self._stall: tuple[Bottleneck, int] | None = None
         """Why no step runs although requests wait, and since when."""
 
-    def begin(self, span: Span, scheduler: Scheduler) -> None:
+    def begin(self, span: Span) -> None:
         """Note the server as it is while the span runs."""
         step = span.step
-        num_decodes = step.num_decodes if step.chunks else step.decodes.size
-        span.load, span.held = (len(scheduler.running), scheduler.num_waiting, num_decodes), scheduler.held()
-        span.pool_step, span.is_measured = self.pool.note(), self._meters.is_measuring()
+        span.held, running, waiting = self._state()
+        span.load = running, waiting, step.num_decodes if step.chunks else step.decodes.size
+        span.pool_step, span.is_measured = self._pool.note(), self._meters.is_measuring()
+
+    def _state(self) -> tuple[Held, int, int]:
+        """And how many requests run and wait. A span grows only if its model has the replica to itself."""
+        needed = growth = filled = filling = running = requests = 0
+        for model in self._models:
+            scheduler, token_bytes = model.scheduler, model.cache.token_bytes
+            own_needed, own_growth, tokens, size = scheduler.held()
+            needed, growth = needed + own_needed, growth + own_growth
+            filled, filling = filled + tokens * token_bytes, filling + size * token_bytes
+            running, requests = running + len(scheduler.running), requests + scheduler.num_requests
+        return (needed, growth, filled, filling), running, requests - running
 
     def end(self, span: Span) -> None:
         """Before the requests are given the span's tokens."""
+        tokens = self._models[span.step.model].tokens
         if span.step.chunks:
-            self._note_chunks(span)
+            self._note_chunks(span, tokens)
+        tokens.num_spans += 1
         self._uncounted.append(span)
-        self._num_spans += 1
-        if not self._num_spans % _SPANS_AT_ONCE:
+        if len(self._uncounted) == _SPANS_AT_ONCE:
             self.count()
 
-    def begin_idle(self, now_ps: int, scheduler: Scheduler) -> None:
+    def begin_idle(self, now_ps: int) -> None:
         """No step runs. Requests may yet wait: for their cache, or for memory that transfers hold."""
-        self.ledger.note_idle(now_ps, scheduler.held(), scheduler.num_waiting)
-        if scheduler.num_waiting and self._meters.is_on:
-            self._stall = scheduler.bottleneck if scheduler.waiting else Bottleneck.TRANSFER, now_ps
+        held, _, waiting = self._state()
+        self.ledger.note_idle(now_ps, held, waiting)
+        if waiting and self._meters.is_on:
+            causes = (model.scheduler.bottleneck for model in self._models if model.scheduler.waiting)
+            self._stall = next(causes, Bottleneck.TRANSFER), now_ps
 
     def end_idle(self, now_ps: int) -> None:
         if self._stall:
             (cause, start_ps), self._stall = self._stall, None
             self.meter.count_idle(cause, now_ps - start_ps)
 
-    def _note_chunks(self, span: Span) -> None:
+    def _note_chunks(self, span: Span, tokens: TokenLog) -> None:
         self.meter.count_chunks(span)
         for request, _, end in span.step.chunks:
             if end >= request.num_tokens:
-                self.tokens.add(request, self._num_spans, self._num_spans)
+                tokens.add(request, tokens.num_spans, tokens.num_spans)
                 if request.first_token_ps is None:
                     request.first_token_ps = span.end_ps
 
@@ -68,4 +87,8 @@ class SpanLog:
             self.num_steps += sum([span.steps for span in spans])
             self.meter.count([span for span in spans if span.is_measured])
             self.ledger.count(spans)
-            self.tokens.count(spans)
+            for number, model in enumerate(self._models):
+                model.tokens.count(own := [span for span in spans if span.step.model == number])
+                self.model_ps[number] += sum(
+                    [span.end_ps - span.start_ps for span in own if span.is_measured]
+                )

@@ -1,4 +1,4 @@
-"""When a replica's requests got their tokens, at a cost that follows spans and not tokens.
+"""When a served model's requests got their tokens, at a cost that follows spans and not tokens.
 
 Spans are numbered as they are launched. A request gets tokens in ranges of consecutive spans, and a
 *stall* lies between two of its ranges:
@@ -27,6 +27,8 @@ class TokenLog:
     """A token comes when its step ends. Those that one step gives to a request come as one."""
 
     def __init__(self) -> None:
+        self.num_spans = 0
+        """Those that have ended, whether or not they have been counted."""
         self._first_ends_ps: list[int] = []
         self._last_ends_ps: list[int] = []
         """For each span, when its first step ended and when its last did."""

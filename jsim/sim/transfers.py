@@ -1,28 +1,34 @@
 """Requests that hold pages on a replica and are in no batch, because their cache is on its way."""
 
-from collections import deque
+from heapq import heappop, heappush
+from typing import Any
 
+from jsim.cache.loads import Loads
 from jsim.cache.lookup import Hit
 from jsim.cache.manager import KVCacheManager
 from jsim.request import Chunk, Request
 
+Entry = tuple[Any, int, Request]
+"""A request in a heap: by its policy's order, and then by what settles a tie."""
+
 
 class Transfers:
-    """The scheduler begins each, and the cluster says when it has ended. None is ever preempted.
+    """The scheduler begins each, and is told when it has ended.
 
-    sending     runs | `hold`       ... `sent` | `release_sent`
-    loading    waits | `begin_load` ... `loaded` | runs
+    sending     runs | `hold` ... `sent` | `release_sent`
+    loading    waits | `park` ... `end_load` | `loaded` | runs
     """
 
     def __init__(self, cache: KVCacheManager) -> None:
-        self._cache = cache
+        self._cache, self._loads = cache, Loads(cache)
         self.holding: dict[Request, Chunk] = {}
-        """Each with its last token, for which it has its pages."""
-        self.num_loading = 0
-        """With those that are `loaded`. As in vLLM, they count as waiting."""
+        """Each with the tokens for which it has its pages."""
+        self.parked: dict[Request, Entry] = {}
+        """Those that load, or are `loaded`. As in vLLM, they count as waiting."""
+        self.loaded: list[Entry] = []
+        """A heap."""
         self.begun: list[tuple[Request, int]] = []
-        """Loads that the engine has yet to start, each with its bytes."""
-        self.loaded: deque[Request] = deque()
+        """Loads from a prefill replica that the engine has yet to start, each with its bytes."""
         self.sent: list[Request] = []
 
     def hold(self, request: Request) -> None:
@@ -38,13 +44,29 @@ class Transfers:
             self._cache.release(request, finished=True)
         self.sent.clear()
 
-    def begin_load(self, request: Request, hit: Hit) -> None:
-        """It loads only once. After a preemption it computes its prompt where it is."""
-        self.begun.append((request, self._cache.begin_load(request, hit)))
+    def begin_remote_load(self, request: Request, hit: Hit) -> None:
+        """It has room for its last token too. After a preemption it computes its prompt where it is."""
+        request.cached_tokens = hit.tokens
+        num_shared, tables = self._loads.begin(request, hit, request.num_tokens), self._cache.tables(request)
+        size_bytes = sum(table.loaded_bytes(own) for table, own in zip(tables, num_shared, strict=True))
+        self.begun.append((request, size_bytes))
         request.do_remote_prefill = False
-        self.holding[request] = Chunk(request, request.num_computed, request.num_tokens)
-        self.num_loading += 1
 
-    def pop_loaded(self) -> Chunk:
-        self.num_loading -= 1
-        return self.holding.pop(self.loaded.popleft())
+    def park(self, entry: Entry, upto: int) -> None:
+        """A request has pages for so many tokens, which are being loaded."""
+        self.parked[request := entry[-1]] = entry
+        self.holding[request] = Chunk(request, request.num_computed, upto)
+
+    def end_load(self, request: Request) -> None:
+        heappush(self.loaded, self.parked[request])
+
+    def unpark_first(self) -> Chunk:
+        return self._unpark(heappop(self.loaded)[-1])
+
+    def unpark_last(self) -> Chunk:
+        self.loaded.sort()
+        return self._unpark(self.loaded.pop()[-1])
+
+    def _unpark(self, request: Request) -> Chunk:
+        del self.parked[request]
+        return self.holding.pop(request)

@@ -11,7 +11,7 @@ first:
 
 import math
 from collections.abc import Iterator, Sequence
-from itertools import chain
+from itertools import chain, product
 from operator import attrgetter
 from typing import NamedTuple
 
@@ -42,16 +42,21 @@ class _Uses(NamedTuple):
     """When the next use finds them in the cache; 0 if there is none."""
 
 
-def working_set_bytes(allocator: Allocator, requests: Sequence[Request]) -> int:
-    """At its peak, over the completed requests of one replica."""
-    if not requests:
+def working_set_bytes(allocators: Sequence[Allocator], requests: Sequence[Sequence[Request]]) -> int:
+    """At its peak, given each served model's share of one replica and its completed requests there."""
+    groups = [
+        (served, group)
+        for allocator, own in zip(allocators, requests, strict=True)
+        if own
+        for served, group in product([_Served(own, allocator.setup)], allocator.layout)
+    ]
+    if not groups:
         return 0
-    served = _Served(requests, allocator.setup)
-    parts = chain.from_iterable(map(served.uses, allocator.layout))
+    parts = chain.from_iterable(served.uses(group) for served, group in groups)
     uses = _Uses(*map(np.concatenate, zip(*parts, strict=True)))
     ends = np.minimum(uses.until, _evictions(uses))
     times = np.sort(uses.start)
-    in_flight = sum(served.in_flight_bytes(group, times) for group in allocator.layout)
+    in_flight = sum(served.in_flight_bytes(group, times) for served, group in groups)
     return int((_total_at(times, uses.size_bytes, uses.start, ends) + in_flight).max())
 
 

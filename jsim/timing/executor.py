@@ -46,6 +46,8 @@ class Step:
     """About how much of the cache the running requests share: a page counts for each reader but the first."""
     is_queued: bool = True
     """Whether the host prepared it while the GPU ran another, if its scheduling is asynchronous."""
+    model: int = 0
+    """The number of the served model that runs it."""
 
     @property
     def num_decodes(self) -> int:

@@ -42,6 +42,8 @@ class Trace:
     """Lower goes first. 0 where none is given."""
     think_ns: Counts
     """For a later turn, the pause from the end of the replies that it waits for."""
+    model: Counts
+    """The number of the served model that each names."""
     has_sessions: bool
     """Whether the requests are conversations, even if none has a second turn."""
     joins: Mapping[int, Sequence[int]] = field(default_factory=dict)
@@ -77,7 +79,17 @@ class Trace:
         nothing = [()] * len(times)
         priorities = np.array(priority, np.int64) if len(priority) else np.zeros_like(times)
         contents = segments or nothing, images or nothing
-        return cls(times, inputs, outputs, *contents, parents, priorities, thinks, bool(later.any()))
+        return cls(
+            times,
+            inputs,
+            outputs,
+            *contents,
+            parents,
+            priorities,
+            thinks,
+            np.zeros_like(times),
+            bool(later.any()),
+        )
 
     def __len__(self) -> int:
         return len(self.input_len)

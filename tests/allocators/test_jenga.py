@@ -11,7 +11,7 @@ import pytest
 from jsim.allocators.base import USAGE, Setup
 from jsim.allocators.jenga import Jenga
 from jsim.policies.full import FullAttention
-from jsim.policies.pages import NO_PAGES, make_keys
+from jsim.policies.pages import NO_PAGES, make_key, make_keys
 from jsim.policies.sliding import SlidingWindow
 from jsim.request import Request
 from jsim.sim.admission import Refusal
@@ -39,7 +39,7 @@ def large_pages(jenga, group, pages):
 
 def cache(jenga, group, pages):
     """Give pages back with keys on them."""
-    jenga.keys[pages] = make_keys(group, 1, 1, len(pages))
+    jenga.keys[pages] = make_keys(make_key(group, 1, False), 1, len(pages))
     jenga.give_back(A, [pages[::-1] if n == group else NO_PAGES for n in range(2)])
 
 

@@ -119,7 +119,7 @@ def test_a_router_sees_the_same_with_fast_forward_as_without(alloc, family):
 def test_fast_forward_changes_nothing_that_is_measured_on_replicas(load, monkeypatch):
     options = {"workload": "sharegpt", "output_len": 30, "num_requests": 60, "step_time": 0.02, "replicas": 3}
     fast = jsim.run(**options, **load)
-    monkeypatch.setattr("jsim.sim.engine.Predictor", ())  # no executor is one
+    monkeypatch.setattr("jsim.sim.served_model.Predictor", ())  # no executor is one
     slow = jsim.run(**options, **load)
     assert fast.requests.equals(slow.requests)
     for field in ("steps", "measured_s", "requests_per_s", "mean_decode_batch", "limited_by", "memory"):

@@ -171,7 +171,7 @@ def test_skipping_steps_changes_nothing_that_is_measured(load):
         Cluster(
             scenario.source.trace,
             scenario.load,
-            Replicas([KVCacheManager(Paged(scenario.server.setup))], scenario.scheduler, executor),
+            Replicas([[KVCacheManager(Paged(scenario.server.setup))]], [scenario.scheduler], executor),
         ).run()
         for executor in (FixedTime(0.02), EveryStep())
     )

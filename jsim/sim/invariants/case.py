@@ -1,8 +1,10 @@
 """A small simulation, and shorthand for the models that it is run on."""
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from jsim.allocators.base import Setup
 from jsim.allocators.registry import AllocatorSpec
@@ -11,8 +13,9 @@ from jsim.models.model import Kind, LayerGroup
 from jsim.sim.clients import Load
 from jsim.sim.cluster import Cluster
 from jsim.sim.disaggregation import Disaggregation
+from jsim.sim.offloading import Offloading
 from jsim.sim.record import Watcher
-from jsim.sim.replica_set import Replicas
+from jsim.sim.replica_set import Replicas, caches_of
 from jsim.sim.routers.base import Router
 from jsim.sim.routers.round_robin import RoundRobin
 from jsim.sim.scheduler import SchedulerConfig
@@ -62,6 +65,7 @@ class Row(NamedTuple):
     parent: int = NO_PARENT
     """The row whose reply it waits for. Its `arrival_s` then counts from that."""
     priority: int = 0
+    model: int = 0
 
 
 @dataclass(frozen=True)
@@ -81,21 +85,29 @@ class Case:
     router: Callable[[], Router] = RoundRobin
     prefill_replicas: int = 0
     link_bytes_per_s: float = 100
+    offloading: Offloading | None = None
+    other_models: Sequence[tuple[LayerGroup, ...]] = ()
+    """The groups of each served model after the first."""
 
     def trace(self) -> Trace:
         tree = PrefixTree()
-        return Trace.of(
+        trace = Trace.of(
             [round(row.arrival_s * NS_PER_S) for row in self.rows],
             [row.input_len for row in self.rows],
             [row.output_len for row in self.rows],
             [
-                tree.add(list(row.ids), self.trace_block_size, row.input_len + row.shared_output)
+                tree.add(
+                    [(row.model, each) for each in row.ids],
+                    self.trace_block_size,
+                    row.input_len + row.shared_output,
+                )
                 for row in self.rows
             ],
             [row.images for row in self.rows],
             [row.parent for row in self.rows],
             [row.priority for row in self.rows],
         )
+        return replace(trace, model=np.array([row.model for row in self.rows]))
 
     def build(self, executor: Executor, *watchers: Watcher) -> tuple[Cluster, KVCacheManager]:
         """And the first replica's cache."""
@@ -112,12 +124,17 @@ class Case:
             chunked_prefill=config.get("enable_chunked_prefill", True),
             **told,
         )
-        spec = AllocatorSpec.parse(self.alloc)
+        setups = [setup, *(replace(setup, groups=groups) for groups in self.other_models)]
+        spec, setup = AllocatorSpec.parse(self.alloc), Setup.of_models(setups)
+        configs = [SchedulerConfig(**config, model=number) for number in range(len(setups))]
+        if self.offloading:
+            spec.require_prefix_cache(setup)
 
-        def replicas(count: int) -> Replicas:
-            caches = [KVCacheManager(spec.build(setup)) for _ in range(count)]
-            return Replicas(caches, SchedulerConfig(**config), executor, router=self.router)
+        def replicas(count: int, offloading: Offloading | None) -> Replicas:
+            caches = [caches_of(spec.build(setup)) for _ in range(count)]
+            return Replicas(caches, configs, executor, router=self.router, offloading=offloading)
 
-        decode, count = replicas(self.replicas), self.prefill_replicas
-        parts = Disaggregation(replicas(count), self.link_bytes_per_s) if count else None
-        return Cluster(self.trace(), Load(**load), decode, watchers, parts), decode.caches[0]
+        count = self.prefill_replicas
+        decode = replicas(self.replicas, None if count else self.offloading)
+        parts = Disaggregation(replicas(count, self.offloading), self.link_bytes_per_s) if count else None
+        return Cluster(self.trace(), Load(**load), decode, watchers, parts), decode.caches[0][0]

@@ -96,8 +96,8 @@ class Stepper(Watcher):
 
     def turn_to(self, replica: int) -> None:
         engine = self.cluster.engines[replica]
-        self.replica, self.scheduler = replica, engine.scheduler
-        self.cache, self.allocator = engine.cache, engine.cache.allocator
+        self.replica, self.scheduler = replica, engine.models[0].scheduler
+        self.cache, self.allocator = engine.models[0].cache, engine.allocator
 
     def run(self) -> Record:
         return self.cluster.run()
@@ -106,7 +106,13 @@ class Stepper(Watcher):
         require(len(self.batches) < _MAX_STEPS, "the run does not end")
         self.batches.append([(request.id, start, end) for request, start, end in step.chunks])
         request = step.chunks[0].request
-        self.turn_to(next(each.replica for each in self.cluster.engines if request in each.scheduler.running))
+        self.turn_to(
+            next(
+                each.replica
+                for each in self.cluster.engines
+                if request in each.models[request.model].scheduler.running
+            )
+        )
         self.inspect(step)
         return self._time.execute(step)
 

@@ -134,7 +134,7 @@ def _close(these: Iterable[float], those: Iterable[float], case: Case) -> bool:
 
 
 def _log_pages(cluster: Cluster) -> list[list[object]]:
-    return [_log_pages_of(engine.cache.allocator) for engine in cluster.engines]
+    return [_log_pages_of(engine.allocator) for engine in cluster.engines]
 
 
 def _log_pages_of(allocator: Allocator) -> list[object]:

@@ -19,6 +19,7 @@ def as_sent(request: Request) -> Request:
         priority=request.priority,
         conversation=request.conversation,
         turn=request.turn,
+        model=request.model,
         do_remote_decode=request.do_remote_decode,
         arrival_ps=request.arrival_ps,
     )

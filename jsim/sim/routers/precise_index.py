@@ -20,7 +20,7 @@ class PreciseIndex(PrefixIndex):
     cache is asked what is left of it, wherever the answer could change the choice.
     """
 
-    def __init__(self, caches: Sequence[KVCacheManager], random: Random, block_size: int) -> None:
+    def __init__(self, caches: Sequence[Sequence[KVCacheManager]], random: Random, block_size: int) -> None:
         super().__init__(len(caches), random, block_size)
         self._caches, self._computed = caches, Holders()
         # Each replica's last answer is kept until it computes something, for a prefix that all have seen.
@@ -69,9 +69,11 @@ class PreciseIndex(PrefixIndex):
         """A cache also has the pages of steps that are still under way, which the bound leaves out."""
         if not (bound := self._computed.match(path, replica)):
             return 0
-        hit = (cache := self._caches[replica]).lookup(request)
+        hit = self._caches[replica][request.model].lookup(request)
         self._asked_segment[replica] = request.segment_of(bound * self._block_size)
         self._asked_blocks[replica] = bound
         self._answer[replica] = found = min(bound, hit.tokens // self._block_size)
-        self._may_shrink[replica] = bool(cache.holdings) and any(map(len, hit.idle))
+        self._may_shrink[replica] = any(each.holdings for each in self._caches[replica]) and any(
+            map(len, hit.idle)
+        )
         return found

@@ -29,7 +29,7 @@ class Reports(Listener):
 
     def __init__(self, engines: Sequence[Engine], clock: Clock, max_age_ps: int) -> None:
         self._engines, self._clock, self._max_age_ps = engines, clock, max_age_ps
-        self._pool_bytes = engines[0].cache.allocator.setup.pool_bytes
+        self._pool_bytes = engines[0].allocator.setup.pool_bytes
         running, waiting = np.zeros((2, len(engines)), np.int64)
         self._metrics = Metrics(running, waiting, np.zeros(len(engines)))
         self._shown = Metrics._make(map(read_only, self._metrics))
@@ -56,5 +56,5 @@ class Reports(Listener):
             running[replica], waiting[replica] = engine.load
             usage = engine.usage()
             kv_cache_usage[replica] = 1 - (usage[_CACHED] + usage[_FREE]) / self._pool_bytes
-            if not (in_flight or engine.scheduler.transfers.holding):
+            if not (in_flight or any(model.cache.holdings for model in engine.models)):
                 del self._active[replica]

@@ -25,7 +25,7 @@ class ReplicaView:
 
     def __init__(self, engines: Sequence[Engine], clock: Clock, feed: Feed, random: Random) -> None:
         self._engines, self._clock, self._feed = engines, clock, feed
-        setup = engines[0].cache.allocator.setup
+        setup = engines[0].allocator.setup
         self.count, self.block_size, self.random = len(engines), setup.block_size, random
         token_bytes = setup.prefix_bytes(NEVER) - setup.prefix_bytes(NEVER - 1)
         self.pool_tokens = setup.pool_bytes // token_bytes if token_bytes else None
@@ -56,7 +56,7 @@ class ReplicaView:
         return self.listen(Reports(self._engines, self._clock, round(max_age_s * PS_PER_S))).read
 
     def precise_index(self) -> PrefixIndex:
-        caches = [engine.cache for engine in self._engines]
+        caches = [[model.cache for model in engine.models] for engine in self._engines]
         index = self.listen(PreciseIndex(caches, self.random, self.block_size))
         self._feed.on_computed.append(index.computed)
         return index

@@ -1,0 +1,57 @@
+"""A served model's page groups, as the tier deals with them."""
+
+import math
+from copy import copy
+from dataclasses import replace
+
+from jsim.cache.group import Group
+from jsim.cache.manager import KVCacheManager
+from jsim.cache.offload.layout import HostGroup
+from jsim.cache.offload.tier import OffloadTier
+from jsim.errors import InputError
+from jsim.policies.layer import LayerPolicy
+from jsim.policies.state import NO_CHECKPOINTS
+from jsim.request import Request
+from jsim.units import NEVER, ceil_div
+
+
+class OffloadedGroup:
+    def __init__(self, number: int, gpu: Group, host: HostGroup, page_bytes: int) -> None:
+        self.number, self.gpu, self.host = number, gpu, host
+        self.page_bytes = page_bytes
+        """What is copied of a page, on each GPU."""
+        self.is_state = gpu.policy.in_place
+        self.reach = NEVER if gpu.policy.reach == NEVER else ceil_div(gpu.policy.reach, host.block_size)
+        """How many blocks before a hit must be there."""
+        self.retaining = None if self.is_state else _retaining(gpu.policy, gpu.block_size, host.block_size)
+        """What chooses the pages that are worth storing, unless all are."""
+
+    def resume_slots(self, request: Request, tokens: int) -> range:
+        return self.gpu.policy.of(request).resume_slots(tokens, self.gpu.block_size)
+
+
+def offloaded_groups(cache: KVCacheManager, tier: OffloadTier) -> list[OffloadedGroup]:
+    allocator = cache.allocator
+    if cache.trims_prefills:
+        raise InputError(
+            "trim_prefill gives most of a prompt no pages, so there is nothing to offload. Set it to false."
+        )
+    if any(group.policy.retention is NO_CHECKPOINTS for group in cache.groups):
+        raise InputError(
+            "a model with state layers can load a prefix only from a checkpoint, and here none is saved. "
+            "Offloading needs --enable-prefix-caching, and a checkpoint other than 0."
+        )
+    return [
+        OffloadedGroup(number, cache.groups[number], host, pages.page_bytes - pages.padding_bytes)
+        for number, pages in enumerate(allocator.layout)
+        if (host := tier.groups.get(allocator.first_group + number))
+    ]
+
+
+def _retaining(policy: LayerPolicy, page_size: int, block_size: int) -> LayerPolicy | None:
+    """A window is kept as it is on the GPU, but below the positions at which a block ends."""
+    policy, retention = copy(policy), policy.retention
+    alignment = math.lcm(retention.alignment, block_size)
+    every = max(retention.every, block_size) if retention.every <= retention.alignment else retention.every
+    policy.retention = replace(retention, alignment=alignment, every=every)
+    return None if policy.retains_all(page_size) else policy

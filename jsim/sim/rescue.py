@@ -1,0 +1,59 @@
+"""What an engine does when requests wait, no step runs, and nothing that is under way would change that."""
+
+from collections.abc import Sequence
+
+from jsim.request import Request
+from jsim.sim.served_model import ServedModel
+
+
+class Rescue:
+    def __init__(self, models: Sequence[ServedModel]) -> None:
+        self._models = models
+        self._rescued_at: dict[Request, int] = {}
+        self.num_cache_resets = self.num_deadlocks = 0
+
+    def is_needed(self) -> bool:
+        """To be asked once the models have scheduled, and while no copy of an offload tier is under way."""
+        has_requests = False
+        for model in self._models:
+            scheduler, transfers = model.scheduler, model.scheduler.transfers
+            if scheduler.running or len(transfers.holding) > len(transfers.loaded):
+                return False
+            has_requests |= scheduler.num_requests > 0
+        return has_requests
+
+    def rescue(self) -> Request | None:
+        """Returns any request that is dropped."""
+        if loaded := [model for model in self._models if model.scheduler.transfers.loaded]:
+            self._break_deadlock(loaded[-1], is_last=len(loaded) == 1)
+            return None
+        heads = [(model, model.scheduler.waiting[0][-1]) for model in self._models if model.scheduler.waiting]
+        model, head = min(heads, key=lambda each: each[0].scheduler.rivalry.places[each[1]])
+        victim = model.last_victim
+        return self._retry(model, victim if victim in model.scheduler.rivalry.places else head)
+
+    def _break_deadlock(self, model: ServedModel, *, is_last: bool) -> None:
+        """Loaded requests fill the pool, and the first has no room to go on. vLLM would hang here.
+
+        So the last gives up its pages. One that cannot go on even alone computes its prompt instead.
+        """
+        self.num_deadlocks += 1
+        request = model.scheduler.unpark()
+        if model.connector and is_last and not model.scheduler.transfers.loaded:
+            model.connector.stop_loading(request)
+
+    def _retry(self, model: ServedModel, request: Request) -> Request | None:
+        """It could not run although it had the server to itself.
+
+        Cached pages may be in its way, so it gets one more try on an empty pool. If that does not bring it
+        a single token further it is dropped.
+        """
+        if model.scheduler.is_too_long(request) or self._rescued_at.get(request) == request.num_tokens:
+            model.scheduler.remove(request)
+            return request
+        self._rescued_at[request] = request.num_tokens
+        if model.connector:
+            model.connector.stop_loading(request)
+        model.cache.reset()
+        self.num_cache_resets += 1
+        return None

@@ -1,0 +1,70 @@
+"""One model's part of a replica: its cache, and the fastest scheduler that its executor allows."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+from jsim.cache.calendar import Calendar
+from jsim.cache.decode_pages import DecodePages
+from jsim.cache.manager import KVCacheManager
+from jsim.cache.offload.connector import Connector
+from jsim.cache.offload.tier import OffloadTier
+from jsim.cache.pool_log import PoolLog
+from jsim.request import Request
+from jsim.sim.clock import Clock
+from jsim.sim.decode_scheduler import DecodeScheduler
+from jsim.sim.draft_scheduler import DraftScheduler
+from jsim.sim.fast_forward import FastForward
+from jsim.sim.scheduler import Scheduler, SchedulerConfig
+from jsim.sim.token_log import TokenLog
+from jsim.timing.executor import Executor, Predictor, Step
+
+
+class ServedModel:
+    """Only a `Predictor` is given decodes as totals. Any other executor is shown every step in full, to the
+    same effect."""
+
+    def __init__(
+        self,
+        clock: Clock,
+        cache: KVCacheManager,
+        config: SchedulerConfig,
+        executor: Executor,
+        tier: OffloadTier | None,
+        pool_log: PoolLog,
+        on_finish: Callable[[Request], None],
+    ) -> None:
+        self.cache, self.tokens = cache, TokenLog()
+        self.connector = Connector(cache, tier) if tier else None
+        self.num_in_flight = 0
+        self.last_victim: Request | None = None
+        """Of the step last scheduled."""
+        self.fast_forward: FastForward | None = None
+        self.is_queue_stale = False
+        self._clock, self._policy = clock, config.policy()
+        parts = cache, replace(config, policy=lambda: self._policy), on_finish, self.connector
+        if not isinstance(executor, Predictor):
+            self.scheduler = Scheduler(*parts)
+        elif cache.allocator.setup.num_speculative_tokens:
+            self.scheduler = DraftScheduler(*parts, self.tokens, DecodePages(cache, pool_log))
+        else:
+            calendar = Calendar(cache, DecodePages(cache, pool_log), may_defer=not executor.prices_pages)
+            self.scheduler = scheduler = DecodeScheduler(*parts, self.tokens, calendar)
+            self.fast_forward = FastForward(clock, cache, scheduler, executor, pool_log)
+        self._policy.join_replica(self.now_ps, lambda each: each.tokens_before(cache.lookup(each).tokens))
+
+    def now_ps(self) -> int:
+        return self.fast_forward.now_ps() if self.fast_forward else self._clock.now
+
+    def schedule(self) -> Step:
+        step = self._reorder_and_schedule() if self._policy.reorders else self.scheduler.schedule()
+        self.last_victim = step.preempted[-1] if step.preempted else None
+        return step
+
+    def _reorder_and_schedule(self) -> Step:
+        """Steps that only decode leave the queue as it is, so that fast-forward may skip them."""
+        waiting, order = self.scheduler.waiting, self._policy.order
+        if self.is_queue_stale:
+            waiting[:] = sorted((order(request), number, request) for _, number, request in waiting)
+        step = self.scheduler.schedule()
+        self.is_queue_stale = bool(step.preempted) or not all(chunk.is_decode for chunk in step.chunks)
+        return step
