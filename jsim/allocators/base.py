@@ -13,6 +13,7 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
+from jsim.allocators.copies import copies_by_layer
 from jsim.allocators.device import DriverCalls, Kernel
 from jsim.config.limits import MAX_TOKENS
 from jsim.config.releases import Release, release_of
@@ -210,6 +211,7 @@ class Allocator(ABC):
         self.last_use = LastUse()
         self._priorities: EvictionPriorities | None = None
         self._guarded: EvictionPriorities | None = None
+        self._copies_of_a_page: dict[int, int] = {}
 
     def new_order(self, num_pages: int) -> EvictionOrder:
         """An eviction order of the kind that `evict=` asks for. It is told of each request."""
@@ -255,7 +257,10 @@ class Allocator(ABC):
     @abstractmethod
     def fits(self, request: Request, counts: Sequence[int], pins: Sequence[Pages], watermark: float) -> bool:
         """Whether, once `pins` were pinned, a waiting request's `take` would succeed and leave that share of
-        the pool. Changes nothing."""
+        the pool. Changes nothing.
+
+        A request that has begun is asked about once more, when its load from elsewhere has ended.
+        """
 
     @abstractmethod
     def take(self, request: Request, counts: Sequence[int]) -> Sequence[Pages] | None:
@@ -326,8 +331,26 @@ class Allocator(ABC):
 
     def num_copies(self, group: int, pages: Pages, blocks: Pages) -> int:
         """The contiguous copies that move these pages to or from an offload tier, where each is in the
-        so-manyth of some contiguous `blocks`. Changes nothing."""
-        return len(pages)
+        so-manyth of some contiguous `blocks`. Changes nothing.
+
+        By default a page is one copy; or one for each of its slabs; or, in a `region`, as many as in vLLM.
+        """
+        if group not in self._copies_of_a_page:
+            self._copies_of_a_page[group] = self._page_copies(group)
+        return len(pages) * self._copies_of_a_page[group]
+
+    def _page_copies(self, group: int) -> int:
+        page, groups = self.layout[group], self.setup.groups
+        if self.kernel.layout != "paged" or self.region(group) is None:
+            return page.block_tables
+        layers = [groups[index] for index in page.layer_groups]
+        counts = page.layers or [each.layers for each in layers]
+        tables = sum(groups[each.layer_groups[0]].kind is not Kind.EMBEDDING for each in self._beside(group))
+        return copies_by_layer(list(zip(layers, counts, strict=True)), tables, self.setup.release)
+
+    def _beside(self, group: int) -> Sequence[PageGroup]:
+        """The page groups that one server would store together with this one, itself included."""
+        return self.layout
 
     def begin(self, request: Request, hit: Sequence[Pages]) -> None:
         """A request has been admitted with these pages, which are pinned. Its first `take` follows."""

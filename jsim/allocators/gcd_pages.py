@@ -37,6 +37,9 @@ class GcdPages(ScatteredPages):
             reason = "the model's pages are all of one size, and so none is split"
             self.without_effect |= {"prefill_factor": reason, "decode_factor": reason}
 
+    def _page_copies(self, group: int) -> int:
+        return self._sizes[group] // self._unit_bytes
+
     def report(self, mean_usage: Sequence[float]) -> dict[str, Any]:
         spans = [size // self._unit_bytes for size in self._sizes]
         return {"page_bytes": self._unit_bytes, "pages_per_entry": spans}

@@ -29,6 +29,10 @@ class Ideal(ScatteredPages):
         super().begin(request, hit)
         self._could_hit |= self.setup.prefix_caching and bool(request.segments)
 
+    def num_copies(self, group: int, pages: Pages, blocks: Pages) -> int:
+        """The fewest that any layout could make."""
+        return min(1, len(pages))
+
     def caveats(self, mean_usage: Sequence[float]) -> list[str]:
         rules, kinds = self.setup.rules, {group.kind for group in self.setup.groups}
         costly = ["lag=0"] * (rules.lag == 0 and not kinds.isdisjoint(WINDOWED))

@@ -208,6 +208,13 @@ class Jenga(Allocator):
         small, large = divmod(page, self._num_large)
         return large * self._large_bytes + small * self.layout[group].page_bytes
 
+    def num_copies(self, group: int, pages: Pages, blocks: Pages) -> int:
+        """Small pages are copied as one where they follow one another in a large page and a host block."""
+        if self._ratios[group] == 1:
+            return len(pages)
+        follows = (pages[1:] - pages[:-1] == self._num_large) & (blocks[1:] == blocks[:-1])
+        return len(pages) - int(np.count_nonzero(follows))
+
     def _steps(self) -> list[int]:
         """How many pages each step has given."""
         counts = [(0, self._large.num_taken_empty, self._large.num_evicted, 0, 0), self._steps_before_reset]

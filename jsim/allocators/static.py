@@ -68,7 +68,8 @@ class Static(Allocator):
         fixed = dict.fromkeys(states, max_mamba_cache_size) if max_mamba_cache_size else {}
         counts = _page_counts(setup.pool_bytes, self._sizes, weights, fixed)
         super().__init__(setup, layout, sum(counts))
-        self._running, self._most_running = 0, NEVER
+        self._running: set[Request] = set()
+        self._most_running = NEVER
         if not states:
             self.without_effect |= dict.fromkeys(_SLOT_OPTIONS, "the model has no state layers")
         elif mamba_slots_per_request > 1:
@@ -93,14 +94,15 @@ class Static(Allocator):
 
     def begin(self, request: Request, hit: Sequence[Pages]) -> None:
         super().begin(request, hit)
-        self._running += 1
+        self._running.add(request)
 
     def end(self, request: Request, *, finished: bool) -> None:
         super().end(request, finished=finished)
-        self._running -= 1
+        self._running.remove(request)
 
     def fits(self, request: Request, counts: Sequence[int], pins: Sequence[Pages], watermark: float) -> bool:
-        return self._running < self._most_running and all(
+        has_slots = len(self._running) < self._most_running or request in self._running
+        return has_slots and all(
             count + len(cached) + int(watermark * pool.size) <= pool.available
             for pool, count, cached in zip(self._pools, counts, pins, strict=True)
         )
@@ -129,7 +131,7 @@ class Static(Allocator):
         empty, and if cached is counted in a gauge."""
         level = min([pool.available / pool.size for pool in self._pools if pool.size], default=0)
         if self._most_running < NEVER:
-            level = min(level, 1 - self._running / self._most_running)
+            level = min(level, 1 - len(self._running) / self._most_running)
         held = cached = free = room = 0
         for pool, size in zip(self._pools, self._sizes, strict=True):
             usable = round(level * pool.size)

@@ -11,7 +11,7 @@ from jsim.allocators.base import Allocator, PageGroup, Setup
 from jsim.allocators.device import DriverCalls, Kernel, MappingCalls
 from jsim.allocators.layouts import block_sizes
 from jsim.allocators.scattered import ScatteredPages
-from jsim.allocators.vattention_layout import row_layout
+from jsim.allocators.vattention_layout import buffers, row_layout
 from jsim.config.settings import Factor, PageBytes
 from jsim.policies.pages import NO_KEY, NO_PAGES, Pages, join
 from jsim.policies.state import NO_CHECKPOINTS
@@ -242,6 +242,12 @@ class VAttention(ScatteredPages):
     def usage(self) -> tuple[int, ...]:
         held, padding, _, *rest = super().usage()
         return held - self._spare_bytes, padding, self._spare_bytes, *rest
+
+    def num_copies(self, group: int, pages: Pages, blocks: Pages) -> int:
+        """A request's rows follow one another in each buffer, wherever their physical pages lie."""
+        layers = self.setup.groups[self.layout[group].layer_groups[0]]
+        num_blocks = min(1, len(blocks)) + int(np.count_nonzero(blocks[1:] != blocks[:-1]))
+        return num_blocks * buffers(layers, self.sliced)
 
     def slot_of(self, request: Request) -> int:
         """Its virtual range is the so-manyth in each buffer."""

@@ -3,8 +3,8 @@
 from dataclasses import replace
 
 from jsim.allocators.base import PageGroup, Setup
+from jsim.allocators.copies import has_keys_and_values
 from jsim.allocators.layouts import padded, page_groups
-from jsim.models.blocks import Attention
 from jsim.models.model import Kind, LayerGroup
 from jsim.policies.full import FullAttention
 from jsim.units import ceil_div, round_up
@@ -12,8 +12,7 @@ from jsim.units import ceil_div, round_up
 
 def buffers(group: LayerGroup, sliced: bool) -> int:
     """A layer has one for keys and one for values. Slicing puts all layers in the same ones."""
-    whole = group.kind in (Kind.STATE, Kind.EMBEDDING) or not isinstance(group.mixer, Attention | None)
-    return (1 if whole else 2) * (1 if sliced or group.kind is Kind.STATE else group.layers)
+    return (1 + has_keys_and_values(group)) * (1 if sliced or group.kind is Kind.STATE else group.layers)
 
 
 def row_layout(setup: Setup, page_bytes: int, *, sliced: bool, unmap: bool) -> list[PageGroup]:

@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 from jsim.allocators.base import Setup
 from jsim.allocators.uniform import UniformPages
 from jsim.allocators.vllm_blocks import VLLM_RULES, Blocks
-from jsim.allocators.vllm_layout import hybrid_layout
+from jsim.allocators.vllm_layout import hybrid_layout, is_packed
 from jsim.models.model import Kind
 from jsim.policies.pages import Pages, join
 
@@ -43,6 +43,10 @@ class Vllm(UniformPages):
 
     def _in_order(self, groups: list[Pages]) -> Pages:
         return join(groups)
+
+    def _page_copies(self, group: int) -> int:
+        """A packed block has its layers side by side."""
+        return 1 if is_packed(self.setup) else super()._page_copies(group)
 
     def report(self, mean_usage: Sequence[float]) -> dict[str, Any]:
         """What vLLM logs at start-up."""

@@ -47,7 +47,7 @@ def hybrid_layout(setup: Setup) -> tuple[list[PageGroup], int]:
         for index, group in layers.items()
     }
     pages, types = {index: sum(each) for index, each in tensors.items()}, _types(layers, sizes)
-    if is_compressed or any(group.compress_ratio > 1 for group in layers.values()):
+    if is_packed(setup):
         counts = _packed_groups(types, tensors)
     else:
         if len(types) > 1:
@@ -68,6 +68,10 @@ def hybrid_layout(setup: Setup) -> tuple[list[PageGroup], int]:
             shares = tuple(map(dealt.count, present))
             layout.append(PageGroup(present, policy, size, page_bytes, page_bytes - used, shares))
     return layout, alignment
+
+
+def is_packed(setup: Setup) -> bool:
+    return any(isinstance(each.mixer, SharedKvAttention) or each.compress_ratio > 1 for each in setup.groups)
 
 
 def _kernel_block(layers: _Layers, block_size: int) -> int:
