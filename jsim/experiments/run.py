@@ -7,6 +7,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
+from jsim.allocators.model_share import whole_of
 from jsim.allocators.registry import AllocatorSpec
 from jsim.cache.manager import KVCacheManager
 from jsim.config.goodput import targets_s
@@ -19,15 +20,19 @@ from jsim.experiments.without_effect import FIXED_TIME, under_allocator
 from jsim.models.toml_file import as_fields
 from jsim.request import Request
 from jsim.results.cost import costs
+from jsim.results.offloading import offloading
 from jsim.results.overload import keeping_up, late_turns
 from jsim.results.run import RunData
+from jsim.results.served_models import Outputs, model_column, of_models
+from jsim.results.service import completed
 from jsim.results.summary import request_columns, summarize
 from jsim.results.tables import Columns
 from jsim.results.warnings import load_warnings, rejections, run_warnings
 from jsim.sim.clients import Load
+from jsim.sim.cluster import Cluster
 from jsim.sim.ledger import Accounts
 from jsim.sim.page_map import page_map
-from jsim.sim.record import Watcher
+from jsim.sim.record import Record, Watcher
 from jsim.sim.steady_clients import trial_of
 from jsim.units import PS_PER_S
 
@@ -56,12 +61,14 @@ def simulate(
     draft, load = server.deployment.draft, _load(scenario, spec)
     count = load.num_measured or len(source.trace)
     wired = wire(scenario, spec)
-    cache, allocator, executor = wired[0].cache, wired[0].cache.allocator, wired[0].executor
+    cache, allocator, executor = wired[0].cache, whole_of(wired[0].cache.allocator), wired[0].executor
     smallest = min((each.cache for each in wired), key=lambda each: each.longest_request)
     with progress_bar(count, f"requests under {alloc}", enabled=progress) as advance:
-        watcher = _Progress(cache, count, advance)
-        record = cluster_of(scenario, load, wired, watcher, *watchers).run()
-    requests = request_columns(source.trace, record)
+        watcher, outputs = _Progress(cache, count, advance), Outputs()
+        cluster = cluster_of(scenario, load, wired, watcher, outputs, *watchers)
+        record = cluster.run()
+    names = getattr(scenario, "model_names", [config["model"]])
+    requests = request_columns(source.trace, record) | model_column(names, record)
     if not requests["measured"].any():
         raise InputError(
             f"--warmup {load.warmup_s:g} leaves nothing to measure: the last request arrives at "
@@ -72,7 +79,10 @@ def simulate(
             f"no request can be served. {' '.join(allocator.notes + rejections(record, smallest))}"
         )
 
-    summary = summarize(alloc, requests, record, server.setup.pool_bytes, targets_s(config["goodput"]))
+    targets = targets_s(config["goodput"])
+    summary = summarize(alloc, requests, record, server.setup.pool_bytes, targets)
+    summary["offloading"] = _offloading(scenario.fleet, cluster, record, requests)
+    summary["models"] = of_models(names, requests, record, outputs, load, targets)
     context: dict[str, Any] = {
         **keeping_up(summary, requests, source.trace, load, is_held_back=record.clients_ran_out),
         "allocator": spec.describe() | _report(cache, record.accounts, alloc),
@@ -136,8 +146,17 @@ def _fleet(fleet: Fleet) -> dict[str, Any]:
     }
 
 
+def _offloading(fleet: Fleet, cluster: Cluster, record: Record, requests: Columns) -> dict[str, Any] | None:
+    engine = cluster.engines[-1]  # a prefill replica, if there is any
+    if not (engine.offloader and (config := fleet.roles[-1].offloading)):
+        return None
+    link = {"load_bytes_per_s": config.load_bytes_per_s, "store_bytes_per_s": config.store_bytes_per_s}
+    settings = {"policy": config.tier.policy.describe(), "link": link}
+    return offloading(record, completed(requests), engine.offloader.tier, engine.allocator, settings)
+
+
 def _report(cache: KVCacheManager, accounts: Accounts, alloc: str) -> dict[str, Any]:
-    allocator, total = cache.allocator, sum(accounts.mean_bytes.values())
+    allocator, total = whole_of(cache.allocator), sum(accounts.mean_bytes.values())
     if not math.isclose(total, allocator.setup.pool_bytes, rel_tol=1e-6):
         raise InputError(
             f"{alloc}'s usage comes to {total:,.0f} bytes, and the pool is {allocator.setup.pool_bytes:,}. "

@@ -82,7 +82,9 @@ def stack(
 
 
 def hit_bars(ax: Axes, places: np.ndarray, data: pd.DataFrame, causes: Iterable[str]) -> None:
-    """The hit rate, and after it what was lost to each cause."""
+    """The hits on the GPU and those loaded, and after them what was lost to each cause."""
     lost = {LOSSES[cause]: data[f"lost_hits_{cause}"] for cause in causes}
-    stack(ax, places, {"hit": data["prefix_hit_rate"], **lost}, HIT_FILLS)
+    loaded = data.get("loaded_hit_rate", 0 * data["prefix_hit_rate"])  # an older result has none
+    hits = {"hit": data["prefix_hit_rate"] - loaded, "loaded from the host": loaded}
+    stack(ax, places, hits | lost, HIT_FILLS)
     ax.set(xlabel="prompt tokens hit, or why not", xlim=(0, max(ax.get_xlim()[1], 0.1)))

@@ -16,6 +16,7 @@ _FAVOURED = {"upper": "that allocator", "lower": "the baseline"}
 _TARGETS = {"ttft_s": "TTFT", "tpot_s": "TPOT", "e2e_s": "E2EL"}
 LOSSES = {
     "evicted": "evicted",
+    "evicted_from_host": "evicted from the host",
     "alignment": "block alignment",
     "no_window_or_state": "no window or state",
     "no_prefix_cache": "no prefix cache",
@@ -24,6 +25,7 @@ LOSSES = {
 """As a legend names them."""
 _LOST_TO = {
     "evicted": "eviction",
+    "evicted_from_host": "eviction from the host",
     "alignment": "block alignment",
     "no_window_or_state": "an uncached sliding window or recurrent state",
     "no_prefix_cache": "having no prefix cache",

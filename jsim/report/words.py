@@ -8,12 +8,18 @@ from typing import Any, NamedTuple
 from jsim.allocators.plugins import split_label, split_settings
 from jsim.errors import InputError, unknown
 from jsim.report.phrases import figure, listed, percent
-from jsim.results.flat import is_rate, is_relative, is_share
+from jsim.results.flat import is_rate, is_relative, is_share, split_metric
 from jsim.results.sensitivity import AS_STATED, SENSITIVITY
 from jsim.results.sweep import value_text
 from jsim.units import format_bytes
 
-_LATENCIES = {"ttft_s": "TTFT", "tpot_s": "TPOT", "itl_s": "ITL", "e2e_s": "end-to-end latency"}
+_LATENCIES = {
+    "ttft_s": "TTFT",
+    "tpot_s": "TPOT",
+    "itl_s": "ITL",
+    "e2e_s": "end-to-end latency",
+    "offloading_load_wait_s": "wait for loads",
+}
 _AT = {"upper": "at most", "lower": "at least"}
 _METRICS = {
     "speedup": ("speed-up", ""),
@@ -31,6 +37,21 @@ _METRICS = {
     "warmup_s": ("warm-up", "s"),
     "mean_decode_batch": ("decode batch", "requests"),
     "prefix_hit_rate": ("prefix hits", "of prompt tokens"),
+    "loaded_hit_rate": ("hits loaded from the host", "of prompt tokens"),
+    "offloading_size_bytes": ("offload tier", "bytes"),
+    "offloading_loaded_bytes": ("loaded from the host", "bytes"),
+    "offloading_stored_bytes": ("stored on the host", "bytes"),
+    "offloading_evicted_bytes": ("evicted from the host", "bytes"),
+    "offloading_refused_bytes": ("refused by the host", "bytes"),
+    "offloading_load_copies": ("copies from the host", ""),
+    "offloading_store_copies": ("copies to the host", ""),
+    "offloading_mean_load_copy_bytes": ("mean copy from the host", "bytes"),
+    "offloading_mean_store_copy_bytes": ("mean copy to the host", "bytes"),
+    "offloading_load_busy": ("link busy with loads", "of the time"),
+    "offloading_store_busy": ("link busy with stores", "of the time"),
+    "offloading_requests_loaded": ("loaded a prefix", "requests"),
+    "offloading_stall_s": ("steps' wait for stores", "s"),
+    "gpu_share": ("GPU time", "of all models'"),
     "imbalance": ("imbalance", "busiest / mean"),
     "busy": ("busy", "of the time"),
     "usd_per_hour": ("cost", "USD an hour"),
@@ -58,6 +79,7 @@ _METRICS = {
 }
 _PARTS = {
     "memory_": ("{} memory", "of the pool"),
+    "offloading_memory_": ("{} host memory", "of the tier"),
     "lost_hits_": ("hits lost: {}", "of prompt tokens"),
     "limited_by_": ("limited by {}", "of the time"),
     "allocator_allocation_shares_": ("{}", "of allocations"),
@@ -69,6 +91,11 @@ _AXES = {
     "image_share": "share of requests with images",
     "kv_cache_memory_bytes": "KV pool",
     "kv_cache_scale": "KV pool, as a multiple",
+    "kv_offloading_size": "offload tier",
+    "kv_offloading_block_size": "host block (tokens)",
+    "kv_offloading_policy": "the tier's eviction order",
+    "kv_offloading_prompt_only": "only prompts offloaded",
+    "kv_offloading_bandwidth": "link to the host (GB/s a GPU)",
     "kv_cache_dtype": "KV data type",
     "step_time": "step time (s)",
     "think_time": "think time (s)",
@@ -150,7 +177,7 @@ class Quantity(NamedTuple):
 
     @property
     def is_latency(self) -> bool:
-        return self.metric.startswith(tuple(_LATENCIES))
+        return split_metric(self.metric)[1].startswith(tuple(_LATENCIES))
 
     @property
     def column(self) -> str:
@@ -171,11 +198,17 @@ class Quantity(NamedTuple):
             return percent(value)
         if self.metric.endswith("_bytes"):
             return format_bytes(value)
-        is_count = self.metric in ("completed", "rejected", "preemptions", "steps") and value == int(value)
+        is_count = self.metric.endswith(("completed", "rejected", "preemptions", "steps")) and value == int(
+            value
+        )
         return f"{value:,.0f}" if is_count or not value else figure(value)
 
 
 def _words_and_unit(metric: str) -> tuple[str, str]:
+    model, metric = split_metric(metric)
+    if model:
+        words, unit = _words_and_unit(metric)
+        return f"{model}'s {words}", unit
     for name, words in _LATENCIES.items():
         if metric.startswith(name):
             return f"{metric[len(name) + 1 :]} {words}".strip(), "s"

@@ -29,7 +29,7 @@ _TABLES = {
     "pages": page_map.COLUMNS,
 }
 """With the columns that figures are drawn from."""
-_TEXTS = ("alloc", "router", "name", "status", "reason", "holds")
+_TEXTS = ("alloc", "router", "name", "model", "status", "reason", "holds")
 
 
 def load_folder(folder: Path) -> RunData | ComparisonData | SweepData:

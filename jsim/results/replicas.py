@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from jsim.results.latencies import distribution
 from jsim.results.limits import of_replica
+from jsim.results.service import hit_rates
 from jsim.results.tables import Columns
 from jsim.sim.ledger import Accounts
 from jsim.sim.meter import Meter
@@ -22,9 +23,10 @@ _Figures = dict[str, Any]
 def of_replicas(
     record: Record, requests: Columns, completed: NDArray[np.bool_], pool_bytes: int
 ) -> list[_Figures]:
-    """With prefill replicas, a hit here is what did not have to be sent."""
+    """With prefill replicas, a hit here is what did not have to be sent, and only those have a tier."""
     own = {
         "cached_tokens": np.array([each.tokens_before(each.cached_tokens or 0) for each in record.requests]),
+        "loaded_tokens": requests["loaded_tokens"] * (not record.prefill),
         "preemptions": np.array([each.num_preemptions for each in record.requests]),
     }
     return _of_each(
@@ -60,7 +62,7 @@ def _of_each(
         entries.append(
             {
                 "completed": len(rows),
-                "prefix_hit_rate": hit_rate(own),
+                **hit_rates(own),
                 "memory": memory(own_accounts, pool_bytes),
                 "busy": meter.busy,
                 "prompt_tokens": int(own["input_len"].sum()),
@@ -88,11 +90,6 @@ def imbalance(record: Record, completed: Columns) -> float:
         for name, count in zip(REPLICA_COLUMNS, counts, strict=True)
         if count
     )
-
-
-def hit_rate(requests: Columns) -> float | None:
-    tokens = int(requests["input_len"].sum())
-    return int(requests["cached_tokens"].sum()) / tokens if tokens else None
 
 
 def memory(accounts: Accounts, pool_bytes: int) -> dict[str, float] | None:

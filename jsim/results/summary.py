@@ -9,9 +9,9 @@ import numpy as np
 from jsim.request import LostHits
 from jsim.results import replicas
 from jsim.results.json_files import versions
-from jsim.results.latencies import distribution, gap_distribution
 from jsim.results.limits import limited_by
 from jsim.results.remote_prefills import disaggregation, remote_prefill_columns
+from jsim.results.service import completed, is_completed, service
 from jsim.results.tables import Columns
 from jsim.sim.ledger import waste
 from jsim.sim.record import Record
@@ -34,6 +34,7 @@ def request_columns(trace: Trace, record: Record) -> Columns:
         "output_len": output_len,
         "cached_tokens": np.array(record.cached_tokens),
         "loaded_tokens": np.array(record.loaded_tokens),
+        "load_wait_s": np.array(record.load_wait_s),
         "ttft_s": ttft_s,
         "tpot_s": (e2e_s - ttft_s) / gaps,
         "e2e_s": e2e_s,
@@ -54,31 +55,21 @@ def summarize(
     targets_s: Mapping[str, float] | None = None,
 ) -> dict[str, Any]:
     assert record.accounts is not None
-    measured, meter, mean_bytes = requests["measured"], record.meter, record.accounts.mean_bytes
-    completed = measured & (requests["status"] == "completed")
-    done = {name: column[completed] for name, column in requests.items()}
-    lost = np.array(list(map(sum, zip(*compress(record.lost_hits, completed), strict=True))))
-    requests_per_s, num_good = meter.requests / meter.duration_s, _num_good(done, targets_s or {})
+    meter, mean_bytes = record.meter, record.accounts.mean_bytes
+    is_done, done = is_completed(requests), completed(requests)
+    lost = np.array(list(map(sum, zip(*compress(record.lost_hits, is_done), strict=True))))
     return {
         **versions(FORMAT_VERSION),
         "alloc": alloc,
-        "completed": int(completed.sum()),
-        "rejected": int((measured & ~completed).sum()),
-        "left_out": int((~measured).sum()),
+        **service(requests, meter, record.gaps, targets_s or {}),
+        "left_out": int((~requests["measured"]).sum()),
         "warmup_s": record.warmup_ps / PS_PER_S,
         "measured_s": meter.duration_s,
         "makespan_s": record.makespan_s,
         "steps": record.num_steps,
-        "requests_per_s": requests_per_s,
-        "output_tokens_per_s": meter.output_tokens / meter.duration_s,
-        "goodput_per_s": requests_per_s * num_good / int(completed.sum()) if targets_s else None,
-        "slo_attainment": num_good / int(measured.sum()) if targets_s else None,
-        **{name: distribution(done[name]) for name in ("ttft_s", "tpot_s", "e2e_s")},
-        "itl_s": gap_distribution(record.gaps),
         "mean_decode_batch": meter.mean_decode_batch,
         "decode_step_s": meter.decode_step_s,
         "peak_running": meter.peak_running,
-        "prefix_hit_rate": replicas.hit_rate(done),
         "lost_hits": dict(zip(LostHits._fields, (lost / int(done["input_len"].sum())).tolist(), strict=True)),
         "limited_by": limited_by(record),
         "time_spent": meter.time_spent,
@@ -88,7 +79,6 @@ def summarize(
             "recomputed": meter.recomputed_tokens / (meter.requests or 1),
         },
         "front_end_busy": record.front_end_busy,
-        "preemptions": int(requests["preemptions"][measured].sum()),
         "kv_pool_bytes": pool_bytes,
         "working_set_bytes": record.working_set_bytes,
         "working_set_over_pool": record.working_set_bytes / pool_bytes,
@@ -96,14 +86,6 @@ def summarize(
         "memory": replicas.memory(record.accounts, pool_bytes),
         "imbalance": replicas.imbalance(record, done),
         "disaggregation": disaggregation(record, done),
-        "replicas": replicas.of_replicas(record, requests, completed, pool_bytes),
-        "prefill_replicas": replicas.of_prefill_replicas(record, requests, completed),
+        "replicas": replicas.of_replicas(record, requests, is_done, pool_bytes),
+        "prefill_replicas": replicas.of_prefill_replicas(record, requests, is_done),
     }
-
-
-def _num_good(completed: Columns, targets_s: Mapping[str, float]) -> int:
-    """As in vLLM's benchmark, a latency may equal its target, and an output of one token meets any TPOT."""
-    is_late = np.zeros(len(completed["status"]), np.bool_)
-    for latency, most_s in targets_s.items():
-        is_late |= completed[latency] - most_s > 1 / PS_PER_S
-    return int((~is_late).sum())

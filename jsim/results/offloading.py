@@ -1,0 +1,67 @@
+"""What went into the offload tiers and came out, and what that cost. docs/results.md defines each field."""
+
+from collections.abc import Mapping
+from statistics import fmean
+from typing import Any
+
+from jsim.allocators.base import Allocator
+from jsim.cache.offload.tier import OffloadTier
+from jsim.results.latencies import distribution
+from jsim.results.tables import Columns
+from jsim.sim.record import Record
+from jsim.sim.tier_log import TIER_STATES, Traffic
+from jsim.units import PS_PER_S
+
+
+def offloading(
+    record: Record, completed: Columns, tier: OffloadTier, allocator: Allocator, settings: Mapping[str, Any]
+) -> dict[str, Any]:
+    """Given any one replica's tier, and its allocator. `settings` has the `policy` and the `link`."""
+    traffics, size_bytes = [each.traffic for each in record.tiers], tier.config.size_bytes
+    total = Traffic._make(map(sum, zip(*traffics, strict=True)))
+    measured_ps = record.meter.end_ps - record.meter.start_ps
+    waits_s = completed["load_wait_s"][completed["load_wait_s"] > 0]
+
+    def busy(times_ps: list[int]) -> float | None:
+        """A copy counts where it joins the queue, and the last ones may end after the run."""
+        return min(1.0, max(times_ps) / measured_ps) if total.load_ps or total.store_ps else None
+
+    return {
+        "size_bytes": size_bytes,
+        "prompt_only": tier.config.prompt_only,
+        **settings,
+        "groups": _groups(tier, allocator),
+        "loaded_bytes": total.loaded_bytes,
+        "stored_bytes": total.stored_bytes,
+        "load_copies": total.load_copies,
+        "store_copies": total.store_copies,
+        "mean_load_copy_bytes": total.loaded_bytes / total.load_copies if total.load_copies else None,
+        "mean_store_copy_bytes": total.stored_bytes / total.store_copies if total.store_copies else None,
+        "load_busy": busy([each.load_ps for each in traffics]),
+        "store_busy": busy([each.store_ps for each in traffics]),
+        "requests_loaded": len(waits_s),
+        "load_wait_s": distribution(waits_s),
+        "stall_s": total.stall_ps / PS_PER_S,
+        "evicted_bytes": total.evicted_bytes,
+        "refused_bytes": total.refused_bytes,
+        "deadlocks": record.num_deadlocks,
+        "memory": {
+            state: fmean(each.mean_bytes[state] for each in record.tiers) / size_bytes
+            for state in TIER_STATES
+        },
+    }
+
+
+def _groups(tier: OffloadTier, allocator: Allocator) -> list[dict[str, Any]]:
+    layer_groups = allocator.setup.groups
+    return [
+        {
+            "kinds": list(
+                dict.fromkeys(layer_groups[each].kind.value for each in allocator.layout[number].layer_groups)
+            ),
+            "block_size": group.block_size,
+            "pages_per_block": group.pages_per_block,
+            "block_bytes": group.size_bytes,
+        }
+        for number, group in tier.groups.items()
+    ]
