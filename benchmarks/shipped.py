@@ -6,6 +6,7 @@ python benchmarks/shipped.py DATA [GPU...]
 import argparse
 import tempfile
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
@@ -19,12 +20,13 @@ from jsim.timing.curves.attention import MixedBatch
 from jsim.timing.fitting.curves import Fit, fit_curves
 from jsim.timing.fitting.runs import Coefficient, fit_to_runs, terms_with
 from jsim.timing.fitting.solver import Floats
-from jsim.timing.profile import Profile, Term
+from jsim.timing.profile import HOST_LINK, Profile, Term
 from jsim.timing.profile_file import SHIPPED, load_profile, to_toml
 
 FOLDERS = {"h100": "h100_sxm", "h200": "h200_sxm", "a100": "a100_sxm", "l40s": "l40s"}
 FA3_FOLDERS = ("h100_fa3", "h100_fa3_head256")
 ON_FA2 = ("a100", "l40s", "l4", "a10g", "rtx4090", "rtx5090", "rtx-pro-6000")
+ON_PCIE_4 = ("a100", "l40s", "a10g", "rtx4090")
 BATCHES = ("cached_prefix", "mixed")
 
 H200 = Path(__file__).with_name("data") / "h200"
@@ -34,6 +36,9 @@ _REPLAYS = (
     ("4-mmmupro-jenga", Coefficient("encoder", "sdpa_factor", 2, 0.5), "images > 0"),
 )
 _NVIDIA = "NVIDIA's aiconfigurator-core 0.12.0 (Apache-2.0), {}"
+_BLOG = "Figures 3 and 4 of vLLM's post on its offloading connector (2026-01-08), on an H100 with PCIe 5."
+_PCIE_4_GB_PER_S = 25.5
+_PCIE_4 = "PCIe 4: the middle of 24 to 27 GB/s in issue 15 of NVIDIA/nvbandwidth, and the H100's fixed time."
 _PROFILER = "LLMServingSim's profiler (MIT), with vLLM 0.19.0 on {}"
 
 
@@ -47,7 +52,7 @@ def _fit(profile: Profile, tables: Mapping[str, Sequence[Path]], source: str) ->
 
 def nvidias(timing: Path, profile: Profile) -> Fit:
     folder = timing / FOLDERS[profile.name]
-    tables = {path.stem: [path] for path in folder.glob("*.csv")}
+    tables = {path.stem: [path] for path in folder.glob("*.csv") if path.stem != "host_copy"}
     if "moe_fp8_block" in tables:
         tables["moe"] += tables.pop("moe_fp8_block")
     return _fit(profile, tables, _NVIDIA.format(folder.name))
@@ -62,6 +67,20 @@ def fa3(timing: Path, profile: Profile, folders: Sequence[str] = FA3_FOLDERS) ->
     fit = _fit(profile, tables, _PROFILER.format("an H100"))
     assert fit.terms.keys() == set(BATCHES)
     return fit
+
+
+@cache
+def host_link(timing: Path) -> Fit:
+    return _fit(load_profile("h100"), {"host_copy": [timing / FOLDERS["h100"] / "host_copy.csv"]}, _BLOG)
+
+
+def host_terms(timing: Path, gpu: str) -> dict[str, Term]:
+    """The other GPUs take their base's."""
+    terms = {name: host_link(timing).profile.own[name] for name in HOST_LINK}
+    if gpu not in ON_PCIE_4:
+        return terms if gpu == "h100" else {}
+    curves = {name: replace(term.curve, gb_per_s=_PCIE_4_GB_PER_S) for name, term in terms.items()}
+    return {name: Term(curve, "estimated", _PCIE_4) for name, curve in curves.items()}
 
 
 @cache
@@ -114,7 +133,7 @@ def refitted(timing: Path, gpu: str) -> Profile:
         profile = profile.with_terms({each[1].term: from_replay(profile, *each) for each in _REPLAYS})
     elif gpu in ON_FA2:
         profile = profile.with_terms(fa2_terms(timing))
-    return profile.with_terms(measured)
+    return profile.with_terms(host_terms(timing, gpu) | measured)
 
 
 def ship(profile: Profile) -> None:

@@ -11,6 +11,7 @@ PS_PER_S = 10**12
 PS_PER_US = 10**6
 PS_PER_NS = 10**3
 NS_PER_S = 10**9
+BYTES_PER_GB = 10**9
 
 NEVER = 1 << 62
 """A token count or step number that no run reaches."""

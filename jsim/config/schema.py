@@ -69,7 +69,10 @@ Axes = Annotated[Mapping[str, Iterable[Any]] | Names, checked_as(Names), WrapVal
 
 Plugin = str | type | tuple[str | type, Mapping[str, Any]]
 """A name or a class, perhaps with its options."""
-PLUGIN_OPTIONS = ("alloc", "baseline", "evict", "scheduling_policy", "router", "decode_router")
+PLUGIN_OPTIONS = (
+    *("alloc", "baseline", "evict", "scheduling_policy"),
+    *("router", "decode_router", "kv_offloading_policy"),
+)
 """The options and settings that name one."""
 
 _Text = TypeVar("_Text")

@@ -2,12 +2,13 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from typing import Any
 
 from jsim.config.commands import Options
 from jsim.config.schema import File
 from jsim.errors import InputError
 from jsim.experiments.input_cache import InputCache
-from jsim.experiments.offloading import offloading_of
+from jsim.experiments.offloading import HostTier
 from jsim.experiments.server import Server, set_up
 from jsim.sim.offloading import Offloading
 from jsim.sim.routers.registry import RouterSpec
@@ -24,7 +25,14 @@ class Role:
     server: Server
     count: int
     router: RouterSpec
-    offloading: Offloading | None
+    host_tier: HostTier | None
+
+    @property
+    def offloading(self) -> Offloading | None:
+        return self.host_tier.offloading if self.host_tier else None
+
+    def describe_offloading(self) -> dict[str, Any] | None:
+        return self.host_tier.describe() if self.host_tier else None
 
     @property
     def gpus_each(self) -> int:
@@ -51,10 +59,13 @@ class Fleet:
         return [role.router for role in self.roles if role.count > 1]
 
     def warnings(self, source: Source) -> list[str]:
-        """Of the prefill replicas, as far as they are not the others' too; and of the routers."""
+        """Of the prefill replicas, as far as they are not the others' too; of the routers; and of a tier."""
         own, others = (role.server.refusals + role.server.warnings for role in (self.roles[-1], self.decode))
         of_prefill = [_of_prefill(each) for each in own if each not in others]
-        return of_prefill + [each for router in self.routers for each in _router_warnings(router, source)]
+        of_routers = [each for router in self.routers for each in _router_warnings(router, source)]
+        is_idle = self.roles[-1].host_tier and not any(source.trace.segments)
+        of_tier = f"the requests of {source.name} share no prefixes, so only a preempted one can load any."
+        return of_prefill + of_routers + [of_tier] * bool(is_idle)
 
 
 def _router_warnings(router: RouterSpec, source: Source) -> Iterator[str]:
@@ -74,9 +85,8 @@ def plan_fleet(options: Options, model: File, profile: Profile | None, input_cac
         server = set_up(options, model, profile, input_cache)
         server.deployment.require_runnable()
         setup = replace(server.setup, long_prefill_token_threshold=options.long_prefill_token_threshold)
-        return Role(
-            replace(server, setup=setup), count, router, offloading_of(options, server) if prefills else None
-        )
+        host_tier = HostTier.of(options, server) if prefills else None
+        return Role(replace(server, setup=setup), count, router, host_tier)
 
     router = RouterSpec.parse(str(options.router))
     if not options.prefill_replicas:

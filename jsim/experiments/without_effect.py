@@ -10,8 +10,9 @@ from jsim.allocators.base import Allocator, Setup
 from jsim.allocators.registry import AllocatorSpec
 from jsim.config.commands import Options
 from jsim.config.engine_args import EngineArgs
+from jsim.config.offloading import OffloadingOptions
 from jsim.config.requests import SourceOptions
-from jsim.config.schema import flag_of
+from jsim.config.schema import flag_of, options_of
 from jsim.config.server import ServerOptions
 from jsim.models.deployment import Deployment
 from jsim.models.model import WINDOWED, Kind
@@ -61,7 +62,10 @@ def of_hardware(options: ServerOptions, args: EngineArgs, timeless: str | None) 
 
 
 def of_run(options: Options, args: EngineArgs, policy: str, source: Source) -> Iterator[tuple[str, str]]:
-    yield from of_hardware(options, args, FIXED_TIME if options.step_time else None)
+    has_link = options.kv_offloading_size and not options.transfer_steps
+    for name, reason in of_hardware(options, args, FIXED_TIME if options.step_time else None):
+        if not (has_link and name == "gpu"):
+            yield name, reason
     if options.step_time:
         yield "api_server_count", "with --step-time only the steps take time"
     if not args.enable_chunked_prefill:
@@ -89,6 +93,11 @@ def of_fleet(options: Options) -> Iterator[tuple[str, str]]:
         yield "decode_router", "only one replica decodes"
     if (options.prefill_replicas or options.replicas) == 1:
         yield "router", "it has only one replica to choose"
+    if not options.kv_offloading_size:
+        settings = (name for name, each in options_of(OffloadingOptions).items() if each.needs)
+        yield from _all(settings, "nothing is offloaded")
+    elif options.prefill_replicas:
+        yield "kv_offloading_prompt_only", "only the prefill replicas offload, and they keep no output"
 
 
 def of_routers(routers: Iterable[RouterSpec]) -> Iterator[tuple[str, str]]:

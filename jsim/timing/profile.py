@@ -74,7 +74,10 @@ TERMS = {
     "mapping": Kind(paging.MappingTimes, "mapping calls"),
     "mapping_small": Kind(paging.MappingTimes, "mapping calls for small pages"),
     "host": Kind(paging.HostTime, "the allocator's host time"),
+    "host_to_device": Kind(paging.HostCopy, "loads from the host"),
+    "device_to_host": Kind(paging.HostCopy, "stores to the host"),
 }
+HOST_LINK = ("host_to_device", "device_to_host")
 
 
 @dataclass(frozen=True)
@@ -131,6 +134,9 @@ class Profile:
             return Term(kind.elsewhere, "unpriced", "Nobody has measured it on this GPU.")
         if term.basis == "unpriced":
             return term
+        if name in HOST_LINK:  # of which the data sheet says nothing
+            same = f"The link to the host is taken to be that of {self.base.name}."
+            return term if term.basis == "estimated" else Term(term.curve, "estimated", same)
         scaled = {
             key: value * self._ratio(name, key) if key.endswith("per_us") else value
             for key, value in asdict(term.curve).items()

@@ -1,7 +1,8 @@
 """The TOML form of a profile. docs/gpus.md explains it.
 
-A file with no `base` is scaled from the H100, with two exceptions. On a link of up to 128 GB/s it takes the
-all-reduce of the L40S, and below 250 TFLOPS it has no power limit.
+A file with no `base` is scaled from the H100, with three exceptions. On a link of up to 128 GB/s it takes
+the all-reduce of the L40S, and on one of up to 64 its PCIe 4 to the host too. Below 250 TFLOPS it has no
+power limit.
 """
 
 from dataclasses import MISSING, asdict, fields
@@ -15,7 +16,7 @@ from jsim.config.server import GPU_MEMORY_GIB
 from jsim.config.validation import AS_WRITTEN, Between, one_of, validated_table
 from jsim.errors import InputError, unknown
 from jsim.timing.curves.layers import AllReduce, Factor
-from jsim.timing.profile import BASES, TERMS, DataSheet, Profile, Term
+from jsim.timing.profile import BASES, HOST_LINK, TERMS, DataSheet, Profile, Term
 
 FORMAT_VERSION = 1
 ROOT = "h100"
@@ -37,6 +38,7 @@ _MAY_BE_ZERO = (
 )
 # GPUs on PCIe share the bus, and all-reduce far more slowly than their link's rate suggests.
 _ON_PCIE, _PCIE_GB_PER_S = "l40s", 128
+_PCIE_4_GB_PER_S = 64
 _LIMITED_TFLOPS = 250  # serving runs show a power limit on an A100, which has 312, and none on an RTX 4090
 
 
@@ -92,6 +94,8 @@ def _profile(values: dict[str, Any], path: Path) -> Profile:
     if "base" not in file and sheet.link_gb_per_s <= _PCIE_GB_PER_S:
         like = Profile("", sheet, {}, load_profile(_ON_PCIE))
         own = {name: like.term(name) for name in TERMS if TERMS[name].curve is AllReduce} | own
+        if sheet.link_gb_per_s <= _PCIE_4_GB_PER_S:
+            own = {name: like.term(name) for name in HOST_LINK} | own
     if "base" not in file and sheet.bf16_tflops < _LIMITED_TFLOPS:
         own.setdefault(
             "power_limit", Term(Factor(1.0), "estimated", "So little arithmetic is taken to need no limit.")
@@ -121,6 +125,8 @@ def _term(curve: type, values: dict[str, Any], where: str) -> Term:
 def _range(coefficient: str) -> tuple[float, float]:
     if coefficient in ("sharpness", "evenness"):
         return 0.1, 20
+    if coefficient == "gb_per_s":
+        return 1e-3, 1e5
     if coefficient.endswith("_us") and not coefficient.endswith("per_us"):
         return 0, 1e9
     return 0 if coefficient in _MAY_BE_ZERO else 1e-3, _MOST

@@ -1,9 +1,10 @@
-"""What an allocator's pages cost: in the attention kernel, in the driver and on the host."""
+"""What an allocator's pages cost: in the attention kernel, in the driver, on the host and on its link."""
 
 from bisect import bisect_left
 from dataclasses import dataclass
 
 from jsim.allocators.device import MappingCalls
+from jsim.timing.curves.numbers import Number
 
 
 @dataclass(frozen=True)
@@ -53,6 +54,17 @@ class MappingTimes:
 
 def _step_up(sizes: list[float], size: int) -> int:
     return min(bisect_left(sizes, size), len(sizes) - 1)
+
+
+@dataclass(frozen=True)
+class HostCopy:
+    """One contiguous copy in a row of them, between a GPU and pinned host memory, in one direction."""
+
+    copy_us: float
+    gb_per_s: float
+
+    def time_us(self, size_bytes: Number) -> Number:
+        return self.copy_us + size_bytes / (1e3 * self.gb_per_s)
 
 
 @dataclass(frozen=True)

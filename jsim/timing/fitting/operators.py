@@ -23,14 +23,14 @@ from jsim.timing.curves.layers import (
     Work,
 )
 from jsim.timing.curves.numbers import Number
-from jsim.timing.curves.paging import KernelFactors, MappingTimes, PageSizes
+from jsim.timing.curves.paging import HostCopy, KernelFactors, MappingTimes, PageSizes
 from jsim.timing.curves.server import EngineOverhead
 from jsim.timing.dense import encoder_us
 from jsim.timing.fitting import attention
 from jsim.timing.fitting.passes import operators_us
 from jsim.timing.fitting.solver import Rows
 from jsim.timing.fitting.tables import GDN, HEADS, TABLES
-from jsim.timing.profile import Profile, Terms
+from jsim.timing.profile import HOST_LINK, Profile, Terms
 
 _FP32_BYTES = 4
 _GEMM_TILE = {"tile_rows": 16}  # the fewest that a tensor core multiplies at once
@@ -76,6 +76,9 @@ def operators(start: Profile, folder: Path) -> Iterator[Operator]:
     yield from _batches(start)
     yield Operator("encoder", "encoder", "batch > 0", ("hidden",), (1,), _factor, baseline=_tower)
     yield from _comparisons()
+    for way in HOST_LINK:
+        where, regimes = f"direction == '{way}' and method != 'kernel'", ("bytes <= 1e5", "bytes >= 2e6")
+        yield Operator(way, "host_copy", where, ("bytes",), (3, 50), _host_copy, regimes)
     where = "(decodes > 0 and decode_len > 1) or (decodes == 0 and seq_len > 0)"
     regimes, alone = ("seq_len == 0", "seq_len > 0"), partial(operators_us, folder)
     shape = ("decodes", "seq_len")
@@ -244,6 +247,10 @@ def _page_size(curve: PageSizes, rows: Rows) -> Number:
 def _mapping(curve: MappingTimes, rows: Rows) -> Number:
     calls = zip(rows["page_bytes"], rows["call"] == "map", rows["call"] == "unmap", strict=True)
     return np.array([curve.time_us(MappingCalls(*each)) for each in calls])
+
+
+def _host_copy(curve: HostCopy, rows: Rows) -> Number:
+    return curve.time_us(rows["bytes"])
 
 
 def _engine(curve: EngineOverhead, rows: Rows) -> Number:

@@ -16,7 +16,10 @@ from jsim.traces.tables import open_table
 _ALL_ROWS = 10**7
 _DTYPE_COLUMNS = ("dtype", "kv_dtype", "precision")
 _SYNONYMS = dict.fromkeys(("bfloat16", "fp16", "float16", "half"), "bf16")  # which cost the same
-_MAY_HAVE_FRACTIONS = ("latency_us", "baseline_us", "tpot_ms", "makespan_s", "input_len", "output_len")
+_MAY_HAVE_FRACTIONS = (
+    *("latency_us", "baseline_us", "gb_per_s"),
+    *("tpot_ms", "makespan_s", "input_len", "output_len"),
+)
 _MAY_BE_ZERO = ("window", "cached", "decodes", "decode_len")
 
 HEADS = ("head_dim", "q_heads", "kv_heads")
@@ -103,6 +106,12 @@ TABLES = {
         "same case's `baseline_us`. Rows of `layer_first` give the page sizes.",
     ),
     "mapping": TimingTable(("page_bytes",), ("call",), meaning="The driver's `call`, `map` or `unmap`."),
+    "host_copy": TimingTable(
+        ("bytes",),
+        ("direction", "method"),
+        meaning="One of many copies in a row, in the `direction` `host_to_device` or `device_to_host`. The "
+        "`method` must not be `kernel`. `block_kib` and `gb_per_s` may stand for `bytes` and `latency_us`.",
+    ),
     "passes": TimingTable(
         ("decodes",),
         optional=("decode_len", "seq_len", "cached"),
@@ -112,14 +121,25 @@ TABLES = {
 
 
 def read_tables(folder: Path) -> dict[str, pd.DataFrame]:
-    tables = {
-        name: read_table(folder / f"{name}.csv", ("latency_us", *each.numbers), each.texts, each.optional)
-        for name, each in TABLES.items()
-        if (folder / f"{name}.csv").exists()
-    }
+    paths = {name: folder / f"{name}.csv" for name in TABLES}
+    tables = {name: _read_timings(path, TABLES[name]) for name, path in paths.items() if path.exists()}
     if not tables:
         raise InputError(f"{folder} has none of the tables {', '.join(f'{name}.csv' for name in TABLES)}.")
     return tables
+
+
+def _read_timings(path: Path, table: TimingTable) -> pd.DataFrame:
+    """Copies are often published as a rate for each size."""
+    if table.numbers != ("bytes",) or not _has_rates(path):
+        return read_table(path, ("latency_us", *table.numbers), table.texts, table.optional)
+    rows = read_table(path, ("gb_per_s", "block_kib"), table.texts)
+    return rows.assign(bytes=(size := rows["block_kib"] * 1024), latency_us=size / rows["gb_per_s"] / 1e3)
+
+
+def _has_rates(path: Path) -> bool:
+    time, rate = map(column_key, ("latency_us", "gb_per_s"))
+    with open_table(path, lambda keys: time in keys or rate in keys) as table:
+        return rate in table.names and time not in table.names
 
 
 def read_table(
