@@ -28,7 +28,7 @@ class RequestOptions(OptionSet):
     )
     trace_columns: Name | None = Heading.REQUESTS.option(
         "Which of the trace's columns holds what: input=NAME,output=NAME,time=NAME. Further keys are ids, "
-        "images, priority, session, turn, delay, duration, cached, reasoning and total.",
+        "images, priority, model, session, turn, delay, duration, cached, reasoning and total.",
         metavar="TEXT",
         needs="trace",
     )

@@ -1,14 +1,17 @@
 """From options to requests: a workload, a data set or a trace, and when each is sent."""
 
 import logging
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import compress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from jsim.config.requests import SourceOptions
 from jsim.errors import InputError
 from jsim.experiments.input_cache import InputCache
+from jsim.experiments.served import Served, sent_to
 from jsim.experiments.server import DEFAULT_MODEL
 from jsim.models.model import Kind, Model
 from jsim.traces.trace import Source, Stream
@@ -34,13 +37,34 @@ class Requests:
             self.workload = workload.ChosenWorkload(options, replicas)
         self.default_model = self.workload.default_model if self.workload else DEFAULT_MODEL
 
-    def load(self, model: Model | None, max_model_len: int) -> Source:
-        """Without a model, a trace is taken whatever it holds."""
-        options, source = self._options, self._read(model, max_model_len)
-        if source.reading:
-            _log.info(source.reading)
-        if model and any(source.trace.images):
-            source = _with_images_checked(source, model, by_rule=not (options.trace or options.image_tokens))
+    def load(self, served: Sequence[Served] | Model | None, max_model_len: int = 0) -> Source:
+        """For a run. `Trace.model` counts in `served`."""
+        if served is None:
+            return self.as_named(None, None)
+        if isinstance(served, Model):
+            served = [Served(served.name, served, max_model_len)]
+        source = sent_to(served, self._read(self.workload.models_among(served) if self.workload else ()))
+        return self._sent(self._with_images_checked(source, [each.model for each in served]))
+
+    def as_named(self, model: str | None, max_model_len: int | None) -> Source:
+        """With the names of models as they stand, to be described or saved.
+
+        A workload is drawn for `model`, or else each part for its own. Without one, a trace is taken whatever
+        it holds.
+        """
+        names = self.workload.models if self.workload else [model] if model else []
+        models = [self._input_cache.model(model or name) for name in names]
+        served = [Served(each.name, each, max_model_len or each.max_model_len) for each in models]
+        source = self._read(served)
+        if models:
+            by_name = dict(zip(names, models, strict=True))
+            drawn_for = [by_name.get(name, models[0]) for name in source.trace.model_names or [""]]
+            source = self._with_images_checked(source, drawn_for)
+        return self._sent(source)
+
+    def _sent(self, source: Source) -> Source:
+        """With the times that the options give."""
+        options = self._options
         is_short = len(source.trace) < (options.num_requests or 0)
         if is_short and not (options.sessions or (source.stream and source.stream.sessions)):
             source.notes.append(
@@ -60,10 +84,13 @@ class Requests:
             source.notes.append(f"{source.name} has no times, so its {what} at once.")
         return source
 
-    def _read(self, model: Model | None, max_model_len: int) -> Source:
-        if self.workload:
-            assert model is not None
-            return self.workload.requests(model, max_model_len, self._input_cache)
+    def _read(self, drawn_for: Sequence[Served]) -> Source:
+        source = self.workload.requests(drawn_for, self._input_cache) if self.workload else self._read_trace()
+        if source.reading:
+            _log.info(source.reading)
+        return source
+
+    def _read_trace(self) -> Source:
         from jsim.traces.columns import Hints  # a workload need not wait for the readers
         from jsim.traces.reader import read_trace
 
@@ -79,14 +106,26 @@ class Requests:
         path = Path(str(options.trace)).expanduser()
         return self._input_cache.source((path, hints), partial(read_trace, path, hints))
 
+    def _with_images_checked(self, source: Source, models: Sequence[Model]) -> Source:
+        """An image's tokens hold for one model, so a saved trace says for which.
 
-def _with_images_checked(source: Source, model: Model, *, by_rule: bool) -> Source:
-    """An image's tokens hold for one model, so a saved trace says for which."""
-    if not model.has(Kind.CROSS, Kind.EMBEDDING):
-        advice = f"Give --model {source.images_for}." if source.images_for else "Give another --model."
-        raise InputError(
-            f"the requests have images, and {model.name} is read without a vision tower. {advice}"
-        )
-    if source.images_for not in ("", model.name):
-        source.notes.append(f"the images were counted for {source.images_for}, not for {model.name}.")
-    return replace(source, images_for=model.name) if by_rule else source
+        `Trace.model` counts in `models`.
+        """
+        trace, options = source.trace, self._options
+        if not any(trace.images):
+            return source
+        numbers = sorted(set(compress(trace.model.tolist(), trace.images)))
+        readers = {models[number].name: models[number] for number in numbers}
+        for name, model in readers.items():
+            if not model.has(Kind.CROSS, Kind.EMBEDDING):
+                option = "--served-model" if len(models) > 1 else "--model"
+                advice = (
+                    f"Give {option} {source.images_for}." if source.images_for else f"Give another {option}."
+                )
+                raise InputError(
+                    f"the requests have images, and {name} is read without a vision tower. {advice}"
+                )
+            if source.images_for not in ("", name):
+                source.notes.append(f"the images were counted for {source.images_for}, not for {name}.")
+        by_one_rule = len(readers) == 1 and not (options.trace or options.image_tokens)
+        return replace(source, images_for=next(iter(readers))) if by_one_rule else source

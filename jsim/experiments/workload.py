@@ -1,5 +1,6 @@
 """From options to the requests of a workload, which are generated or made from a data set."""
 
+from collections.abc import Hashable, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING
@@ -7,10 +8,12 @@ from typing import TYPE_CHECKING
 from jsim.config.requests import SourceOptions
 from jsim.errors import InputError
 from jsim.experiments.input_cache import InputCache
+from jsim.experiments.served import Served, find, listed
 from jsim.models.catalog import preset_names
-from jsim.models.model import Kind, Model
+from jsim.models.model import Kind
 from jsim.traces.trace import Source
 from jsim.workloads.catalog import default_model, generate, parse_workload, settings_in
+from jsim.workloads.mix import Part
 from jsim.workloads.workload import Recipe
 
 if TYPE_CHECKING:
@@ -32,11 +35,31 @@ class ChosenWorkload:
         self.default_model = default_model(self._parts)
         self.settings = settings_in(self.text)
 
-    def requests(self, model: Model, max_model_len: int, input_cache: InputCache) -> Source:
+    @property
+    def models(self) -> list[str]:
+        """For each part, the one that it names, or else the default."""
+        unnamed = [part for part in self._parts if not part.model]
+        return [part.model or default_model(unnamed) for part in self._parts]
+
+    def models_among(self, served: Sequence[Served]) -> list[Served]:
+        """For each part, the one that serves it."""
+        return [_model_of(part, served) for part in self._parts]
+
+    def requests(self, models: Sequence[Served], input_cache: InputCache) -> Source:
+        """Each part is drawn for its own of the models."""
+        options, recipes = self._options, list(map(self._recipe, models))
+        key = self.text, *map(_all_that_counts, recipes)
+        if not self._dataset:
+            return input_cache.source(key, partial(generate, self._parts, recipes))
+        tokenizer = tokenizer_of(options)
+        convert = partial(self._convert, self._dataset, recipes[0], tokenizer)
+        return input_cache.source((str(options.dataset), tokenizer, key), convert)
+
+    def _recipe(self, served: Served) -> Recipe:
         options = self._options
-        recipe = Recipe(
-            model=model,
-            max_model_len=max_model_len,
+        return Recipe(
+            model=served.model,
+            max_model_len=served.max_model_len,
             seed=options.seed,
             num_requests=options.num_requests,
             input_len=options.input_len,
@@ -45,14 +68,6 @@ class ChosenWorkload:
             image_share=options.image_share,
             replicas=self._replicas,
         )
-        # A window, or any other size of a layer, changes no request.
-        without_layers = replace(recipe, model=replace(model, groups=(), shape=None))
-        key = self.text, without_layers, model.has(Kind.CROSS), model.has(Kind.EMBEDDING)
-        if not self._dataset:
-            return input_cache.source(key, partial(generate, self._parts, recipe))
-        tokenizer = tokenizer_of(options)
-        convert = partial(self._convert, self._dataset, recipe, tokenizer)
-        return input_cache.source((str(options.dataset), tokenizer, key), convert)
 
     def _convert(self, dataset: "Dataset", recipe: Recipe, tokenizer: str | None) -> Source:
         from jsim.workloads.datasets.tokenizer import DEFAULT_TOKENIZER
@@ -64,7 +79,30 @@ class ChosenWorkload:
             source.notes.append(
                 "tokens were counted as GPT-2's. Give the model's own --tokenizer for its counts."
             )
-        return source
+        return self._parts[0].naming_its_model(source)
+
+
+def _model_of(part: Part, served: Sequence[Served]) -> Served:
+    name, names = part.workload.name, listed(each.name for each in served)
+    if not part.model:
+        if len(served) > 1:
+            raise InputError(
+                f"the workload {name} does not say which model its requests are for. The served models are "
+                f"{names}. Name one, as in --workload {name}:model={served[0].name}."
+            )
+        return served[0]
+    if (number := find(part.model, served)) is None:
+        raise InputError(
+            f"the workload {name} names the model {part.model}, and the server has only {names}. To serve "
+            "several models, give --served-model for each."
+        )
+    return served[number]
+
+
+def _all_that_counts(recipe: Recipe) -> Hashable:
+    """A window, or any other size of a layer, changes no request."""
+    without_layers = replace(recipe, model=replace(recipe.model, groups=(), shape=None))
+    return without_layers, recipe.model.has(Kind.CROSS), recipe.model.has(Kind.EMBEDDING)
 
 
 def tokenizer_of(options: SourceOptions) -> str | None:

@@ -14,6 +14,7 @@ from jsim.errors import InputError
 from jsim.traces import cells
 from jsim.traces.block_ids import BlockIds
 from jsim.traces.formats import Format, unit_doubt
+from jsim.traces.model_column import ModelColumn
 from jsim.traces.names import parse_columns, session_column
 from jsim.traces.rows import Batch, column_key, shown
 from jsim.traces.sessions import sessions_for
@@ -52,6 +53,7 @@ class Columns:
         self._usage = Usage(format, hints.named)
         self._ids = BlockIds(format.ids or "", format.block_size, hints.block_size)
         self._sessions = sessions_for(format, hints.named, hints.time_unit)
+        self._models = ModelColumn(hints.named)
         self._system_len: dict[int, int] = {}
         self._times: Times | None = None
         self._unit_is_assumed = False
@@ -91,6 +93,7 @@ class Columns:
             inputs = self._read_images(batch, format.images, inputs)
         if format.priority and not self._priority_fault:
             self._read_priorities(batch, format.priority)
+        self._models.extend(batch)
         self._lengths[0].extend(inputs)
         self._lengths[1].extend(outputs)
 
@@ -142,6 +145,7 @@ class Columns:
             self._check_unit(times_ns)
             self._check_shards(times_ns)
         trace = Trace.of(times_ns, *self._lengths, ids.segments, self._images, priority=self._priorities)
+        trace = self._models.added_to(trace)
         if sessions:
             trace = replace(sessions.linked(trace), system_len=self._system_len)
         details = {"format": format.name, "skipped": self._skipped}
@@ -161,6 +165,8 @@ class Columns:
             parts.append(f"{self._ids.name} of {self._ids.size:,} tokens each")
         if self._sessions:
             parts.append(self._sessions.description(trace))
+        if self._models.description:
+            parts.append(self._models.description)
         return f"{self._path} is read as {self.format.name}: {', '.join(parts)}."
 
     def _without_effect(self) -> dict[str, str]:

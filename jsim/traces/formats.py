@@ -82,7 +82,7 @@ def detect(table: RowReader, named: Collection[str] = ()) -> str:
     if isinstance(table.first.get("hashids"), dict):
         return "ragpulse"
     fitting = (name for name, each in FORMATS.items() if not _lacking(table, each, each.sign))
-    return "table" if set(named) - {"priority", *SESSION_ROLES} else next(fitting, "table")
+    return "table" if set(named) - {"priority", "model", *SESSION_ROLES} else next(fitting, "table")
 
 
 def fitted(name: str, rows: Batch, named: Mapping[str, str]) -> Format:

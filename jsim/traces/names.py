@@ -1,14 +1,14 @@
 """The usual names of a table's columns, and those that `--trace-columns` gives."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from jsim.errors import InputError, unknown
 from jsim.traces.rows import RowReader, column_key
 
 SESSION_ROLES = ("session", "turn", "delay", "duration")
 _ROLES = (
-    *("input", "output", "time", "ids", "images", "priority", "cached", "reasoning", "total"),
+    *("input", "output", "time", "ids", "images", "priority", "model", "cached", "reasoning", "total"),
     *SESSION_ROLES,
 )
 _LENGTH = (
@@ -35,6 +35,7 @@ _OF_SESSIONS = {
     "duration": (f"(apitime|elapsed(time)?|(e2e|request)?(latency|duration)|e2el?|responsetime){_UNIT}",),
 }
 """The usual names by role, the surest first."""
+_OF_MODELS = ("model", "model(name|id)", "(message|request|response|body|genairequest)model")
 _SAYS_COUNT = re.compile("tok|len|count|sl$").search
 _IS_DETAIL = re.compile("cache|details|cost|price|limit").search
 _OBJECT_END = re.compile(r"\.|usage_?(?:metadata)?", re.IGNORECASE)
@@ -101,10 +102,17 @@ def usual_name(role: str, table: RowReader) -> str:
 
 def session_column(role: str, names: Mapping[str, str], named: Mapping[str, str]) -> str | None:
     """The column with one of the `SESSION_ROLES`, if any."""
-    if role in named:
-        return None if named[role] == "none" else named[role]
-    usual = (name for each in _OF_SESSIONS[role] for key, name in names.items() if re.fullmatch(each, key))
-    return next(usual, None)
+    return _column(named.get(role), _OF_SESSIONS[role], names)
+
+
+def model_column(names: Mapping[str, str], named: Mapping[str, str]) -> str | None:
+    return _column(named.get("model"), _OF_MODELS, names)
+
+
+def _column(stated: str | None, usual: Sequence[str], names: Mapping[str, str]) -> str | None:
+    if stated:
+        return None if stated == "none" else stated
+    return next((name for each in usual for key, name in names.items() if re.fullmatch(each, key)), None)
 
 
 def is_header(keys: list[str], named: Mapping[str, str]) -> bool:

@@ -35,7 +35,7 @@ FORMAT_VERSION = 2
 
 _FIELDS = (
     *("arrival_ns", "after", "think_ns"),
-    *("input_len", "output_len", "system_len", "images", "prefix", "priority"),
+    *("input_len", "output_len", "system_len", "images", "prefix", "priority", "model"),
 )
 _KEYS = frozenset(map(column_key, _FIELDS))
 _MOST_NS = MAX_SPAN_S * NS_PER_S
@@ -95,6 +95,8 @@ def _records(source: Source) -> Iterator[dict[str, Any]]:
             record["system_len"] = trace.system_len[row]
         if priority:
             record["priority"] = priority
+        if model := trace.model_of(row):
+            record["model"] = model
         if images:
             record["images"] = list(images)
         if segments:
@@ -228,6 +230,8 @@ class _Rows:
             )
         segments = self._path(record.get("prefix", []), input_len + output_len) or ()
         priority = _whole(record, "priority", -MAX_PRIORITY, MAX_PRIORITY, default=0)
+        if not isinstance(model := record.get("model", ""), str):
+            raise InputError(f"model must be a name in quotes, not {shown(model)}.")
         self.builder.add(
             input_len,
             output_len,
@@ -237,6 +241,7 @@ class _Rows:
             parent=parent,
             think_ns=_whole(record, "think_ns", 0, _MOST_NS, default=0),
             priority=priority,
+            model=model.strip(),
         )
 
     def _path(self, pieces: Any, most: int) -> list[Segment]:

@@ -43,13 +43,15 @@ class Trace:
     think_ns: Counts
     """For a later turn, the pause from the end of the replies that it waits for."""
     model: Counts
-    """The number of the served model that each names."""
+    """The number of the model that each names, in `model_names`. In a run those are the served models."""
     has_sessions: bool
     """Whether the requests are conversations, even if none has a second turn."""
     joins: Mapping[int, Sequence[int]] = field(default_factory=dict)
     """By row, the others of its conversation that it waits for besides its parent, such as sub-agents."""
     system_len: Mapping[int, int] = field(default_factory=dict)
     """By row, the leading tokens that are known to be a system prompt, which other users would send too."""
+    model_names: Sequence[str] = ()
+    """Empty if no request names a model. If only some do, the others have the empty name."""
 
     @classmethod
     def of(
@@ -113,6 +115,10 @@ class Trace:
     def num_sessions(self) -> int:
         return int(np.count_nonzero(self.parent == NO_PARENT)) if self.has_sessions else 0
 
+    def model_of(self, row: int) -> str:
+        """Empty if the request names none."""
+        return self.model_names[self.model.item(row)] if self.model_names else ""
+
     def arrival_order(self) -> NDArray[np.intp]:
         """The rows that have a time, by that. Those that arrive together keep their order."""
         rows = np.flatnonzero(self.arrival_ns != UNTIMED)
@@ -158,6 +164,16 @@ class Trace:
         scaled = self.with_times(self.arrival_ns.astype(np.float64) * factor)
         return replace(scaled, think_ns=np.rint(thinks).astype(np.int64))
 
+    def naming(self, names: Sequence[str], numbers: Sequence[int]) -> Self:
+        """With each row naming the model of its number."""
+        return replace(self, model=np.array(numbers, np.int64), model_names=names) if any(names) else self
+
+    def with_prefixes_by_model(self) -> Self:
+        """The same tokens are another segment under each model, since no model can use another's cache."""
+        count, rows = len(self.model_names), zip(self.segments, self.model.tolist(), strict=True)
+        paths = [[(name * count + model, end) for name, end in path] or () for path, model in rows]
+        return replace(self, segments=paths)
+
     def by_think_times(self) -> Self:
         """With times for the first turns only."""
         return replace(self, arrival_ns=np.where(self.parent == NO_PARENT, self.arrival_ns, UNTIMED))
@@ -170,6 +186,7 @@ class TraceBuilder:
         self._numbers = array("q")
         self._segments: list[Sequence[Segment]] = []
         self._images: list[Sequence[int]] = []
+        self._models: dict[str, int] = {}
 
     def __len__(self) -> int:
         return len(self._segments)
@@ -185,19 +202,22 @@ class TraceBuilder:
         parent: int = NO_PARENT,
         think_ns: int = 0,
         priority: int = 0,
+        model: str = "",
     ) -> int:
         """Returns the request's row. Without a time, a first turn is at 0."""
         check_count(len(self) + 1)
         if arrival_ns is None:
             arrival_ns = 0 if parent == NO_PARENT else UNTIMED
-        self._numbers.extend((arrival_ns, input_len, output_len, parent, priority, think_ns))
+        number = self._models.setdefault(model, len(self._models))
+        self._numbers.extend((arrival_ns, input_len, output_len, parent, priority, think_ns, number))
         self._segments.append(segments)
         self._images.append(images)
         return len(self) - 1
 
     def build(self) -> Trace:
-        arrival_ns, input_len, output_len, *others = (self._numbers[n::6] for n in range(6))
-        return Trace.of(arrival_ns, input_len, output_len, self._segments, self._images, *others)
+        arrival_ns, input_len, output_len, *others, models = (self._numbers[n::7] for n in range(7))
+        trace = Trace.of(arrival_ns, input_len, output_len, self._segments, self._images, *others)
+        return trace.naming(tuple(self._models), models)
 
 
 class Stream(NamedTuple):

@@ -29,7 +29,8 @@ def parse_workload(text: str) -> list[Part]:
             raise unknown("workload", name, WORKLOADS)
         given = _read_settings(name, settings)
         weights = _weights(**{key: given.pop(key) for key in keywords(_weights) if key in given})
-        parts.append(Part(WORKLOADS[name](**given), *weights))
+        model = _model(**{key: given.pop(key) for key in keywords(_model) if key in given})
+        parts.append(Part(WORKLOADS[name](**given), *weights, model))
     if not any(part.weight or part.final_weight for part in parts):
         raise InputError("every weight in --workload is 0.")
     return parts
@@ -61,7 +62,7 @@ def settings_in(text: str) -> set[str]:
 
 
 def _read_settings(name: str, text: str) -> dict[str, Any]:
-    return read_settings(text, keywords(WORKLOADS[name]) | keywords(_weights), name)
+    return read_settings(text, keywords(WORKLOADS[name]) | keywords(_weights) | keywords(_model), name)
 
 
 def _pieces(text: str) -> list[str]:
@@ -78,18 +79,33 @@ def _weights(*, weight: float = 1.0, final_weight: float | None = None) -> tuple
     return weight, weight if final_weight is None else final_weight
 
 
+def _model(*, model: str | None = None) -> str:
+    """The model that a workload's requests name.
+
+    Args:
+        model: The served model that the requests go to, and whose limits they are drawn for.
+    """
+    if model == "":
+        raise InputError("--workload needs a model's name after model=.")
+    return model or ""
+
+
 def default_model(parts: Sequence[Part]) -> str:
-    """A mix's default model is its first part's, unless another part has images that it could not read."""
+    """The first that is named. Or else the first part's, unless another has images that it could not read."""
+    if named := [part.model for part in parts if part.model]:
+        return named[0]
     has_images = any(isinstance(part.workload, MmmuPro) for part in parts)
     return (MmmuPro if has_images else parts[0].workload).default_model
 
 
-def generate(parts: Sequence[Part], recipe: Recipe) -> Source:
+def generate(parts: Sequence[Part], recipes: Sequence[Recipe]) -> Source:
+    """Each part has a recipe, which differs from the others only in the model."""
+    recipe = recipes[0]
     wants_images = recipe.image_tokens or recipe.image_share is not None
     if wants_images and not any(part.workload.takes_images for part in parts):
         raise InputError(f"{parts[0].workload.name} has no images. Use --workload mmmupro or fixed.")
     if len(parts) > 1:
-        return mix(parts, recipe)
-    source = parts[0].workload.make(recipe)
+        return mix(parts, recipes)
+    source = parts[0].make(recipe)
     weights = {f"{source.name}:{key}": "only a mix has weights" for key in keywords(_weights)}
     return replace(source, without_effect={**source.without_effect, **weights})

@@ -18,10 +18,27 @@ class Part(NamedTuple):
     workload: Workload
     weight: float
     final_weight: float
+    model: str = ""
+    """The one that its requests name, if any."""
+
+    def make(self, recipe: Recipe) -> Source:
+        return self.naming_its_model(self.workload.make(recipe))
+
+    def naming_its_model(self, source: Source) -> Source:
+        trace = source.trace.naming([self.model], [0] * len(source.trace))
+        return (
+            replace(source, trace=trace, details=source.details | {"model": self.model})
+            if self.model
+            else source
+        )
 
 
-def mix(parts: Sequence[Part], recipe: Recipe) -> Source:
-    """The weights are shares of the requests. A conversation is placed whole, by its first turn."""
+def mix(parts: Sequence[Part], recipes: Sequence[Recipe]) -> Source:
+    """The weights are shares of the requests. A conversation is placed whole, by its first turn.
+
+    The parts' recipes differ only in the model.
+    """
+    recipe = recipes[0]
     count = recipe.count(_DEFAULT_REQUESTS)
     middles = (_EDGES[1:] + _EDGES[:-1]) / 2
     weights = np.array([part.weight + (part.final_weight - part.weight) * middles for part in parts])
@@ -32,7 +49,7 @@ def mix(parts: Sequence[Part], recipe: Recipe) -> Source:
     for number, (part, share, size) in enumerate(zip(parts, shares, counts, strict=True)):
         if size:
             sources.append(
-                part.workload.make(replace(recipe, seed=f"{recipe.seed}/{number}", num_requests=size))
+                part.make(replace(recipes[number], seed=f"{recipe.seed}/{number}", num_requests=size))
             )
             places = _places(sources[-1].trace, share, draw)
             placed += [(place, len(sources) - 1, row) for row, place in enumerate(places)]
@@ -68,5 +85,6 @@ def _merge(traces: Sequence[Trace], placed: Sequence[tuple[float, int, int]]) ->
             think_ns=trace.think_ns.item(row),
             parent=moved.get((number, trace.parent.item(row)), NO_PARENT),
             priority=trace.priority.item(row),
+            model=trace.model_of(row),
         )
     return builder.build()

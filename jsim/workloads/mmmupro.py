@@ -59,7 +59,8 @@ class MmmuPro(Workload):
         if share in (None, 1):
             return self._with_images(count, recipe)
         parts = [Part(self, share, share), Part(ShareGpt(recipe="vllm"), 1 - share, 1 - share)]
-        return replace(mix(parts, replace(recipe, num_requests=count, image_share=None)), name=self.name)
+        recipes = [replace(recipe, num_requests=count, image_share=None)] * len(parts)
+        return replace(mix(parts, recipes), name=self.name)
 
     def _with_images(self, count: int, recipe: Recipe) -> Source:
         draw = recipe.random()

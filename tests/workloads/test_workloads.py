@@ -8,6 +8,7 @@ import pytest
 
 import jsim
 from jsim.config.requests import SourceOptions
+from jsim.experiments.served import Served
 from jsim.experiments.sources import Requests
 from jsim.models.catalog import load_model
 from jsim.models.images import IMAGE_RULES, image_rule, qwen_vl
@@ -25,7 +26,7 @@ LARGE = 40_000
 def draw(workload, model=None, max_model_len=None, **options):
     requests = Requests(SourceOptions(workload=workload, **options))
     model = load_model(model or requests.default_model)
-    return requests.load(model, max_model_len or model.max_model_len)
+    return requests.load([Served(model.name, model, max_model_len or model.max_model_len)])
 
 
 def near(value):
@@ -190,7 +191,7 @@ def test_a_mix_keeps_each_requests_priority():
             return self.source(Trace.of([0, 0], [5, 6], [1, 1], priority=[-5, -6]), [])
 
     recipe = Recipe(model=load_model("llama-3.1-8b"), max_model_len=4096, num_requests=4)
-    trace = mix([Part(Fixed(), 1, 1), Part(Ranked(), 1, 1)], recipe).trace
+    trace = mix([Part(Fixed(), 1, 1), Part(Ranked(), 1, 1)], [recipe] * 2).trace
     assert dict(zip(trace.input_len, trace.priority, strict=True)) == {1024: 0, 5: -5, 6: -6}
 
 
