@@ -116,8 +116,9 @@ class Engine:
             is_stuck = self._is_stuck()
             if in_flight:
                 self.log.begin(span := in_flight[0])
-                model = self.models[span.step.model]
-                if (skip := model.fast_forward) and self._is_alone(model) and skip.plan(span, in_flight[-1]):
+                updated, model = model, self.models[span.step.model]
+                skip = model.fast_forward if model is updated and self._is_alone(model) else None
+                if skip and skip.plan(span, in_flight[-1]):
                     yield from skip.run(span, in_flight[-1])
                 elif not clock.advance(span.end_ps):
                     yield Alarm(clock, span.end_ps, STEP_END + self.replica)
@@ -186,6 +187,8 @@ class Engine:
         for watcher in self._watchers:
             watcher.ran(span)
         self.log.end(span)
+        if self.offloader:
+            self.offloader.step_ps = span.end_ps - span.time_of(span.steps - 1)
         model.num_in_flight -= 1
         model.scheduler.update(span.step)
 

@@ -52,6 +52,8 @@ class Offloader:
         self.tier, self.log = tier, TierLog(tier.blocks.usage())
         self.num_pending = 0
         """Copies that have yet to end, and reasons to schedule again."""
+        self.step_ps = 0
+        """Of the last step that has run. It is the unit of `transfer_steps`, which count idle steps too."""
         self._clock, self._replica, self._watchers, self._wake = clock, replica, watchers, wake
         self._transfer_steps = config.transfer_steps
         self._load_link = Link(config.load_bytes_per_s, config.copy_ps)
@@ -59,7 +61,7 @@ class Offloader:
         self._stores: dict[Copy, None] = {}
         self._bytes, self._copies = [0, 0], [0, 0]
         """Stored, and loaded."""
-        self._step_ps = self._stall_ps = self._pages_before = self._last_end_ps = 0
+        self._stall_ps = self._pages_before = self._last_end_ps = 0
         self._late_stores: list[Copy] = []
         self._has_changed = False
 
@@ -89,18 +91,18 @@ class Offloader:
 
     def after_step(self, model: ServedModel, end_ps: int, time_ps: int, stall_ps: int) -> None:
         """`time_ps` is 0 if it was empty."""
-        self._step_ps = time_ps or self._step_ps
+        self.step_ps = self.step_ps or time_ps
         self._stall_ps += stall_ps
         for copy in self._late_stores:
             self._begin(model, copy, end_ps)
         if self._has_changed or self._late_stores or stall_ps:
             self._log()
         if self._has_changed and end_ps == self._clock.now:  # the next might not be empty
-            self._at(end_ps + self._step_ps * bool(self._transfer_steps), self._wake)
+            self._at(end_ps + self.step_ps * bool(self._transfer_steps), self._wake)
 
     def _begin(self, model: ServedModel, copy: Copy, ready_ps: int) -> None:
         if self._transfer_steps:
-            due_ps = self._clock.now + (1 + self._transfer_steps) * self._step_ps
+            due_ps = self._clock.now + (1 + self._transfer_steps) * self.step_ps
             copy.end_ps = self._last_end_ps = max(due_ps, ready_ps, self._last_end_ps)
         else:
             link = self._load_link if copy.is_load else self._store_link

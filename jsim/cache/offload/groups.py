@@ -27,7 +27,9 @@ class OffloadedGroup:
         """What chooses the pages that are worth storing, unless all are."""
 
     def resume_slots(self, request: Request, tokens: int) -> range:
-        return self.gpu.policy.of(request).resume_slots(tokens, self.gpu.block_size)
+        """Those that a request has once it has loaded so many tokens."""
+        policy, size = self.gpu.policy.of(request), self.gpu.block_size
+        return range(policy.resume_slots(tokens, size).start, policy.slots_for(tokens, size))
 
 
 def offloaded_groups(cache: KVCacheManager, tier: OffloadTier) -> list[OffloadedGroup]:

@@ -111,7 +111,8 @@ class ContentAudit(Stepper):
 
     def _write(self, chunk: Chunk) -> None:
         request, start, end = chunk
-        encoded = [at for image in self.cache.to_encode(chunk) for at in range(image.start, image.end)]
+        cache = self.models[request.model].cache
+        encoded = [at for image in cache.to_encode(chunk) for at in range(image.start, image.end)]
         for layers in self._layers(request):
             if layers.group.kind in (Kind.CROSS, Kind.EMBEDDING):
                 positions = [at for at in encoded if at >= start]
@@ -121,14 +122,14 @@ class ContentAudit(Stepper):
                 self._fill(layers.cells(position), layers.value(position))
         if request.text_start:
             require(not encoded or start <= min(encoded) <= max(encoded) < end, "an image was split")
-        elif request.images and not self.allocator.keeps_embeddings:
+        elif request.images and not cache.allocator.keeps_embeddings:
             read = range(start, min(end, request.images[-1].end))
             require(set(read) <= set(encoded), "an image was neither kept nor encoded again")
 
     def _layers(self, request: Request) -> Iterator[_Layers]:
-        for number, table in enumerate(self.cache.tables(request)):
+        for number, table in self.tables(request):
             layout, offset = self.allocator.layout[number], 0
-            for index, entry_bytes in layout.entries(self.case.groups):
+            for index, entry_bytes in layout.entries(self.groups):
                 size = entry_bytes // self.case.unit_bytes
 
                 def entry(
@@ -139,7 +140,7 @@ class ContentAudit(Stepper):
                 def value(position: int, part: tuple[int, int] = (number, index)) -> int:
                     return hash((part, self.token(request, position)))
 
-                yield _Layers(self.case.groups[index], number, table, entry, value)
+                yield _Layers(self.groups[index], number, table, entry, value)
                 offset += size * (1 if layout.policy.in_place else layout.block_size)
 
     def _advance_states(self, request: Request, start: int, end: int) -> Iterator[tuple[list[int], int]]:
@@ -148,9 +149,7 @@ class ContentAudit(Stepper):
             if not isinstance(table := layers.table, StateTable):
                 continue
             if start:
-                self._read(
-                    layers.entry(table.checkpoints.get(start, table.working), 0), layers, request, start - 1
-                )
+                self._read(layers.entry(table.page_of(start), 0), layers, request, start - 1)
             if is_decode:
                 require(end - start <= 1 + len(table.drafts), "no page is held for a draft token's state")
                 yield from ((layers.entry(page, 0), 0) for page in table.drafts)

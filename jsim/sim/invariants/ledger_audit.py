@@ -54,12 +54,12 @@ class LedgerAudit(Stepper):
 
     def _read_and_partial(self) -> tuple[int, int]:
         chunks, already_read, read, partial = self.holders, set(), 0, 0
-        entries = [group.entries(self.case.groups) for group in self.allocator.layout]
-        stored = cache(lambda number, index, chunk: self.stored(number, self.case.groups[index], chunk))
+        entries = [group.entries(self.groups) for group in self.allocator.layout]
+        stored = cache(lambda number, index, chunk: self.stored(number, self.groups[index], chunk))
         for request, number, page_end, page in self.held():
             group, chunk = self.allocator.layout[number], chunks[request]
             for index, entry_bytes in entries[number]:
-                layers = self.case.groups[index]
+                layers = self.groups[index]
                 if layers.kind is Kind.STATE or page_end is None:
                     read += entry_bytes * (page_end is None)
                     continue

@@ -7,13 +7,15 @@ from typing import Any
 
 from jsim.allocators.base import Setup
 from jsim.allocators.registry import AllocatorSpec
+from jsim.cache.offload.tier import TierConfig
 from jsim.config.settings import write_value
 from jsim.errors import InputError
 from jsim.models.model import LayerGroup
 from jsim.sim.encoder_cache import ImageLimits
 from jsim.sim.invariants.case import Case, Row, budget, chunked, cross, embedding, full, sliding, state
+from jsim.sim.offloading import Offloading
 from jsim.sim.routers.registry import ROUTERS, RouterSpec
-from jsim.sim.scheduling_policies import PrefillFirst, Priority, SchedulingPolicy
+from jsim.sim.scheduling_policies import Fcfs, PrefillFirst, Priority
 from jsim.units import ceil_div
 
 FAMILIES = ("windows", "budgets", "cross", "states", "embeddings", "drafts", "drafts-and-states")
@@ -76,9 +78,7 @@ def random_case(seed: int | str, alloc: str, family: str, unit_bytes: int = 1) -
     units = int(token_bytes / unit_bytes * draw.choice([40, 80, 100, 120, 160, 400]) * draw.uniform(0.8, 1.2))
     rows, caching = _rows(draw, trace_block_size, gallery), draw.random() < 0.8
     is_prefill_first, limits["count_hits"] = draw.random() < 0.15, draw.random() < 0.85
-    limits["policy"] = (
-        PrefillFirst if is_prefill_first else draw.choice([SchedulingPolicy, SchedulingPolicy, Priority])
-    )
+    limits["policy"] = PrefillFirst if is_prefill_first else draw.choice([Fcfs, Fcfs, Priority])
     limits["max_concurrent_batches"] = draw.choice([1, 2])
     rows = [row._replace(priority=draw.randrange(3)) for row in rows]
     if family == "embeddings":
@@ -110,6 +110,32 @@ def with_random_fleet(case: Case, seed: int | str) -> Case:
         prefill_replicas=draw.choice([0, 1, 1, 2]),
         link_bytes_per_s=case.pool_bytes * draw.choice([0.02, 0.25, 100]),
     )
+
+
+def with_random_tier(case: Case, seed: int | str) -> Case:
+    """An offload tier that may be too small for a prompt, behind a link that may take many steps."""
+    draw = Random(seed)
+    tier = TierConfig(
+        size_bytes=int(case.pool_bytes * draw.choice([0.3, 1, 3, 10])),
+        block_size=draw.choice([None, None, case.block_size * draw.randint(2, 4)]),
+        prompt_only=draw.random() < 0.6,
+        alignment_bytes=draw.choice([1, 8]),
+    )
+    rate = case.pool_bytes * draw.choice([0.02, 0.25, 100])
+    steps = draw.choice([None, None, None, 1, 4])
+    offloading = Offloading(
+        tier=tier, load_bytes_per_s=rate, store_bytes_per_s=rate, copy_ps=10**9, transfer_steps=steps
+    )
+    return replace(case, offloading=offloading)
+
+
+def with_random_models(case: Case, seed: int | str) -> Case:
+    """One or two more models in a pool that is not much larger. They get some of the requests of text."""
+    draw = Random(seed)
+    families = draw.choices(["windows", "windows", "states"], k=draw.randint(1, 2))
+    others = [_groups(draw, family, case.unit_bytes) for family in families]
+    rows = [row if row.images else row._replace(model=draw.randint(0, len(others))) for row in case.rows]
+    return replace(case, rows=rows, other_models=others, pool_bytes=case.pool_bytes * draw.choice([1, 2, 3]))
 
 
 def _groups(draw: Random, family: str, unit_bytes: int) -> tuple[LayerGroup, ...]:

@@ -5,6 +5,7 @@ from functools import cache
 from typing import NamedTuple
 
 from jsim.cache.state_table import StateTable
+from jsim.cache.table import BlockTable
 from jsim.cache.token_table import TokenTable
 from jsim.models.model import Kind, LayerGroup
 from jsim.policies.trimmed import Trimmed
@@ -58,12 +59,13 @@ class VaryingTime:
 
     prices_pages = False
 
-    def __init__(self, groups: Sequence[LayerGroup]) -> None:
+    def __init__(self, *groups: Sequence[LayerGroup]) -> None:
+        """Those of each served model."""
         self._groups = groups
 
     def execute(self, step: Step) -> int:
         reads = sum(step.decodes.reads)
-        reads += sum(_reads(layers, *chunk) for chunk in step.chunks for layers in self._groups)
+        reads += sum(_reads(layers, *chunk) for chunk in step.chunks for layers in self._groups[step.model])
         return PS_PER_S + _READ_PS * (reads + sum(calls.maps + calls.unmaps for calls in step.mapping or ()))
 
     def trend(self, step: Step) -> Trend:
@@ -83,7 +85,8 @@ class Held(NamedTuple):
 class Stepper(Watcher):
     """It has no `trend`, so the engines schedule every step in full.
 
-    It looks at one replica at a time: the one that it was last told to `turn_to`.
+    It looks at one replica at a time: the one that it was last told to `turn_to`. Groups have their numbers
+    in the whole allocator, and `scheduler` and `cache` are the first model's.
     """
 
     def __init__(self, case: Case) -> None:
@@ -92,12 +95,13 @@ class Stepper(Watcher):
         self.turn_to(0)
         self.batches: list[list[tuple[int, int, int]]] = []
         self.token = cache(self._token_at)
-        self._time = VaryingTime(case.groups)
+        self._time = VaryingTime(case.groups, *case.other_models)
 
     def turn_to(self, replica: int) -> None:
         engine = self.cluster.engines[replica]
         self.replica, self.scheduler = replica, engine.models[0].scheduler
-        self.cache, self.allocator = engine.models[0].cache, engine.allocator
+        self.models, self.cache, self.allocator = engine.models, engine.models[0].cache, engine.allocator
+        self.groups = self.allocator.setup.groups
 
     def run(self) -> Record:
         return self.cluster.run()
@@ -129,11 +133,18 @@ class Stepper(Watcher):
     @property
     def holders(self) -> dict[Request, Chunk]:
         """The requests that have pages, each with the tokens that those are for."""
-        return self.scheduler.running | self.scheduler.transfers.holding
+        holders: dict[Request, Chunk] = {}
+        for model in self.models:
+            holders |= model.scheduler.running | model.scheduler.transfers.holding
+        return holders
+
+    def tables(self, request: Request) -> Iterator[tuple[int, BlockTable]]:
+        cache = self.models[request.model].cache
+        return enumerate(cache.tables(request), cache.allocator.first_group)
 
     def held(self) -> Iterator[Held]:
         for request in self.holders:
-            for number, table in enumerate(self.cache.tables(request)):
+            for number, table in self.tables(request):
                 if isinstance(table, TokenTable):
                     for slot in range(table.first, table.end):
                         yield Held(request, number, (slot + 1) * table.block_size, table.pages.item(slot))

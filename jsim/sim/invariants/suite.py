@@ -10,10 +10,10 @@ import numpy as np
 from jsim.allocators.base import USAGE, Allocator
 from jsim.sim.cluster import Cluster
 from jsim.sim.invariants.case import Case, Row
-from jsim.sim.invariants.content_audit import ContentAudit
-from jsim.sim.invariants.ledger_audit import LedgerAudit
+from jsim.sim.invariants.copy_audit import CopyAudit
 from jsim.sim.invariants.overlap_audit import OverlapAudit
 from jsim.sim.invariants.stepper import Stepper, VaryingTime, require
+from jsim.sim.invariants.tier_audit import TierAudit
 from jsim.sim.ledger import Accounts
 from jsim.sim.record import Record
 
@@ -26,12 +26,13 @@ _CALLS = {
 
 
 def conservation(case: Case) -> None:
-    audit = LedgerAudit(case)
+    audit = TierAudit(case)
     for replica, accounts in enumerate(_accounts(audit.run())):
         audit.turn_to(replica)
+        audit.recount_tier(replica)
         require(audit.allocator.usage()[USAGE.index("held")] == 0, "pages are held after the last request")
         require(
-            not (audit.cache.slot_bytes or audit.cache.rereads.size_bytes),
+            not any(model.cache.slot_bytes or model.cache.rereads.size_bytes for model in audit.models),
             "the cache counts pages after the last request",
         )
         if accounts.busy_s:
@@ -45,7 +46,7 @@ def no_overlap(case: Case) -> None:
 
 
 def nothing_lost(case: Case) -> None:
-    ContentAudit(case).run()
+    CopyAudit(case).run()
 
 
 def no_peeking(case: Case) -> None:
@@ -109,7 +110,7 @@ INVARIANTS: Sequence[Callable[[Case], None]] = (
 
 
 def _run_fast(case: Case) -> tuple[Record, list[list[object]]]:
-    cluster, _ = case.build(VaryingTime(case.groups))
+    cluster, _ = case.build(VaryingTime(case.groups, *case.other_models))
     log = _log_pages(cluster)
     return cluster.run(), log
 
