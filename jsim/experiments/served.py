@@ -109,6 +109,4 @@ def _numbers(source: Source, served: Sequence[Served]) -> list[int]:
 
 
 def _names_by_use(trace: Trace) -> list[str]:
-    """The most used first."""
-    order = np.argsort(-np.bincount(trace.model), kind="stable") if trace.model_names else ()
-    return [trace.model_names[number] for number in order if trace.model_names[number]]
+    return [name for number in trace.models_by_use() if (name := trace.model_names[number])]

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from jsim._version import __version__
 from jsim.traces.coarse_clock import coarse_clock
-from jsim.traces.trace import NO_PARENT, Source, Trace
+from jsim.traces.trace import NO_PARENT, Counts, Source, Trace
 from jsim.units import NS_PER_S
 
 
@@ -37,9 +37,27 @@ def describe_trace(source: Source) -> dict[str, Any]:
         **_burstiness(trace),
         "ideal_hit_tokens": hit_tokens,
         "ideal_hit_rate": hit_tokens / input_tokens,
+        "models": _models(trace),
         "source": {"name": source.name, "stand_in": source.stand_in, **source.details},
         "warnings": source.notes,
     }
+
+
+def _models(trace: Trace) -> list[dict[str, Any]]:
+    """Those that the requests name, the most used first. Each has a cache of its own."""
+    if not trace.model_names:
+        return []
+    columns = {
+        "requests": np.ones(len(trace)),
+        "input_tokens": trace.input_len,
+        "output_tokens": trace.output_len,
+        "ideal_hit_tokens": _ideal_hits(trace.with_prefixes_by_model()),
+    }
+    totals = {key: np.bincount(trace.model, values) for key, values in columns.items()}
+    return [
+        {"name": trace.model_names[number] or None} | {key: int(each[number]) for key, each in totals.items()}
+        for number in trace.models_by_use()
+    ]
 
 
 def _burstiness(trace: Trace) -> dict[str, float | None]:
@@ -56,18 +74,24 @@ def _burstiness(trace: Trace) -> dict[str, float | None]:
 
 
 def ideal_hit_tokens(trace: Trace) -> int:
-    """The prompt tokens that an earlier request had too. An untimed turn counts as of the one before."""
+    """The prompt tokens that an earlier request had too."""
+    return int(_ideal_hits(trace).sum())
+
+
+def _ideal_hits(trace: Trace) -> Counts:
+    """For each row. An untimed turn counts as of the one before."""
+    hits = np.zeros(len(trace), np.int64)
     if not any(trace.segments):
-        return 0
+        return hits
     reached: dict[int, int] = {}
-    total, lengths = 0, trace.input_len.tolist()
+    lengths = trace.input_len.tolist()
     for row in np.argsort(trace.arrival_ns[trace.last_timed()], kind="stable").tolist():
         hit = 0
         for segment, end in trace.segments[row]:
             hit = max(hit, min(end, reached.get(segment, 0)))
             reached[segment] = max(end, reached.get(segment, 0))
-        total += min(hit, lengths[row])
-    return total
+        hits[row] = min(hit, lengths[row])
+    return hits
 
 
 def _distribution(values: NDArray[Any]) -> dict[str, float]:

@@ -119,6 +119,10 @@ class Trace:
         """Empty if the request names none."""
         return self.model_names[self.model.item(row)] if self.model_names else ""
 
+    def models_by_use(self) -> list[int]:
+        """Their numbers, from the one with the most requests."""
+        return np.argsort(-np.bincount(self.model), kind="stable").tolist() if self.model_names else []
+
     def arrival_order(self) -> NDArray[np.intp]:
         """The rows that have a time, by that. Those that arrive together keep their order."""
         rows = np.flatnonzero(self.arrival_ns != UNTIMED)

@@ -25,11 +25,13 @@ class Part(NamedTuple):
         return self.naming_its_model(self.workload.make(recipe))
 
     def naming_its_model(self, source: Source) -> Source:
-        trace = source.trace.naming([self.model], [0] * len(source.trace))
-        return (
-            replace(source, trace=trace, details=source.details | {"model": self.model})
-            if self.model
-            else source
+        if not self.model:
+            return source
+        return replace(
+            source,
+            trace=source.trace.naming([self.model], [0] * len(source.trace)),
+            details=source.details | {"model": self.model},
+            notes=[f"for {self.model}, {note}" for note in source.notes],
         )
 
 
