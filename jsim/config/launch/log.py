@@ -131,6 +131,8 @@ def _value(node: ast.expr) -> Any:
     if isinstance(node, ast.Dict):
         pairs = zip(node.keys, node.values, strict=True)
         return {key.value: _value(value) for key, value in pairs if isinstance(key, ast.Constant)}
+    if isinstance(node, ast.Call) and getattr(node.func, "id", "") == "KVTransferConfig":
+        return {each.arg: _value(each.value) for each in node.keywords}
     with suppress(ValueError, TypeError, RecursionError):
         return ast.literal_eval(node)
     return _OBJECT

@@ -7,6 +7,7 @@ from typing import Any, Literal, NamedTuple
 
 from jsim.config.launch.arguments import from_json
 from jsim.config.launch.flags import FLAGS, Flag
+from jsim.config.launch.offloading import take_offloading
 from jsim.errors import InputError
 
 ENGINE = "vllm"
@@ -34,6 +35,7 @@ def translate(values: Mapping[str, Any], source: Literal["line", "log"]) -> Stat
     stated, refused = Stated({}, []), []
     whose = "the launch line" if source == "line" else "the log"
     values = _worked_out({name: value for name, value in values.items() if value not in (None, "None")})
+    stated.options.update(take_offloading(values))
     for name, value in values.items():
         flag = FLAGS.get(name)
         if not flag:
