@@ -82,6 +82,11 @@ class Requests:
         elif options.trace and not (source.timed or source.stream):
             what = "conversations all begin" if source.trace.has_turns else "requests are all due"
             source.notes.append(f"{source.name} has no times, so its {what} at once.")
+        if source.stream and self.workload and self.workload.shifts:
+            source.notes.append(
+                "conversations are sent as a steady stream, which evens out much of the shift to "
+                "final_weight. For a clear shift, mix single requests, such as those of sharegpt:recipe=vllm."
+            )
         return source
 
     def _read(self, drawn_for: Sequence[Served]) -> Source:

@@ -34,6 +34,7 @@ class ChosenWorkload:
         self._parts = parse_workload(self.text)
         self.default_model = default_model(self._parts)
         self.settings = settings_in(self.text)
+        self.shifts = len(self._parts) > 1 and any(part.weight != part.final_weight for part in self._parts)
 
     @property
     def models(self) -> list[str]:

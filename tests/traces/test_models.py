@@ -217,3 +217,9 @@ def test_load_shifts_from_one_model_to_another():
     trace = load(named("a", "b"), workload=workload, num_requests=2000, request_rate=5).trace
     shares = trace.model[trace.arrival_order()].reshape(4, -1).mean(axis=1)
     assert shares == pytest.approx([1 / 8, 3 / 8, 5 / 8, 7 / 8], abs=0.05)
+
+
+@pytest.mark.parametrize(("chat", "is_told"), [("sharegpt:turns=3", True), ("sharegpt:recipe=vllm", False)])
+def test_a_shift_that_a_stream_evens_out_is_told(chat, is_told):
+    notes = load(serving("llama-3.2-1b"), workload=f"{chat},final_weight=0+fixed", num_requests=40).notes
+    assert any("evens out" in note for note in notes) == is_told
