@@ -6,10 +6,11 @@ Arguments with an entry per page group follow the order of `layout`.
 """
 
 from abc import ABC, abstractmethod
+from bisect import bisect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import accumulate
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, NoReturn
 
 import numpy as np
 
@@ -45,6 +46,7 @@ class Usage(NamedTuple):
 
 
 USAGE = Usage._fields
+_CHOSEN_FOR_ALL = ("rules", "pool_bytes", "block_size", "long_prefill_token_threshold")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -76,18 +78,28 @@ class Setup:
         """They differ only in what follows from the model."""
         if len(models) == 1:
             return models[0]
-        groups = tuple(group for each in models for group in each.groups)
-        longest = max(each.max_model_len for each in models)
-        return replace(models[0], groups=groups, max_model_len=longest, models=tuple(models))
+        return replace(
+            models[0],
+            groups=tuple(group for each in models for group in each.groups),
+            prefix_caching=any(each.prefix_caching for each in models),
+            max_num_seqs=sum(each.max_num_seqs for each in models),
+            max_model_len=max(each.max_model_len for each in models),
+            max_num_batched_tokens=max(each.max_num_batched_tokens for each in models),
+            models=tuple(models),
+        )
 
     def of_each_model(self) -> list[tuple[int, "Setup"]]:
         """The index of its first group, and its setup under what the allocator has chosen for all."""
         firsts = accumulate((len(each.groups) for each in self.models), initial=0)
-        chosen = {"rules": self.rules, "block_size": self.block_size}
+        chosen = {name: getattr(self, name) for name in _CHOSEN_FOR_ALL}
         return [
-            (first, replace(own, prefix_caching=own.prefix_caching and self.prefix_caching, **chosen))  # type: ignore[arg-type]
+            (first, replace(own, prefix_caching=own.prefix_caching and self.prefix_caching, **chosen))
             for first, own in zip(firsts, self.models, strict=False)
         ] or [(0, self)]
+
+    def model_of(self, group: int) -> int:
+        """The number of the model that has this one of `groups`."""
+        return bisect(list(accumulate(len(each.groups) for each in self.models)), group)
 
     @property
     def max_in_flight_tokens(self) -> int:
@@ -95,7 +107,9 @@ class Setup:
         return self.max_concurrent_batches * self.max_num_batched_tokens
 
     def prefix_bytes(self, tokens: int) -> int:
-        """What it takes to resume after so many tokens of text."""
+        """What it takes to resume after so many tokens of text; of several models, the most."""
+        if self.models:
+            return max(each.prefix_bytes(tokens) for each in self.models)
         total = 0
         for group in self.groups:
             if group.kind is Kind.STATE:
@@ -158,6 +172,13 @@ class LargePages(NamedTuple):
     """The large page of each small one."""
 
 
+def _of_one_model(tokens: int) -> NoReturn:
+    raise InputError(
+        "the eviction order asks for the bytes or the FLOPs of a prefix, which differ between the served "
+        "models. Try evict=lru or evict=queue."
+    )
+
+
 class Allocator(ABC):
     """A subclass takes a `Setup`, then its own options as keyword-only arguments with defaults."""
 
@@ -173,6 +194,8 @@ class Allocator(ABC):
     """Whether a request takes just the pages that it asks for, so that several may be placed as one."""
     separates_models: ClassVar[bool] = False
     """Whether memory that one of several served models frees is of no use to another."""
+    one_model_because: ClassVar[str | None] = None
+    """Why it cannot serve several models, if it cannot. It completes "..., as"."""
     first_group = 0
     """Of a `ModelShare`: the number that its first page group has in the whole allocator, and so in keys."""
 
@@ -249,8 +272,8 @@ class Allocator(ABC):
         setup, alpha = self.setup, self.setup.rules.alpha
         return EvictionSetup(
             pool_bytes=setup.pool_bytes,
-            prefix_bytes=setup.prefix_bytes,
-            prefill_flops=setup.prefill_flops,
+            prefix_bytes=_of_one_model if setup.models else setup.prefix_bytes,
+            prefill_flops=_of_one_model if setup.models else setup.prefill_flops,
             alpha=None if alpha == "tuned" else alpha,
         )
 

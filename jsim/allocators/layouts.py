@@ -31,11 +31,7 @@ def page_groups(setup: Setup, block_size: Callable[[LayerGroup], int] | None = N
         block_size: The tokens in a page of a layer group, if not the fewest blocks of `setup.block_size`.
     """
     if setup.models:
-        return [
-            replace(group, layer_groups=tuple(first + index for index in group.layer_groups))
-            for first, own in setup.of_each_model()
-            for group in page_groups(own, block_size)
-        ]
+        return joined(setup, [page_groups(own, block_size) for _, own in setup.of_each_model()])
     tokens = {
         index: block_size(group) if block_size else group.block_size(setup.block_size)
         for index, group in enumerate(setup.groups)
@@ -55,6 +51,15 @@ def page_groups(setup: Setup, block_size: Callable[[LayerGroup], int] | None = N
             size, padding = divmod(page_bytes, group.entry_bytes)
             layout.append(PageGroup((index,), policy, size, page_bytes, padding))
     return layout if block_size else _sparse_together(layout, setup.groups)
+
+
+def joined(setup: Setup, layouts: Sequence[Sequence[PageGroup]]) -> list[PageGroup]:
+    """One layout, of one for each served model."""
+    return [
+        replace(group, layer_groups=tuple(first + index for index in group.layer_groups))
+        for (first, _), layout in zip(setup.of_each_model(), layouts, strict=True)
+        for group in layout
+    ]
 
 
 def _sparse_together(layout: list[PageGroup], groups: Sequence[LayerGroup]) -> list[PageGroup]:

@@ -12,6 +12,7 @@ class Marconi(ScatteredPages):
     """One byte budget for keys, values and states. All else that makes it Marconi is in its policies."""
 
     default_rules: ClassVar[Mapping[str, Any]] = {"checkpoint": "marconi", "evict": "marconi", "retention": 0}
+    one_model_because = "its eviction weighs a prefix by one model's FLOPs and bytes"
 
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup, page_groups(setup), unit_bytes=1)

@@ -37,6 +37,7 @@ class Paged(Allocator):
         "backdate",
         "keep_embeddings",
     )
+    one_model_because = "it has one block table and one page size for all layers"
 
     def __init__(
         self,

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, fields, replace
 from typing import Any, Self
 
+from jsim.allocators import several_models
 from jsim.allocators.base import Allocator, Setup
 from jsim.allocators.plugins import Catalog, digests, split_label, split_settings
 from jsim.config.settings import defaults_of, keywords, only_setting, read_settings, write_value
@@ -142,9 +143,14 @@ class AllocatorSpec:
         rules = self.default_rules | {key: options.pop(key) for key in DEFAULT_RULES if key in options}
         if rules["alpha"] != DEFAULT_RULES["alpha"] and rules["evict"] in ("lru", "queue", "belady"):
             raise InputError(f"{self.name}:alpha goes with evict=marconi.")
+        if setup.models:
+            several_models.require_allocator(self.name, self.allocator)
+            several_models.require_rules(self.name, rules, self.evict)
         rules["evict"] = Orders(self.evict, {key: options.pop(key) for key in keywords(self.evict)})
         make: Any = self.allocator  # each subclass has a signature of its own
         allocator: Allocator = make(replace(setup, rules=Rules(**rules)), **options)
+        if setup.models:
+            several_models.require_layout(self.name, allocator)
         if self.evict.oracle:
             allocator.oracle = True
             allocator.notes.append(

@@ -42,6 +42,7 @@ class Reserve(Allocator):
         each.name for each in fields(Rules) if each.name not in ("rules", "count_image_tokens")
     )
     additive = False
+    one_model_because = "it measures every reservation in one model's tokens"
 
     def __init__(
         self, setup: Setup, *, length: Literal["max", "pow2", "known"] = "max", buddy: bool = False

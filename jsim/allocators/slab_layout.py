@@ -7,7 +7,7 @@ from itertools import product
 from typing import NamedTuple
 
 from jsim.allocators.base import Packing, PageGroup, Setup, Spot
-from jsim.allocators.layouts import padded, page_groups
+from jsim.allocators.layouts import joined, padded, page_groups
 from jsim.errors import InputError
 from jsim.models.model import Kind, LayerGroup
 from jsim.units import ceil_div, round_up
@@ -32,70 +32,81 @@ class _Page(NamedTuple):
 
 
 def slab_layout(setup: Setup) -> tuple[list[PageGroup], int]:
-    """A page group for each layer group, and the bytes of a slab."""
-    planner = _Planner(setup)
-    plans = {size: planner.plan(size) for size in planner.slab_sizes()}
-    losses = {size: planner.loss(size, plan) for size, plan in plans.items()}
+    """A page group for each layer group, and the bytes of a slab. Several models count the same."""
+    groups = [group for group in setup.groups if group.kind is not Kind.EMBEDDING]
+    tensors = [size for group in groups for size in _tensors(group, setup.block_size)]
+    alignment = max(math.gcd(size, _ALIGNMENT_BYTES) for size in tensors)
+    embeddings = [group.entry_bytes for group in setup.groups if group.kind is Kind.EMBEDDING]
+    sizes = _slab_sizes(groups, setup.block_size, alignment, round_up(max(tensors + embeddings), alignment))
+
+    planners = [_Planner(own, alignment) for _, own in setup.of_each_model()]
+    plans = {size: [planner.plan(size) for planner in planners] for size in sizes}
+    losses = {  # those of the pages, and the share of the pool that is left over at its end
+        size: sum(map(_Planner.loss, planners, plans[size])) / len(planners)
+        + setup.pool_bytes % size / max(1, setup.pool_bytes)
+        for size in sizes
+    }
     tolerated = min(losses.values()) + _NEAR_TIE
     slab_bytes = min(
         (size for size, loss in losses.items() if loss <= tolerated),
-        key=lambda size: (sum(page.slabs for page in plans[size].values()), losses[size]),
+        key=lambda size: (sum(page.slabs for plan in plans[size] for page in plan.values()), losses[size]),
     )
-    pages = plans[slab_bytes]
+    return joined(setup, [planner.layout(slab_bytes) for planner in planners]), slab_bytes
 
-    def block_size(group: LayerGroup) -> int:
-        return slab_bytes // group.entry_bytes if group.kind is Kind.EMBEDDING else pages[group].block_size
 
-    def packed(group: PageGroup) -> PageGroup:
-        layers = setup.groups[group.layer_groups[0]]
-        if layers.kind is Kind.EMBEDDING:
-            return padded(group, slab_bytes)
-        page = pages[layers]
-        return replace(padded(group, page.slabs * slab_bytes), packing=Packing(slab_bytes, page.spots))
-
-    return [packed(group) for group in page_groups(setup, block_size)], slab_bytes
+def _slab_sizes(groups: Sequence[LayerGroup], block_size: int, alignment: int, least_bytes: int) -> list[int]:
+    """Those that an even share of a group's layers fills, and the next that some group's tokens fill."""
+    shares, blocks = {least_bytes}, {1}
+    for group in groups:
+        tensors = [round_up(size, alignment) for size in _tensors(group, block_size)]
+        own = {count * size for count in _shares(group) for size in (tensors[0], sum(tensors))}
+        shares |= own
+        if group.kind is not Kind.STATE:
+            blocks |= own
+    spots = sum(len(_shares(group)) * group.layers for group in groups)
+    if len(shares) * len(blocks) * spots > _MOST_TRIALS:
+        raise InputError(
+            "slab has too many layouts to try for a model of so many layers, or of so many sizes of "
+            "layer. Choose another --alloc."
+        )
+    sizes = {round_up(share, block) for share, block in product(shares, blocks)}
+    return sorted(size for size in sizes if size >= least_bytes)
 
 
 class _Planner:
-    def __init__(self, setup: Setup) -> None:
-        self._setup = setup
+    """Of one model."""
+
+    def __init__(self, setup: Setup, alignment: int) -> None:
+        self._setup, self._alignment = setup, alignment
         self._groups = [group for group in setup.groups if group.kind is not Kind.EMBEDDING]
         self._needed = {length: setup.prefix_bytes(length) for length in _LENGTHS}
         self._missed_token_bytes = setup.prefix_caching * (setup.prefix_bytes(1) - setup.prefix_bytes(0))
-        sizes = [size for group in self._groups for size in _tensors(group, setup.block_size)]
-        self._alignment = max(math.gcd(size, _ALIGNMENT_BYTES) for size in sizes)
-        embeddings = [group.entry_bytes for group in setup.groups if group.kind is Kind.EMBEDDING]
-        self._least_bytes = self._aligned(max(sizes + embeddings))
 
     def _aligned(self, size: int) -> int:
         return round_up(size, self._alignment)
-
-    def slab_sizes(self) -> list[int]:
-        """Those that an even share of a group's layers fills, and the next that some group's tokens fill."""
-        shares, blocks = {self._least_bytes}, {1}
-        for group in self._groups:
-            tensors = [self._aligned(size) for size in _tensors(group, self._setup.block_size)]
-            own = {count * size for count in _shares(group) for size in (tensors[0], sum(tensors))}
-            shares |= own
-            if group.kind is not Kind.STATE:
-                blocks |= own
-        spots = sum(len(_shares(group)) * group.layers for group in self._groups)
-        if len(shares) * len(blocks) * spots > _MOST_TRIALS:
-            raise InputError(
-                "slab has too many layouts to try for a model of so many layers, or of so many sizes of "
-                "layer. Choose another --alloc."
-            )
-        sizes = {round_up(share, block) for share, block in product(shares, blocks)}
-        return sorted(size for size in sizes if size >= self._least_bytes)
 
     def plan(self, slab_bytes: int) -> dict[LayerGroup, _Page]:
         """Each group's best page."""
         return {group: min(self._pages(group, slab_bytes)) for group in self._groups}
 
-    def loss(self, slab_bytes: int, plan: dict[LayerGroup, _Page]) -> float:
-        """That of the pages, and the share of the pool that is left over at its end."""
-        pool_bytes = self._setup.pool_bytes
-        return sum(plan[group].loss for group in self._groups) + pool_bytes % slab_bytes / max(1, pool_bytes)
+    def loss(self, plan: dict[LayerGroup, _Page]) -> float:
+        return sum(plan[group].loss for group in self._groups)
+
+    def layout(self, slab_bytes: int) -> list[PageGroup]:
+        pages = self.plan(slab_bytes)
+
+        def block_size(group: LayerGroup) -> int:
+            is_embedding = group.kind is Kind.EMBEDDING
+            return slab_bytes // group.entry_bytes if is_embedding else pages[group].block_size
+
+        def packed(group: PageGroup) -> PageGroup:
+            layers = self._setup.groups[group.layer_groups[0]]
+            if layers.kind is Kind.EMBEDDING:
+                return padded(group, slab_bytes)
+            page = pages[layers]
+            return replace(padded(group, page.slabs * slab_bytes), packing=Packing(slab_bytes, page.spots))
+
+        return list(map(packed, page_groups(self._setup, block_size)))
 
     def _pages(self, group: LayerGroup, slab_bytes: int) -> Iterator[_Page]:
         """More blocks a page can fill slabs better. A state's tensors lie side by side, or kind by kind."""

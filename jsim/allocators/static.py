@@ -1,5 +1,6 @@
 """A split of the pool between layer groups that is fixed at start-up."""
 
+from bisect import bisect, bisect_left
 from collections.abc import Mapping, Sequence
 from fractions import Fraction
 from itertools import accumulate, pairwise
@@ -27,6 +28,8 @@ class Static(Allocator):
     Args:
         split: `paper`, the Jenga paper's baseline: by page size, with windows and states at half weight.
             `sglang`: by the next two ratios. Or shares of the pool in the order of the model's groups: `3:1`.
+        models: The served models' shares of the pool, such as `3:1`. By default they are equal. Each is split
+            as if its model were alone.
         swa_full_tokens_ratio: SGLang's tokens of window over tokens of full attention.
         mamba_full_memory_ratio: SGLang's bytes of state over bytes of keys and values.
         max_mamba_cache_size: SGLang's number of state slots, in place of that ratio.
@@ -36,12 +39,14 @@ class Static(Allocator):
 
     default_rules: ClassVar[Mapping[str, Any]] = {"keep_embeddings": False}
     fixed_rules = ("keep_embeddings",)  # a partition for them would lie empty under text
+    separates_models = True
 
     def __init__(
         self,
         setup: Setup,
         *,
         split: Literal["paper", "sglang"] | Shares = "paper",
+        models: Shares | None = None,
         swa_full_tokens_ratio: Factor = _SGLANG_WINDOW_RATIO,
         mamba_full_memory_ratio: Factor = _SGLANG_STATE_RATIO,
         max_mamba_cache_size: Count | None = None,
@@ -49,62 +54,75 @@ class Static(Allocator):
     ) -> None:
         layout, ratios = page_groups(setup), (swa_full_tokens_ratio, mamba_full_memory_ratio)
         kinds = [setup.groups[group.layer_groups[0]].kind for group in layout]
-        if split == "sglang":
-            weights = _sglang_weights(layout, kinds, *(Fraction(str(ratio)) for ratio in ratios))
-        elif ratios != (_SGLANG_WINDOW_RATIO, _SGLANG_STATE_RATIO):
+        if split != "sglang" and ratios != (_SGLANG_WINDOW_RATIO, _SGLANG_STATE_RATIO):
             raise InputError("static's two ratios go with split=sglang.")
-        elif max_mamba_cache_size or mamba_slots_per_request > 1:
+        if split != "sglang" and (max_mamba_cache_size or mamba_slots_per_request > 1):
             raise InputError("static's state slots go with split=sglang.")
-        elif split == "paper":
-            halved = [_PAPER_WEIGHT if kind in (*WINDOWED, Kind.STATE) else 1 for kind in kinds]
-            weights = [Fraction(group.page_bytes) * each for group, each in zip(layout, halved, strict=True)]
+        self._sizes = [group.page_bytes for group in layout]
+        self._model_of = [setup.model_of(group.layer_groups[0]) for group in layout]
+        self._groups_of = [
+            slice(bisect_left(self._model_of, model), bisect(self._model_of, model))
+            for model in range(len(setup.models) or 1)
+        ]
+        if isinstance(split, str):
+            counts = []
+            for own, size in zip(self._groups_of, _model_bytes(setup, models), strict=True):
+                weights = _weights(split, layout[own], kinds[own], ratios)
+                states = [number for number, kind in enumerate(kinds[own]) if kind is Kind.STATE]
+                fixed = dict.fromkeys(states, max_mamba_cache_size) if max_mamba_cache_size else {}
+                counts += _page_counts(size, self._sizes[own], weights, fixed)
+        elif models:
+            raise InputError("static:split gives every group's share, and so each model's. Take out models.")
         elif len(split) == len(layout):
-            weights = [Fraction(str(share)) for share in split]
+            counts = _page_counts(setup.pool_bytes, self._sizes, [Fraction(str(each)) for each in split], {})
         else:
             raise InputError(f"static:split needs {len(layout)} shares, one each for: {', '.join(kinds)}.")
 
-        self._sizes = [group.page_bytes for group in layout]
-        states = [number for number, kind in enumerate(kinds) if kind is Kind.STATE]
-        fixed = dict.fromkeys(states, max_mamba_cache_size) if max_mamba_cache_size else {}
-        counts = _page_counts(setup.pool_bytes, self._sizes, weights, fixed)
         super().__init__(setup, layout, sum(counts))
-        self._running: set[Request] = set()
-        self._most_running = NEVER
-        if not states:
+        self._running: list[set[Request]] = [set() for _ in self._groups_of]
+        self._most_running: dict[int, int] = {}
+        """For each model whose state slots cap its requests."""
+        if Kind.STATE not in kinds:
             self.without_effect |= dict.fromkeys(_SLOT_OPTIONS, "the model has no state layers")
-        elif mamba_slots_per_request > 1:
-            self._cap_running(min(counts[number] for number in states), mamba_slots_per_request)
+        if not setup.models:
+            self.without_effect["models"] = "only one model is served"
+        for model, own in enumerate(self._groups_of):
+            slots = [count for count, kind in zip(counts[own], kinds[own], strict=True) if kind is Kind.STATE]
+            if slots and mamba_slots_per_request > 1:
+                self._cap_running(model, min(slots), mamba_slots_per_request)
         self._ids = [range(*bounds) for bounds in pairwise(accumulate(counts, initial=0))]
         self._pools = [Pool(ids, self.keys, self.new_order(ids.stop)) for ids in self._ids]
         self._partition_bytes = [count * size for count, size in zip(counts, self._sizes, strict=True)]
         self._offsets = list(accumulate(self._partition_bytes, initial=0))
 
-    def _cap_running(self, slots: int, per_request: int) -> None:
-        self._most_running = slots // per_request
+    def _cap_running(self, model: int, slots: int, per_request: int) -> None:
+        self._most_running[model] = most = slots // per_request
         self.additive = False  # type: ignore[misc]
-        if not self._most_running:
+        if not most:
             raise InputError(
                 f"static has {slots:,} state slots, and a request takes {per_request:,}. Raise "
                 "mamba_full_memory_ratio or max_mamba_cache_size."
             )
+        whose = f" of served model {model + 1}" * bool(self.setup.models)
         self.notes.append(
-            f"static has {slots:,} state slots at {per_request:,} a request, so at most "
-            f"{self._most_running:,} requests run at once."
+            f"static has {slots:,} state slots at {per_request:,} a request, so at most {most:,} "
+            f"requests{whose} run at once."
         )
 
     def begin(self, request: Request, hit: Sequence[Pages]) -> None:
         super().begin(request, hit)
-        self._running.add(request)
+        self._running[request.model].add(request)
 
     def end(self, request: Request, *, finished: bool) -> None:
         super().end(request, finished=finished)
-        self._running.remove(request)
+        self._running[request.model].remove(request)
 
     def fits(self, request: Request, counts: Sequence[int], pins: Sequence[Pages], watermark: float) -> bool:
-        has_slots = len(self._running) < self._most_running or request in self._running
+        model, running = request.model, self._running[request.model]
+        has_slots = len(running) < self._most_running.get(model, NEVER) or request in running
         return has_slots and all(
-            count + len(cached) + int(watermark * pool.size) <= pool.available
-            for pool, count, cached in zip(self._pools, counts, pins, strict=True)
+            count + len(cached) + int(watermark * pool.size) * (owner == model) <= pool.available
+            for pool, count, cached, owner in zip(self._pools, counts, pins, self._model_of, strict=True)
         )
 
     def take(self, request: Request, counts: Sequence[int]) -> Sequence[Pages] | None:
@@ -127,11 +145,11 @@ class Static(Allocator):
             pool.evict_all()
 
     def usage(self) -> tuple[int, ...]:
-        """A partition's room is free as far as every other has room in proportion. The rest is stranded if
-        empty, and if cached is counted in a gauge."""
+        """A partition's room is free as far as every other, of any model, has room in proportion. The rest is
+        stranded if empty, and if cached is counted in a gauge."""
         level = min([pool.available / pool.size for pool in self._pools if pool.size], default=0)
-        if self._most_running < NEVER:
-            level = min(level, 1 - len(self._running) / self._most_running)
+        for model, most in self._most_running.items():
+            level = min(level, 1 - len(self._running[model]) / most)
         held = cached = free = room = 0
         for pool, size in zip(self._pools, self._sizes, strict=True):
             usable = round(level * pool.size)
@@ -154,11 +172,34 @@ class Static(Allocator):
     def region(self, group: int) -> range | None:
         return range(*self._offsets[group : group + 2])
 
+    def _beside(self, group: int) -> Sequence[PageGroup]:
+        return self.layout[self._groups_of[self._model_of[group]]]
+
     def report(self, mean_usage: Sequence[float]) -> dict[str, Any]:
         return {
             "partition_bytes": self._partition_bytes,
             "cached_out_of_reach": mean_usage[-1] / self.setup.pool_bytes,
         }
+
+
+def _model_bytes(setup: Setup, shares: Sequence[float] | None) -> list[int]:
+    """Each served model's part of the pool."""
+    if not setup.models:
+        return [setup.pool_bytes]
+    weights = [Fraction(str(share)) for share in shares or [1] * len(setup.models)]
+    if len(weights) != len(setup.models):
+        raise InputError(f"static:models needs {len(setup.models)} shares, one for each --served-model.")
+    return [setup.pool_bytes * weight // sum(weights) for weight in weights]
+
+
+def _weights(
+    split: str, layout: Sequence[PageGroup], kinds: Sequence[Kind], ratios: Sequence[float]
+) -> list[Fraction]:
+    """Of one model's partitions."""
+    if split == "sglang":
+        return _sglang_weights(layout, kinds, *(Fraction(str(ratio)) for ratio in ratios))
+    halved = [_PAPER_WEIGHT if kind in (*WINDOWED, Kind.STATE) else 1 for kind in kinds]
+    return [Fraction(group.page_bytes) * each for group, each in zip(layout, halved, strict=True)]
 
 
 def _page_counts(

@@ -26,6 +26,8 @@ _KEEPS_WINDOWS = "vattention frees no window without unmap=true"
 @dataclass(slots=True)
 class _Slot:
     number: int
+    model: int
+    """In whose buffers it lies."""
     spare: list[Pages]
     """For each group, the rows that are mapped beyond what the slot's request has, in order."""
     returned: list[Pages]
@@ -79,10 +81,13 @@ class VAttention(ScatteredPages):
         self._overlap, self._defer, self._eager = overlap, defer, eager
         self._none = [NO_PAGES] * len(self.layout)
         self._slots: list[_Slot] = []
-        self._idle: list[int] = []
+        self._models = [own for _, own in setup.of_each_model()]
+        self._idle: list[list[int]] = [[] for _ in self._models]
+        self._model_of = [setup.model_of(group.layer_groups[0]) for group in self.layout]
         self._slot_of: dict[Request, _Slot] = {}
         self._spare_bytes = 0
-        self._admitted = False
+        self._admitted: set[int] = set()
+        """The models that have had a new request since the last step."""
         self._num_maps = self._num_unmaps = 0
         if page not in _DRIVER_PAGES:
             self.notes.append(
@@ -102,9 +107,9 @@ class VAttention(ScatteredPages):
 
     def begin(self, request: Request, hit: Sequence[Pages]) -> None:
         super().begin(request, hit)
-        self._slot_of[request] = slot = self._choose_slot(request.num_tokens)
-        self._idle.remove(slot.number)
-        self._admitted = True
+        self._slot_of[request] = slot = self._choose_slot(request.model, request.num_tokens)
+        self._idle[slot.model].remove(slot.number)
+        self._admitted.add(slot.model)
         if request.num_computed:  # the rows that were hit take their place
             self._unmap_spare(slot, background=False)
         elif self.setup.rules.trim_prefill:  # spare rows lie at the slot's start, where a window may not
@@ -114,25 +119,26 @@ class VAttention(ScatteredPages):
         slot.mapped_bytes = self._bytes([len(rows) for rows in hit])
         self._call(maps=slot.mapped_bytes, background=False)
 
-    def _choose_slot(self, tokens: int) -> _Slot:
+    def _choose_slot(self, model: int, tokens: int) -> _Slot:
         """The lowest idle slot. If that has enough rows, then the idle one with the fewest that has."""
-        if not self._idle:
-            self._idle.append(len(self._slots))
-            self._slots.append(_Slot(len(self._slots), self._none, self._none))
-        need, lowest = self._bytes(self._rows_for(tokens)), self._slots[self._idle[0]]
+        if not (idle := self._idle[model]):
+            idle.append(len(self._slots))
+            self._slots.append(_Slot(len(self._slots), model, self._none, self._none))
+        need, lowest = self._bytes(self._rows_for(model, tokens)), self._slots[idle[0]]
         if lowest.spare_bytes <= need:
             return lowest
-        enough = (slot for slot in map(self._slots.__getitem__, self._idle) if slot.spare_bytes >= need)
+        enough = (slot for slot in map(self._slots.__getitem__, idle) if slot.spare_bytes >= need)
         return min(enough, key=lambda slot: slot.spare_bytes)
 
-    def _rows_for(self, tokens: int) -> list[int]:
+    def _rows_for(self, model: int, tokens: int) -> list[int]:
         """Of a prompt of text, that a slot can have ready."""
-        return [
+        rows = (
             ceil_div(tokens, group.block_size)
             if group.policy.per_token
             else group.policy.retention is NO_CHECKPOINTS
             for group in self.layout
-        ]
+        )
+        return [count * (owner == model) for count, owner in zip(rows, self._model_of, strict=True)]
 
     def take(self, request: Request, counts: Sequence[int]) -> Sequence[Pages] | None:
         if self._bytes(counts) > self._available_bytes:
@@ -201,7 +207,7 @@ class VAttention(ScatteredPages):
             request.segments or request.num_preemptions or not finished,
         )
         kept, slot.returned = slot.returned, self._none
-        if self.setup.prefix_caching and may_hit:
+        if self._models[slot.model].prefix_caching and may_hit:
             self._unmap(request, slot, kept)
             kept = self._none
         self._unmap_spare(slot, background=True, but=kept)
@@ -211,17 +217,18 @@ class VAttention(ScatteredPages):
             slot, [np.append(rows[::-1], rest) for rows, rest in zip(kept, slot.spare, strict=True)], counts
         )
         self._call(unmaps=slot.mapped_bytes - self._bytes(counts), background=True)  # others still hold these
-        insort(self._idle, slot.number)
+        insort(self._idle[slot.model], slot.number)
         super().end(request, finished=finished)
 
     def drain(self) -> DriverCalls | None:
-        if self._eager and self._admitted and len(self._slot_of) < self.setup.max_num_seqs:
-            self._map_ahead(self._choose_slot(self._eager))
-        self._admitted = False
+        for model in sorted(self._admitted) if self._eager else ():
+            if sum(slot.model == model for slot in self._slot_of.values()) < self._models[model].max_num_seqs:
+                self._map_ahead(self._choose_slot(model, self._eager))
+        self._admitted.clear()
         return super().drain()
 
     def _map_ahead(self, slot: _Slot) -> None:
-        wanted = self._rows_for(self._eager)
+        wanted = self._rows_for(slot.model, self._eager)
         missing = [max(0, count - len(rows)) for count, rows in zip(wanted, slot.spare, strict=True)]
         if self._bytes(missing) <= self._free_bytes:
             rows = self._map(Request(0, self._eager), missing, background=True)

@@ -23,6 +23,7 @@ class Vllm(UniformPages):
     """
 
     default_rules: ClassVar[Mapping[str, Any]] = VLLM_RULES
+    one_model_because = "a vLLM server has one model, to whose layers it fits its one size of block"
 
     def __init__(self, setup: Setup, *, guard: bool = False) -> None:
         has_cross = any(group.kind is Kind.CROSS for group in setup.groups)

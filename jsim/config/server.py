@@ -3,14 +3,16 @@
 One without a default here has that of the release, which `EngineArgs` fills in.
 """
 
-from typing import Annotated
+import os
+from typing import Annotated, Any, cast
 
 from pydantic import AfterValidator
 
-from jsim.config.launch.options import LaunchOptions
+from jsim.config.launch.options import SOURCES, LaunchOptions
 from jsim.config.model import ModelOptions
 from jsim.config.releases import DEFAULT_ENGINE, release_of
-from jsim.config.schema import Bytes, File, Heading, Name, Tokens
+from jsim.config.schema import Bytes, File, Heading, Name, Tokens, flag_of
+from jsim.config.served import ServedModels, ServedName
 from jsim.config.validation import Between, Count, Switch, one_of
 from jsim.errors import InputError
 from jsim.units import format_bytes
@@ -35,6 +37,12 @@ def _of_a_gpu(size: int) -> int:
 
 
 class ServerOptions(ModelOptions, LaunchOptions):
+    served_model: ServedModels = Heading.MODEL.option(
+        "One of several models that share the GPU and its KV pool, in place of --model; repeat it for each. "
+        "ALIAS=MODEL gives the name by which requests ask for it. A sweep's axis joins models with +.",
+        metavar="NAME",
+        excludes="model",
+    )
     engine: Annotated[Name, AfterValidator(_known_engine)] | None = Heading.HARDWARE.option(
         "The release of vLLM whose defaults and memory accounting apply: vllm:VERSION, or vllm for the "
         "newest that jsim knows. It also makes vllm the default allocator. Without it, the rules are those "
@@ -90,3 +98,30 @@ class ServerOptions(ModelOptions, LaunchOptions):
         "Do not split an image between two chunks of a prompt. Models such as Gemma 3 imply it.",
         default=False,
     )
+
+    def __init__(self, **values: Any) -> None:
+        for name in SOURCES if values.get("served_model") is not None else ():
+            if isinstance(values.get(name), str | os.PathLike):
+                raise InputError(
+                    f"--served-model cannot be used with {flag_of(name)}, which describes a server of one "
+                    "model. Give its settings as options."
+                )
+        super().__init__(**values)
+        if len(self.served) > 1 and self.speculates:
+            raise InputError(
+                "speculative decoding takes one model, whose tokens the draft proposes. Take out the draft, "
+                "or all but one --served-model."
+            )
+
+    @property
+    def served(self) -> list[ServedName]:
+        """Those of `served_model`, or else `model`. None if neither is given."""
+        if self.model:
+            return [ServedName(None, str(self.model))]
+        return list(map(ServedName.parse, cast(list[str], self.served_model or [])))
+
+    def one_model(self, command: str) -> str | None:
+        """For a command that takes no more."""
+        if len(served := self.served) > 1:
+            raise InputError(f"jsim {command} takes one model. Give --model in place of --served-model.")
+        return served[0].model if served else None

@@ -5,6 +5,7 @@ from typing import Any
 
 from jsim.config.commands import Options
 from jsim.config.schema import values_of
+from jsim.config.served import ServedName
 from jsim.errors import InputError
 from jsim.experiments import without_effect
 from jsim.experiments.fleet import Fleet, plan_fleet
@@ -13,6 +14,7 @@ from jsim.experiments.load import load_of
 from jsim.experiments.logged_pool import with_logged_pool_checked
 from jsim.experiments.refusals import image_limits
 from jsim.experiments.server import Server
+from jsim.experiments.several_models import common, for_all
 from jsim.experiments.sources import Requests
 from jsim.sim.clients import Load
 from jsim.sim.scheduler import SchedulerConfig
@@ -28,7 +30,8 @@ class Scenario:
     fleet: Fleet
     source: Source
     policy: PolicySpec
-    scheduler: SchedulerConfig
+    schedulers: list[SchedulerConfig]
+    """For each served model."""
     config: dict[str, Any]
     """Options that repeat the run, with the defaults that depend on other options filled in."""
     warnings: list[str]
@@ -38,6 +41,16 @@ class Scenario:
     def server(self) -> Server:
         """With prefill replicas, one that decodes."""
         return self.fleet.decode.server
+
+    @property
+    def model_names(self) -> list[str]:
+        return [each.name for each in self.server.models]
+
+    @property
+    def scheduler(self) -> SchedulerConfig:
+        """Where only one model is served."""
+        (only,) = self.schedulers
+        return only
 
     @property
     def load(self) -> Load:
@@ -51,43 +64,48 @@ def prepare(
     options = with_logged_pool_checked(options, input_cache)
     policy = PolicySpec.parse("prefill-first" if options.prefill_first else str(options.scheduling_policy))
     requests = Requests(options, input_cache, options.replicas)
-    workload, model = requests.workload, options.model or requests.default_model
-    fleet = plan_fleet(options, model, profile, input_cache)
+    workload, served = requests.workload, options.served or [ServedName(None, requests.default_model)]
+    fleet = plan_fleet(options, served[0].model, profile, input_cache)
     server = fleet.decode.server
-    for each in server.deployment.models:
+    for each in (model for own in server.models for model in own.deployment.models):
         if each.shape is None and not options.step_time:
             raise InputError(
                 f"{each.name} has no [shape] to work out step times from. Add one, or give --step-time."
             )
     source = requests.load(server.deployment.target, server.setup.max_model_len)
-    scheduler = SchedulerConfig(
-        policy=policy,
-        enable_chunked_prefill=options.enable_chunked_prefill,
-        watermark=options.watermark,
-        reserve_full_isl=options.reserves_full_isl,
-        count_hits=options.scheduler_count_hits,
-        images=image_limits(server.deployment.target, server.args),
-        acceptance_rate=options.acceptance_rate,
-        seed=options.seed,
-    )
+    schedulers = [
+        SchedulerConfig(
+            policy=policy,
+            enable_chunked_prefill=options.enable_chunked_prefill,
+            watermark=options.watermark,
+            reserve_full_isl=options.reserves_full_isl,
+            count_hits=options.scheduler_count_hits,
+            images=image_limits(own.deployment.target, own.args),
+            acceptance_rate=options.acceptance_rate,
+            seed=options.seed,
+            model=number,
+        )
+        for number, own in enumerate(server.models)
+    ]
+    is_plain = len(served) == 1 and not served[0].alias
     config = values_of(options, Options) | {
         "workload": workload and workload.text,
-        "model": model,
+        **({"model": options.model or served[0].model, "served_model": None} if is_plain else {}),
         "scheduler_reserve_full_isl": options.reserves_full_isl,
-        **server.args.as_options(),
+        **common([own.args.as_options() for own in server.models]),
     }
     draws = options.speculates or any(router.plugin.draws for router in fleet.routers)
     idle_settings = dict(without_effect.of_routers(fleet.routers))
     needless = without_effect.warnings(
         server.given.union(workload.settings if workload else (), idle_settings),
         idle_settings.items(),
-        without_effect.of_model(server.deployment),
-        without_effect.of_run(options, server.args, policy.name, source),
+        for_all([without_effect.of_model(own.deployment) for own in server.models]),
+        for_all([without_effect.of_run(options, own.args, policy.name, source) for own in server.models]),
         without_effect.of_fleet(options),
         without_effect.of_requests(options, source, server_draws=draws),
     )
     warnings = server.refusals + needless + server.warnings + fleet.warnings(source) + source.notes
-    scenario = Scenario(fleet, source, policy, scheduler, config, warnings)
+    scenario = Scenario(fleet, source, policy, schedulers, config, warnings)
     if (options.num_warmups or 0) >= len(source.trace) and not scenario.load.stream:
         raise InputError(
             f"--num-warmups {options.num_warmups} leaves none of the {len(source.trace):,} requests to "

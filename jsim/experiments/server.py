@@ -10,12 +10,14 @@ from jsim.config.engine_args import BY_RELEASE, EngineArgs
 from jsim.config.launch.meaning import ENGINE
 from jsim.config.model import AUTO
 from jsim.config.schema import File
+from jsim.config.served import ServedName
 from jsim.config.server import ServerOptions
 from jsim.errors import InputError
 from jsim.experiments.deployment import deploy, model_warnings
 from jsim.experiments.input_cache import InputCache
-from jsim.experiments.pool import size_pool
+from jsim.experiments.pool import Pool, Tenant, size_pool
 from jsim.experiments.refusals import REFUSES, largest_image, refusals
+from jsim.experiments.several_models import names_of, of_each
 from jsim.models.deployment import Deployment
 from jsim.models.model import Kind
 from jsim.timing.flops import prefill_flops
@@ -27,6 +29,10 @@ DEFAULT_MODEL = "llama-3.1-8b"
 
 @dataclass(frozen=True)
 class Server:
+    """With several `models`, its `name`, `deployment` and `args` are the first one's."""
+
+    name: str
+    """By which requests ask for its model."""
     deployment: Deployment
     profile: Profile
     args: EngineArgs
@@ -38,6 +44,12 @@ class Server:
     refusals: list[str]
     """Why vLLM would not start, which a user is told before all else."""
     warnings: list[str]
+    _models: tuple["Server", ...] = ()
+
+    @property
+    def models(self) -> tuple["Server", ...]:
+        """For each served model, the server that it would have with the whole pool to itself."""
+        return self._models or (self,)
 
     def with_defaults(self, spec: AllocatorSpec) -> AllocatorSpec:
         """`vllm` retains what the release does, unless it is told otherwise."""
@@ -50,23 +62,48 @@ class Server:
 def set_up(
     options: ServerOptions, model: File, profile: Profile | None = None, input_cache: InputCache | None = None
 ) -> Server:
-    """A `profile` stands in for the options' GPU."""
+    """Of the options' served models, or else of `model`. A `profile` stands in for the options' GPU."""
     input_cache = input_cache or InputCache()
-    deployment, profile = (
-        deploy(options, model, input_cache),
-        profile or input_cache.profile(str(options.gpu)),
-    )
+    served = options.served if options.served_model else [ServedName(None, str(model))]
+    deployments = [deploy(options, each.model, input_cache) for each in served]
+    names = names_of(served, [each.whole for each in deployments])
+    profile = profile or input_cache.profile(str(options.gpu))
     if options.gpu_memory:
         profile = profile.with_memory(int(options.gpu_memory))
-    args = _args(options, deployment, profile)
-    pools = [(stage, size_pool(options, stage, profile, args)) for stage in deployment.stages]
+    tenants = [Tenant(each, _args(options, each, profile)) for each in deployments]
+    if len(tenants) == 1:
+        deployment, args = tenants[0]
+        pools = [size_pool(options, [Tenant(stage, args)], profile) for stage in deployment.stages]
+        return _of_model(options, names[0], tenants[0], profile, pools)
+
+    for deployment in deployments:
+        deployment.require_runnable()
+    pool = size_pool(options, tenants, profile)
+    models = [_of_model(options, *each, profile, [pool]) for each in zip(names, tenants, strict=True)]
+    return replace(
+        models[0],
+        setup=Setup.of_models([each.setup for each in models]),
+        given=frozenset().union(*(each.given for each in models)),
+        refusals=of_each({each.name: each.refusals for each in models}),
+        warnings=of_each({each.name: each.warnings for each in models}),
+        _models=tuple(models),
+    )
+
+
+def _of_model(
+    options: ServerOptions, name: str, tenant: Tenant, profile: Profile, pools: list[Pool]
+) -> Server:
+    """There is a pool for each of its stages."""
+    deployment, args = tenant
+    sized = list(zip(deployment.stages, pools, strict=True))
     if options.max_model_len == AUTO:
-        longest = min(_longest_that_fits(_setup(stage, args, pool.size_bytes)) for stage, pool in pools)
+        longest = min(_longest_that_fits(_setup(stage, args, pool.size_bytes)) for stage, pool in sized)
         args = replace(args, max_model_len=longest)
     # In a pipeline, the stage that holds the fewest requests decides.
-    stages = [(stage, pool, _setup(stage, args, pool.size_bytes)) for stage, pool in pools]
+    stages = [(stage, pool, _setup(stage, args, pool.size_bytes)) for stage, pool in sized]
     stage, pool, setup = min(stages, key=lambda each: Blocks.of(each[-1]).logged()["max_concurrency"])
     return Server(
+        name,
         stage,
         profile,
         args,

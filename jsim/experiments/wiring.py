@@ -6,6 +6,7 @@ from typing import NamedTuple
 from weakref import WeakValueDictionary
 
 from jsim.allocators.base import Allocator
+from jsim.allocators.model_share import whole_of
 from jsim.allocators.registry import AllocatorSpec
 from jsim.cache.manager import KVCacheManager
 from jsim.experiments.fleet import Role
@@ -19,6 +20,7 @@ from jsim.sim.replica_set import Replicas, caches_of
 from jsim.timing.engine import Serving
 from jsim.timing.graphs import largest_graph
 from jsim.timing.predictors import FixedTime, OperatorTime
+from jsim.timing.turns import Turns
 
 _BYTES_PER_GB = 10**9
 _last_allocator: WeakValueDictionary[int, Allocator] = WeakValueDictionary()
@@ -28,12 +30,17 @@ class Wired(NamedTuple):
     """The replicas of one role."""
 
     replicas: Replicas
-    executor: FixedTime | OperatorTime
+    executor: FixedTime | OperatorTime | Turns
 
     @property
     def cache(self) -> KVCacheManager:
-        """The first one's."""
+        """The first one's, of its first model."""
         return self.replicas.caches[0][0]
+
+    @property
+    def allocator(self) -> Allocator:
+        """The first one's, under all its models."""
+        return whole_of(self.cache.allocator)
 
 
 def wire(scenario: Scenario, spec: AllocatorSpec) -> list[Wired]:
@@ -47,7 +54,7 @@ def wire(scenario: Scenario, spec: AllocatorSpec) -> list[Wired]:
             gc.collect(generation)
     _last_allocator.clear()
     wired = [_wire(scenario, role, spec) for role in scenario.fleet.roles]
-    _last_allocator[0] = wired[0].cache.allocator
+    _last_allocator[0] = wired[0].allocator
     return wired
 
 
@@ -62,10 +69,10 @@ def _wire(scenario: Scenario, role: Role, spec: AllocatorSpec) -> Wired:
     if role.offloading:
         spec.require_prefix_cache(role.server.setup)
     caches = [caches_of(spec.build(role.server.setup)) for _ in range(role.count)]
-    executor = _executor(scenario, role.server, caches[0][0].allocator)
+    executor = _executor(scenario, role.server, caches[0])
     replicas = Replicas(
         caches,
-        [scenario.scheduler],
+        scenario.schedulers,
         executor,
         executor.front_end,
         role.router,
@@ -75,9 +82,16 @@ def _wire(scenario: Scenario, role: Role, spec: AllocatorSpec) -> Wired:
     return Wired(replicas, executor)
 
 
-def _executor(scenario: Scenario, server: Server, allocator: Allocator) -> FixedTime | OperatorTime:
+def _executor(
+    scenario: Scenario, server: Server, caches: Sequence[KVCacheManager]
+) -> FixedTime | OperatorTime | Turns:
     if step_time := scenario.config["step_time"]:
         return FixedTime(step_time)
+    times = [_times(scenario, own, cache.allocator) for own, cache in zip(server.models, caches, strict=True)]
+    return Turns(times) if len(times) > 1 else times[0]
+
+
+def _times(scenario: Scenario, server: Server, allocator: Allocator) -> OperatorTime:
     serving = Serving(
         generation=server.args.engine_generation,
         eager=server.args.enforce_eager,

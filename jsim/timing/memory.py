@@ -12,7 +12,8 @@ Llama-3.2-11B-Vision on an H100 of 96 GB, a user reported a pool of 5.5 GiB, whe
 depending on the release and the token budget.
 """
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 from jsim.config.engine_args import EngineArgs
 from jsim.models.deployment import Deployment
@@ -81,6 +82,16 @@ def footprint(deployment: Deployment, profile: Profile, args: EngineArgs) -> Foo
         communication_bytes=_COMMUNICATION_BYTES if communicates else 0,
         cuda_graphs_bytes=graph_bytes(deployment, args.max_num_seqs) if counts_graphs else 0,
         margin_bytes=max(0, allowed - safe) if args.enable_extensible_kv_cache else 0,
+    )
+
+
+def in_turns(each: Sequence[Footprint]) -> Footprint:
+    """Of models that take turns in one process. Only one step runs at a time, so they share its working
+    memory; but each keeps its weights and its CUDA graphs."""
+    return replace(
+        max(each, key=lambda used: used.activations_bytes),
+        weights_bytes=sum(used.weights_bytes for used in each),
+        cuda_graphs_bytes=sum(used.cuda_graphs_bytes for used in each),
     )
 
 

@@ -101,7 +101,7 @@ class OperatorTime:
         self.warnings: list[str] = []
         self.front_end = None
         if serving.api_servers and is_server:
-            self.front_end = FrontEndCost(terms["front_end"], deployment.whole, serving.api_servers)
+            self.front_end = FrontEndCost(terms["front_end"], [deployment.whole], serving.api_servers)
         self._is_given = kernel.prefill_factor or kernel.decode_factor
         self._is_plain = all(each == _PAGED for each in kernels) and not (self._tables_ps or self._page_ps)
         self._plain = cache(lambda: OperatorTime(deployment, profile, None, serving))
