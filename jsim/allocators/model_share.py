@@ -34,6 +34,8 @@ class ModelShare(Allocator):
         self.keys, self.orders, self.last_use = whole.keys, whole.orders, whole.last_use
         self.hit_alignment, self.has_encoder_cache = whole.hit_alignment, whole.has_encoder_cache
         self.oracle, self.kernel, self.large_pages = whole.oracle, whole.kernel, whole.large_pages
+        self.notes, self.without_effect = whole.notes, whole.without_effect
+        self._priorities, self._guarded = whole._priorities, whole._guarded
         self.keeps_embeddings = whole.keeps_embeddings and any(
             group.kind is Kind.EMBEDDING for group in self.setup.groups
         )

@@ -36,7 +36,7 @@ def count_capacity(options: CapacityOptions) -> tuple[str, list[dict[str, Any]]]
     if not options.trace:
         shape |= {"workload": "fixed", "num_requests": 1}
     asked = SourceOptions(**shape)
-    source = Requests(asked).load(server.deployment.target, server.setup.max_model_len)
+    source = Requests(asked).load(server.served)
     needless = without_effect.warnings(
         server.given,
         without_effect.of_model(server.deployment),

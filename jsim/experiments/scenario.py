@@ -72,7 +72,7 @@ def prepare(
             raise InputError(
                 f"{each.name} has no [shape] to work out step times from. Add one, or give --step-time."
             )
-    source = requests.load(server.deployment.target, server.setup.max_model_len)
+    source = requests.load(server.served)
     schedulers = [
         SchedulerConfig(
             policy=policy,

@@ -17,6 +17,7 @@ from jsim.experiments.deployment import deploy, model_warnings
 from jsim.experiments.input_cache import InputCache
 from jsim.experiments.pool import Pool, Tenant, size_pool
 from jsim.experiments.refusals import REFUSES, largest_image, refusals
+from jsim.experiments.served import Served
 from jsim.experiments.several_models import names_of, of_each
 from jsim.models.deployment import Deployment
 from jsim.models.model import Kind
@@ -50,6 +51,11 @@ class Server:
     def models(self) -> tuple["Server", ...]:
         """For each served model, the server that it would have with the whole pool to itself."""
         return self._models or (self,)
+
+    @property
+    def served(self) -> list[Served]:
+        """Its models, as requests see them."""
+        return [Served(each.name, each.deployment.target, each.setup.max_model_len) for each in self.models]
 
     def with_defaults(self, spec: AllocatorSpec) -> AllocatorSpec:
         """`vllm` retains what the release does, unless it is told otherwise."""

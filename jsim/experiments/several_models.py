@@ -6,18 +6,15 @@ from typing import TypeVar
 from jsim.config.in_memory import in_memory
 from jsim.config.served import ServedName
 from jsim.errors import InputError
-from jsim.models.catalog import preset_names
-from jsim.models.hub import local_path
 from jsim.models.model import Model
 
 _Value = TypeVar("_Value")
 
 
 def names_of(served: Sequence[ServedName], models: Sequence[Model]) -> list[str]:
-    """By which requests ask for them. A file or a dictionary without an alias goes by the name in it."""
+    """By which requests ask for them: the alias, or else as each was given. A dictionary has its own."""
     names = [
-        alias
-        or (model.name if text not in preset_names() and (in_memory(text) or local_path(text)) else text)
+        alias or (model.name if in_memory(text) else text)
         for (alias, text), model in zip(served, models, strict=True)
     ]
     for number, name in enumerate(names):
