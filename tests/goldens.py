@@ -1,15 +1,19 @@
 """Replaying a record of vLLM's own scheduler. tests/data/vllm/README.md describes the files."""
 
 import json
-from collections import Counter
+from collections import Counter, defaultdict
+
+import numpy as np
 
 from jsim.allocators.base import USAGE
+from jsim.cache.offload.registry import TierPolicySpec
 from jsim.cache.offload.tier import TierConfig
 from jsim.config.releases import release_of
 from jsim.models.model import Kind, LayerGroup
 from jsim.sim.invariants.case import Case, Row
 from jsim.sim.invariants.stepper import Stepper
 from jsim.sim.offloading import Offloading
+from jsim.sim.record import Watcher
 from jsim.sim.scheduling_policies import SCHEDULING_POLICIES
 from jsim.timing.predictors import FixedTime
 from jsim.units import PS_PER_S
@@ -33,6 +37,7 @@ def offloading_of(config):
     tier = TierConfig(
         size_bytes=config["offload_bytes"],
         block_size=config["offload_block_size"],
+        policy=TierPolicySpec.parse(config["offload_policy"]),
         prompt_only=config["offload_prompt_only"],
     )
     return Offloading(
@@ -114,6 +119,40 @@ class Recorder(Stepper):
         self.steps[-1]["evictable"] = self._blocks("cached")
 
 
+class CopyRecorder(Watcher):
+    """Notes the copies that each step begins, idle steps too, and the blocks that the tier then holds."""
+
+    def __init__(self, case):
+        self.cluster, _ = case.build(FixedTime(1), self)
+        self._first_step = min(row.arrival_s for row in case.rows)
+        self.loads, self.stores, self.held = defaultdict(list), defaultdict(list), {}
+        connector = self.cluster.engines[0].models[0].connector
+        self.blocks, begin_load = connector.tier.blocks, connector.begin_load
+        connector.begin_load = lambda request, hit: (self._note_load(request, hit), begin_load(request, hit))
+
+    @property
+    def _step(self):
+        return self._first_step + self.cluster.clock.now // PS_PER_S
+
+    def _note_load(self, request, hit):
+        self.loads[self._step].append([request.id, hit.with_tier - hit.tokens])
+
+    def copy_began(self, replica, copy, ready_ps):
+        if not copy.is_load:
+            self.stores[self._step].append([copy.request.id, len(copy.ids)])
+            self.held[self._step] = np.count_nonzero(self.blocks.keys)
+
+    def check(self, expected):
+        """A finished request's store begins before the step and the others after it, so they are sorted."""
+        assert len(self.blocks.keys) == expected["layout"]["offload_chunks"]
+        held = 0
+        for number, step in enumerate(expected["steps"]):
+            held = self.held.get(number, held)
+            got = self.loads[number], sorted(self.stores[number]), held
+            wanted = step.get("loads", []), sorted(step.get("stores", [])), step["cpu_chunks"]
+            assert got == wanted, f"step {number}"
+
+
 def expected_steps(golden):
     steps, batch = [], []
     for step in golden["expected"]["steps"]:
@@ -132,19 +171,28 @@ def check_steps(golden, alloc):
 
 
 def check_requests(golden, alloc):
-    record = to_case(golden, alloc).build(FixedTime(1))[0].run()
+    case = to_case(golden, alloc)
+    if case.offloading:
+        record = (copies := CopyRecorder(case)).cluster.run()
+        copies.check(golden["expected"])
+    else:
+        record = case.build(FixedTime(1))[0].run()
+    cached_tokens, loaded_tokens = record.cached_tokens, record.loaded_tokens
     for n, (request, expected) in enumerate(
         zip(golden["requests"], golden["expected"]["requests"], strict=True)
     ):
         start = request["arrival_step"] - 1
-        assert record.cached_tokens[n] == expected["cached_tokens"]
+        assert cached_tokens[n] == expected["cached_tokens"]
+        if case.offloading:  # vLLM also counts a last token that it loads and then computes again
+            assert loaded_tokens[n] == expected["cached_tokens"] - expected["gpu_hit_tokens"]
+            assert expected["loaded_tokens"] - loaded_tokens[n] in (0, 1)
         assert record.ttft_s[n] == expected["first_token_step"] - start
         assert record.e2e_s[n] == expected["finish_step"] - start
         assert record.preemptions[n] == expected["preemptions"]
 
 
 def check_layout(golden, alloc):
-    expected = golden["expected"]["layout"]
+    expected = {key: value for key, value in golden["expected"]["layout"].items() if key != "offload_chunks"}
     groups = [
         group | {"kind": group["kind"].replace("mamba", "state"), "layers": len(group["layers"])}
         for group in expected["groups"]

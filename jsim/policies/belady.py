@@ -27,7 +27,7 @@ class Belady(EvictionOrder):
     the latest request, from its end backwards. Pages are ranked only once no unclaimed one is left.
     """
 
-    oracle = True
+    oracle = knows_one_model = True
 
     def __init__(self, num_pages: int, setup: EvictionSetup) -> None:
         super().__init__(num_pages, setup)

@@ -64,6 +64,10 @@ class EvictionOrder(Clocked, ABC):
     oracle: ClassVar[bool] = False
     """Whether it is given `foresight`, as no real server's can be."""
     foresight: Foresight
+    knows_one_model: ClassVar[bool] = False
+    """Whether it takes all requests to be for one model, as one does that uses its setup's sizes or FLOPs."""
+    takes_alpha: ClassVar[bool] = False
+    """Whether it reads its setup's `alpha`."""
     is_queue = False
     """Whether its next victims are settled, whenever and in whatever batches they are popped."""
 

@@ -23,6 +23,8 @@ class FlopAware(EvictionOrder):
     rest. Doomed pages go first, as does a second copy of a page: the tree holds each prefix once.
     """
 
+    knows_one_model = takes_alpha = True
+
     def __init__(self, num_pages: int, setup: EvictionSetup) -> None:
         super().__init__(num_pages, setup)
         self._tree = RadixTree(setup, setup.alpha or 0.0)
