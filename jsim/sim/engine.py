@@ -52,7 +52,7 @@ class Engine:
         self.offloader, tier, pool_log = None, None, PoolLog(caches)
         if offloading:
             tier = OffloadTier(self.allocator, offloading.tier)
-            self.offloader = Offloader(clock, replica, tier, offloading, watchers, self.wake)
+            self.offloader = Offloader(clock, replica, tier, offloading, watchers, self._copy_ended)
         self.models = [
             ServedModel(clock, cache, config, executor, tier, pool_log, self._finish)
             for cache, config in zip(caches, configs, strict=True)
@@ -106,6 +106,10 @@ class Engine:
         for model in self.models:
             if model.fast_forward:
                 model.fast_forward.interrupt()
+
+    def _copy_ended(self) -> None:
+        if self.load[1]:  # running requests wait for none
+            self.wake()
 
     def _run(self) -> Process:
         clock, in_flight, model = self._clock, self._in_flight, self.models[0]
@@ -172,8 +176,8 @@ class Engine:
         return time_ps > 0
 
     def _is_alone(self, model: ServedModel) -> bool:
-        """Whether nothing but its steps is under way on the replica."""
-        if self.offloader and self.offloader.num_pending:
+        """Whether nothing else that is under way on the replica could bear on its steps unannounced."""
+        if self.offloader and not self.offloader.allows_skipping(model):
             return False
         return len(self.models) == 1 or not any(
             each.scheduler.num_requests or each.num_in_flight for each in self.models if each is not model

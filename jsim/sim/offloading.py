@@ -65,6 +65,12 @@ class Offloader:
         self._late_stores: list[Copy] = []
         self._has_changed = False
 
+    def allows_skipping(self, model: ServedModel) -> bool:
+        """Whether a decode run can go on without these calls: nobody waits, and no store can lose a page."""
+        return not self.num_pending or (
+            not model.scheduler.waiting and all(store.keeps_its_pages for store in self._stores)
+        )
+
     def before_scheduling(self, model: ServedModel) -> None:
         if self._stores or _connector(model).finished:
             model.cache.catch_up()

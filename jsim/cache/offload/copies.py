@@ -51,5 +51,10 @@ class Copy:
     end_ps: int = 0
 
     @property
+    def keeps_its_pages(self) -> bool:
+        """Whether the request holds them all, and will until it stops."""
+        return all(table and table.policy.keeps_all and table.first < table.end for *_, table in self.parts)
+
+    @property
     def has_lost_pages(self) -> bool:
         return any(part.has_lost_pages(self.request) for part in self.parts)

@@ -24,7 +24,7 @@ class _Store(NamedTuple):
 
 
 class CopyAudit(ContentAudit):
-    """Keeps a pretend host memory too. What a copy writes to is spoilt as it begins, and filled as it ends."""
+    """Keeps a pretend host memory too. A copy spoils its target as it begins, and fills it as it ends."""
 
     def __init__(self, case: Case) -> None:
         super().__init__(case)
