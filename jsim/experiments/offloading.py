@@ -49,7 +49,8 @@ class HostTier:
             tier=tier,
             load_bytes_per_s=self.load.curve.gb_per_s * BYTES_PER_GB,
             store_bytes_per_s=self.store.curve.gb_per_s * BYTES_PER_GB,
-            copy_ps=ps_of((self.load.curve.copy_us + self.store.curve.copy_us) / 2),
+            load_copy_ps=ps_of(self.load.curve.copy_us),
+            store_copy_ps=ps_of(self.store.curve.copy_us),
             transfer_steps=options.transfer_steps,
         )
 

@@ -30,7 +30,8 @@ class Offloading:
     tier: TierConfig
     load_bytes_per_s: float
     store_bytes_per_s: float
-    copy_ps: int = 0
+    load_copy_ps: int = 0
+    store_copy_ps: int = 0
     """What each contiguous copy takes besides its bytes."""
     transfer_steps: int | None = None
     """In place of the link: a copy ends so many steps after the one that it began in, and delays nothing."""
@@ -56,8 +57,8 @@ class Offloader:
         """Of the last step that has run. It is the unit of `transfer_steps`, which count idle steps too."""
         self._clock, self._replica, self._watchers, self._wake = clock, replica, watchers, wake
         self._transfer_steps = config.transfer_steps
-        self._load_link = Link(config.load_bytes_per_s, config.copy_ps)
-        self._store_link = Link(config.store_bytes_per_s, config.copy_ps)
+        self._load_link = Link(config.load_bytes_per_s, config.load_copy_ps)
+        self._store_link = Link(config.store_bytes_per_s, config.store_copy_ps)
         self._stores: dict[Copy, None] = {}
         self._bytes, self._copies = [0, 0], [0, 0]
         """Stored, and loaded."""

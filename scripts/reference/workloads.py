@@ -31,6 +31,9 @@ def page() -> Iterator[str]:
     )
     yield settings_table(catalog._weights)
     yield from blocks(doc_of(catalog.default_model))
+    yield "## The model"
+    yield paragraph("Any workload, alone or in a mix, can name the model that its requests are for.")
+    yield settings_table(catalog._model)
     yield "## How lengths are drawn"
     yield from blocks(lengths.__doc__)
     yield "## Usage records"

@@ -11,7 +11,7 @@ from jsim.cache.lookup import History, Hit
 from jsim.cache.manager import KVCacheManager
 from jsim.cache.offload.copies import Copy, Part
 from jsim.cache.offload.groups import offloaded_groups
-from jsim.cache.offload.lookup import TierLookup
+from jsim.cache.offload.lookup import StoredLookup, TierLookup
 from jsim.cache.offload.offers import Cursors, Offer
 from jsim.cache.offload.tier import Blocks, OffloadTier, Taken
 from jsim.cache.state_table import StateTable
@@ -25,12 +25,14 @@ _MOST_LOADS = 16
 
 
 class Connector:
-    """Only `lookup` and `has_offered_all` change nothing. Whoever takes a `Copy` from it must `end` that."""
+    """Only `lookup`, `stored_tokens` and `has_offered_all` change nothing. Whoever takes a `Copy` from it
+    must `end` that."""
 
     def __init__(self, cache: KVCacheManager, tier: OffloadTier) -> None:
         self.tier, self._cache, self._loads = tier, cache, Loads(cache)
         self._groups = offloaded_groups(cache, tier)
         self._lookup = TierLookup(tier, self._groups, loads_whole=cache.reads_all)
+        self._stored_lookup = StoredLookup(tier, self._groups, loads_whole=cache.reads_all)
         setup = cache.allocator.setup
         self._notes_junctions = not (setup.rules.retention == "all" and setup.rules.checkpoint == "vllm")
         self.loads: list[Copy] = []
@@ -60,6 +62,10 @@ class Connector:
         if self._notes_junctions and found.shared > max(found.tokens, hit.tokens, hit.junction):
             hit = hit._replace(junction=found.shared)
         return hit._replace(with_tier=found.tokens) if found.tokens else hit
+
+    def stored_tokens(self, request: Request, hit: Hit) -> int:
+        """The GPU's hit with the tier's, by the stores that have ended."""
+        return self._stored_lookup.find(request, hit.tokens).tokens or hit.tokens
 
     def admit(self, request: Request, hit: Hit, upto: int) -> None:
         """The cache's `admit`, with what the GPU had. That is offered too, as the tier may lack it."""

@@ -59,6 +59,11 @@ class TierLookup:
                 is_loading = any(np.count_nonzero(self._tier.blocks.locks[ids]) for ids in runs)
                 return TierHit(tokens, shared, is_storing, is_loading)
 
+    def _find(
+        self, request: Request, group: OffloadedGroup, start: int, stop: int, *, up_to_gap: bool
+    ) -> Pages:
+        return self._tier.find(request, group.host, start, stop, up_to_gap=up_to_gap)
+
     def _longest_possible(self, request: Request) -> int:
         tokens = request.num_tokens - (not self._loads_whole)
         for group in self._groups:
@@ -73,10 +78,10 @@ class TierLookup:
         if group.reach == NEVER:
             slots = group.resume_slots(request, most)
             start, stop = max(start, slots.start // pages), ceil_div(slots.stop, pages)
-            ids = self._tier.find(request, group.host, start, stop, up_to_gap=True)
+            ids = self._find(request, group, start, stop, up_to_gap=True)
             return (most if start + len(ids) >= stop else (start + len(ids)) * size), ids
         stop = most // size if group.is_state else ceil_div(most, size)
-        ids = self._tier.find(request, group.host, start, stop, up_to_gap=False)
+        ids = self._find(request, group, start, stop, up_to_gap=False)
         while count := _last_run_end(ids != ABSENT, group.reach):
             tokens = min(most, (start + count) * size)
             if group.is_state or self._covers(request, group, own_hit, tokens, ids[:count]):
@@ -97,6 +102,17 @@ class TierLookup:
             return True
         skipped = blocks.num_skipped[ids]
         return ABSENT not in ids and skipped.item(0) <= unread and not np.count_nonzero(skipped[1:])
+
+
+class StoredLookup(TierLookup):
+    """As from outside the replica, which tells of a block only once its store has ended."""
+
+    def _find(
+        self, request: Request, group: OffloadedGroup, start: int, stop: int, *, up_to_gap: bool
+    ) -> Pages:
+        ids = super()._find(request, group, start, stop, up_to_gap=up_to_gap)
+        is_stored = (ids != ABSENT) & ~self._tier.blocks.is_storing[ids]
+        return ids[: leading_run(is_stored)] if up_to_gap else np.where(is_stored, ids, ABSENT)
 
 
 def _last_run_end(present: Mask, length: int) -> int:

@@ -124,7 +124,7 @@ def with_random_tier(case: Case, seed: int | str) -> Case:
     rate = case.pool_bytes * draw.choice([0.02, 0.25, 100])
     steps = draw.choice([None, None, None, 1, 4])
     offloading = Offloading(
-        tier=tier, load_bytes_per_s=rate, store_bytes_per_s=rate, copy_ps=10**9, transfer_steps=steps
+        tier=tier, load_bytes_per_s=rate, store_bytes_per_s=rate, load_copy_ps=10**9, transfer_steps=steps
     )
     return replace(case, offloading=offloading)
 
