@@ -188,6 +188,8 @@ class Allocator(ABC):
     """The fields of `Rules` that do not apply to it, and so are not among its options."""
     matched_options: ClassVar[Mapping[str, Any]] = {}
     """The options of its own that it needs in order to follow the same policies as the others."""
+    several_models_options: ClassVar[Mapping[str, Any]] = {}
+    """The defaults of its own options that are different when it serves several models."""
     follows_block_size: ClassVar[bool] = True
     """Whether `Setup.block_size` decides its pages."""
     additive: ClassVar[bool] = True

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from operator import mul
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 
@@ -36,10 +36,16 @@ class Jenga(Allocator):
 
     Args:
         reclaim: Evict even a large page that mixes empty and cached small pages. The paper does not.
+            With several models, the default is true.
         pad: Pad the small pages a little, so that a few times the largest is a multiple of all. The paper
-            does not. `auto` does so only where the LCM would be over 64 GiB.
+            does not. `auto` does so only where the LCM would be over 64 GiB. With several models, the
+            default is true.
         prefill_factor, decode_factor: The time of a kernel that strides over layers, over a paged one's.
     """
+
+    # Unrelated models have a large LCM, so most large pages mix empty and cached small pages. By the paper's
+    # rules, which are for one model, those then fill the pool.
+    several_models_options: ClassVar[Mapping[str, Any]] = {"pad": True, "reclaim": True}
 
     def __init__(
         self,
@@ -54,7 +60,7 @@ class Jenga(Allocator):
         unpadded_bytes = math.lcm(*(group.page_bytes for group in layout))
         if unpadded_bytes > _MOST_LARGE_BYTES if pad == "auto" else pad:
             layout = padded_to_divide(layout)
-        self._paddings = [group.padding_bytes for group in layout]
+        self._lcm_bytes, self._paddings = unpadded_bytes, [group.padding_bytes for group in layout]
         self._padding_bytes = 0
         self._large_bytes = math.lcm(*(group.page_bytes for group in layout))
         self._num_large, self._leftover_bytes = divmod(setup.pool_bytes, self._large_bytes)
@@ -74,6 +80,11 @@ class Jenga(Allocator):
             self.notes.append(
                 f"jenga's large page, the LCM of its small pages, is {format_bytes(self._large_bytes)}, "
                 f"and the pool holds {self._num_large}.{advice}"
+            )
+        if setup.models and reclaim and max(self._ratios) > 1:
+            self.notes.append(
+                "with several models, jenga by default pads its small pages and reclaims large pages that "
+                "are partly empty. The paper's rules are jenga:pad=false,reclaim=false."
             )
         if pad == "auto" and self._large_bytes < unpadded_bytes:
             self.notes.append(
@@ -227,6 +238,7 @@ class Jenga(Allocator):
         mean = dict(zip((*USAGE, "assigned"), mean_usage, strict=True))
         return {
             "large_page_bytes": self._large_bytes,
+            **({"lcm_bytes": self._lcm_bytes} if self.setup.models else {}),
             "small_page_bytes": [group.page_bytes for group in self.layout],
             "large_page_fill": (mean["held"] + mean["padding"] + mean["cached"]) / mean["assigned"],
             "allocation_steps": (steps := dict(zip(_STEPS, self._steps(), strict=True))),

@@ -58,7 +58,10 @@ class Server:
         return [Served(each.name, each.deployment.target, each.setup.max_model_len) for each in self.models]
 
     def with_defaults(self, spec: AllocatorSpec) -> AllocatorSpec:
-        """`vllm` retains what the release does, unless it is told otherwise."""
+        """Those that depend on the server: `vllm` retains what the release does, and some allocators have
+        others for several models."""
+        if self.setup.models:
+            return replace(spec, given={**spec.allocator.several_models_options, **spec.given})
         retention = self.args.release.retention
         if spec.name != "vllm" or retention == VLLM_RULES["retention"]:
             return spec
