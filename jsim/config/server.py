@@ -11,7 +11,7 @@ from pydantic import AfterValidator
 from jsim.config.launch.options import SOURCES, LaunchOptions
 from jsim.config.model import ModelOptions
 from jsim.config.releases import DEFAULT_ENGINE, release_of
-from jsim.config.schema import Bytes, File, Heading, Name, Tokens, flag_of
+from jsim.config.schema import Bytes, File, Heading, Name, Tokens, flag_of, options_of
 from jsim.config.served import ServedModels, ServedName
 from jsim.config.validation import Between, Count, Switch, one_of
 from jsim.errors import InputError
@@ -100,6 +100,11 @@ class ServerOptions(ModelOptions, LaunchOptions):
     )
 
     def __init__(self, **values: Any) -> None:
+        """One served model without an alias becomes `model`."""
+        if values.get("served_model") is not None and values.get("model") is None:
+            first, *others = options_of(ServerOptions)["served_model"].check(values["served_model"])
+            if not (others or ServedName.parse(first).alias):
+                values |= {"model": first, "served_model": None}
         for name in SOURCES if values.get("served_model") is not None else ():
             if isinstance(values.get(name), str | os.PathLike):
                 raise InputError(
@@ -115,13 +120,11 @@ class ServerOptions(ModelOptions, LaunchOptions):
 
     @property
     def served(self) -> list[ServedName]:
-        """Those of `served_model`, or else `model`. None if neither is given."""
+        """Those of `served_model`, or else `model`, if either is given."""
         if self.model:
             return [ServedName(None, str(self.model))]
         return list(map(ServedName.parse, cast(list[str], self.served_model or [])))
 
-    def one_model(self, command: str) -> str | None:
-        """For a command that takes no more."""
-        if len(served := self.served) > 1:
+    def require_one_model(self, command: str) -> None:
+        if self.served_model:
             raise InputError(f"jsim {command} takes one model. Give --model in place of --served-model.")
-        return served[0].model if served else None

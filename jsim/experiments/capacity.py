@@ -27,10 +27,11 @@ _TIMELESS = "a count needs no step times"
 
 def count_capacity(options: CapacityOptions) -> tuple[str, list[dict[str, Any]]]:
     """What was counted, in words, and an entry for each allocator."""
+    options.require_one_model("capacity")
     options = with_logged_pool_checked(options)
     allocs = options.alloc or (["vllm"] if options.engine else ALLOCATORS.built_in)
     specs = {text: AllocatorSpec.parse(text) for text in allocs}
-    model = options.one_model("capacity") or DEFAULT_MODEL
+    model = options.model or DEFAULT_MODEL
     server = set_up(options, model)
     shape = values_of(options, RequestOptions)
     if not options.trace:
@@ -59,7 +60,7 @@ def count_capacity(options: CapacityOptions) -> tuple[str, list[dict[str, Any]]]
         own = without_effect.under_allocator(server.given, spec, fit.allocator, _TIMELESS)
         warnings = server.refusals + needless + server.warnings + source.notes + own
         config = (
-            dict(options) | server.args.as_options() | {"alloc": text, "model": model, "served_model": None}
+            dict(options) | server.args.as_options() | {"alloc": text, "model": model}
         )
         summaries.append(_summary(text, fit, server, warnings) | {"config": config})
     pool = format_bytes(server.setup.pool_bytes)

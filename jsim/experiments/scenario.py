@@ -87,10 +87,9 @@ def prepare(
         )
         for number, own in enumerate(server.models)
     ]
-    is_plain = len(served) == 1 and not served[0].alias
     config = values_of(options, Options) | {
         "workload": workload and workload.text,
-        **({"model": options.model or served[0].model, "served_model": None} if is_plain else {}),
+        "model": None if options.served_model else served[0].model,
         "scheduler_reserve_full_isl": options.reserves_full_isl,
         **common([own.args.as_options() for own in server.models]),
     }
