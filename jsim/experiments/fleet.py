@@ -11,7 +11,7 @@ from jsim.experiments.input_cache import InputCache
 from jsim.experiments.offloading import HostTier
 from jsim.experiments.server import Server, set_up
 from jsim.sim.offloading import Offloading
-from jsim.sim.routers.registry import RouterSpec
+from jsim.sim.routers.registry import ROUTERS, RouterSpec
 from jsim.timing.profile import Profile
 from jsim.traces.coarse_clock import coarse_clock
 from jsim.traces.trace import Source
@@ -62,13 +62,18 @@ class Fleet:
         """Of the prefill replicas, as far as they are not the others' too; of the routers; and of a tier."""
         own, others = (role.server.refusals + role.server.warnings for role in (self.roles[-1], self.decode))
         of_prefill = [_of_prefill(each) for each in own if each not in others]
-        of_routers = [each for router in self.routers for each in _router_warnings(router, source)]
+        of_routers = [
+            each for role in self.roles if role.count > 1 for each in _router_warnings(role, source)
+        ]
         is_idle = self.roles[-1].host_tier and not any(source.trace.segments)
         of_tier = f"the requests of {source.name} share no prefixes, so only a preempted one can load any."
         return of_prefill + of_routers + [of_tier] * bool(is_idle)
 
 
-def _router_warnings(router: RouterSpec, source: Source) -> Iterator[str]:
+def _router_warnings(role: Role, source: Source) -> Iterator[str]:
+    router = role.router
+    if "cpu_weight" in router.asked and router.name in ROUTERS.built_in and not role.host_tier:
+        yield f"{router.name}:cpu_weight has no effect, as its replicas have no host tier."
     if router.name == "session" and not source.trace.has_sessions:
         yield f"{source.name} has no conversations, so the router session only evens out the rate."
     in_use = router.options.keys() - dict(router.plugin.without_effect(router.options))

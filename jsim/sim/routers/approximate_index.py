@@ -6,7 +6,7 @@ from random import Random
 from jsim.request import Request
 from jsim.sim.clock import Clock
 from jsim.sim.routers.arrays import Counts
-from jsim.sim.routers.index import PrefixIndex
+from jsim.sim.routers.index import PrefixIndex, weighted
 from jsim.sim.routers.prompts import Path, PromptSets, path_of
 
 
@@ -62,3 +62,22 @@ class ApproximateIndex(PrefixIndex):
     def _drop_oldest(self, replica: int) -> None:
         _, path, blocks = self._prompts[replica].popleft()
         self._sets.remove(replica, path, blocks)
+
+
+class TieredIndex(PrefixIndex):
+    """Two lists of the same prompts, as in llm-d: one as long as the pool, and one as the host tier."""
+
+    def __init__(self, gpu: ApproximateIndex, host: ApproximateIndex, cpu_weight: float) -> None:
+        super().__init__(gpu._num_replicas, gpu._random, gpu._block_size, gpu._max_tokens)
+        self._gpu, self._host, self._cpu_weight = gpu, host, cpu_weight
+
+    def hits(self, request: Request) -> Counts:
+        return weighted(self._gpu.hits(request), self._host.hits(request), self._cpu_weight)
+
+    def hit(self, request: Request, replica: int) -> int:
+        on_gpu, on_host = (each.hit(request, replica) for each in (self._gpu, self._host))
+        return int(weighted(on_gpu, on_host, self._cpu_weight))
+
+    def routed(self, request: Request, replica: int) -> None:
+        self._gpu.routed(request, replica)
+        self._host.routed(request, replica)

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from jsim.config.settings import Share
 from jsim.request import Request
 from jsim.sim.routers.arrays import Counts, Scores, drawn
 from jsim.sim.routers.base import Router
@@ -20,23 +21,34 @@ class KvAware(Router):
         temperature: At 0 the lowest cost wins. Above 0 the choice is drawn, and the higher the more evenly.
         events: Know the caches from the replicas' events. If not, assume that what was sent is cached.
         ttl_s: For how long it assumes so.
+        cpu_weight: What a hit counts for that is only in a replica's host tier.
     """
 
     def __init__(
-        self, *, scale: float = 1.0, temperature: float = 0.0, events: bool = True, ttl_s: float = 120.0
+        self,
+        *,
+        scale: float = 1.0,
+        temperature: float = 0.0,
+        events: bool = True,
+        ttl_s: float = 120.0,
+        cpu_weight: Share = 0.75,
     ) -> None:
         self._scale, self._temperature, self._events, self._ttl_s = scale, temperature, events, ttl_s
+        self._cpu_weight = cpu_weight
 
     @staticmethod
     def without_effect(options: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
         if options["events"]:
             yield "ttl_s", "it is only for events=false"
+        else:
+            yield "cpu_weight", "only events tell of a host tier"
 
     def start(self) -> None:
         replicas = self.replicas
-        self._index = (
-            replicas.precise_index() if self._events else replicas.approximate_index(ttl_s=self._ttl_s)
-        )
+        if self._events:
+            self._index = replicas.precise_index(cpu_weight=self._cpu_weight)
+        else:
+            self._index = replicas.approximate_index(ttl_s=self._ttl_s)
         self._prefill_tokens = replicas.prefill_tokens(self._index)
         self._in_flight = replicas.blocks_in_flight()
 

@@ -35,7 +35,8 @@ class Prefix(Router):
         max_age_s: How old the reports of queues and pools may be.
         index_tokens: What the approximate index keeps for each replica. `pool` is what its pool holds.
         match_tokens: How much of a prompt the approximate index looks at.
-        cpu_weight: What a block in host memory counts for. No replica has any yet.
+        cpu_weight: What a block counts for that is only in a replica's host tier. The approximate index
+            then has a second list of prompts, as long as the tier.
     """
 
     def __init__(
@@ -70,10 +71,10 @@ class Prefix(Router):
         )
         self._affinity, self._max_penalty_tokens = affinity, max_ttft_penalty_s * prefill_tokens_per_s
         self._takes_highest, self._max_age_s = picker == "max-score", max_age_s
+        self._cpu_weight = cpu_weight
 
     @staticmethod
     def without_effect(options: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
-        yield "cpu_weight", "no replica has a cache in host memory"
         if not options["token_weight"]:
             yield "token_threshold", "token_weight is 0"
         if options["index"] == "precise":
@@ -82,7 +83,7 @@ class Prefix(Router):
             yield from ((key, "affinity is 0") for key in ("max_ttft_penalty_s", "prefill_tokens_per_s"))
 
     def start(self) -> None:
-        self._index = self.replicas.precise_index() if self._is_precise else self._approximate_index()
+        self._index = self._new_index()
         self._read_metrics = self.replicas.metrics(self._max_age_s)
         self._prefill_tokens = self.replicas.prefill_tokens(self._index)
         self._cold_rank = np.arange(self.replicas.count)
@@ -104,13 +105,16 @@ class Prefix(Router):
             self._cold_rank[replica] = self.replicas.count - 1
         return replica
 
-    def _approximate_index(self) -> PrefixIndex:
+    def _new_index(self) -> PrefixIndex:
+        if self._is_precise:
+            return self.replicas.precise_index(cpu_weight=self._cpu_weight)
         block_size = max(_LEAST_BLOCK_SIZE, self.replicas.block_size)
         pool_tokens = self.replicas.pool_tokens or _BLOCKS_OF_UNKNOWN_POOL * block_size
         return self.replicas.approximate_index(
             block_size=block_size,
             capacity_tokens=pool_tokens if self._index_tokens == "pool" else self._index_tokens,
             max_tokens=self._match_tokens,
+            cpu_weight=self._cpu_weight,
         )
 
     def _filtered(self, shares: Scores) -> Counts:
