@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
+from jsim.allocators.registry import EVICTION_ORDERS
 from jsim.cache.offload.registry import TierPolicySpec
 from jsim.cache.offload.tier import TierConfig
 from jsim.config.offloading import OffloadingOptions
@@ -26,7 +27,7 @@ class HostTier:
     @classmethod
     def of(cls, options: OffloadingOptions, server: Server) -> Self | None:
         """A bad policy or block size is refused even where the size is 0."""
-        policy = TierPolicySpec.parse(str(options.kv_offloading_policy))
+        policy = TierPolicySpec.parse(str(options.kv_offloading_policy), EVICTION_ORDERS)
         _check_block_size(options.kv_offloading_block_size, server.args.block_size)
         if not options.kv_offloading_size:
             return None
