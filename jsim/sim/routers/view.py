@@ -15,7 +15,7 @@ from jsim.sim.routers.feed import Feed, Listener
 from jsim.sim.routers.index import PrefixIndex
 from jsim.sim.routers.precise_index import PreciseIndex
 from jsim.sim.routers.reports import Metrics, Reports
-from jsim.units import NEVER, PS_PER_S
+from jsim.units import NEVER, PS_PER_S, ceil_div
 
 _Listener = TypeVar("_Listener", bound=Listener)
 
@@ -28,7 +28,8 @@ class ReplicaView:
         self._engines, self._clock, self._feed = engines, clock, feed
         setup = engines[0].allocator.setup
         self.count, self.block_size, self.random = len(engines), setup.block_size, random
-        token_bytes = (setup.prefix_bytes(NEVER) - setup.prefix_bytes(NEVER - 1)) // len(engines[0].models)
+        of_each = [own.prefix_bytes(NEVER) - own.prefix_bytes(NEVER - 1) for _, own in setup.of_each_model()]
+        token_bytes = ceil_div(sum(of_each), len(of_each))
         self.pool_tokens = setup.pool_bytes // token_bytes if token_bytes else None
         """How many a replica's pool holds in the layers that keep every token. None if no layer does.
         Several models are taken to have equally many each."""
