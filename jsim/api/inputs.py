@@ -16,7 +16,7 @@ from jsim.experiments import without_effect
 from jsim.experiments.deployment import deploy, model_warnings
 from jsim.experiments.server import DEFAULT_MODEL
 from jsim.experiments.sources import Requests
-from jsim.models.catalog import load_model, preset_names
+from jsim.models.catalog import preset_names
 from jsim.models.deployment import Deployment
 from jsim.models.model import Kind
 from jsim.models.toml_file import as_fields, group_fields
@@ -136,9 +136,7 @@ def _load_trace(options: TraceOptions) -> tuple[Source, list[str]]:
     the trace."""
     source = None
     with suppress(NotATraceError):  # whose traceback would keep the parsed file in memory
-        requests, needs_model = Requests(options), options.model or not options.trace
-        model = load_model(options.model or requests.default_model) if needs_model else None
-        source = requests.load(model, int(options.max_model_len or (model.max_model_len if model else 0)))
+        source = Requests(options).as_named(options.model, options.max_model_len)
     if source is None:
         if in_memory(str(options.trace)):
             raise InputError(f"{options.trace} holds text, and not its lengths. Add columns of token counts.")

@@ -3,8 +3,9 @@
 import itertools
 import math
 import statistics
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from operator import attrgetter
 from typing import Any
 
 from jsim.allocators.model_share import whole_of
@@ -15,19 +16,19 @@ from jsim.errors import InputError
 from jsim.experiments.fleet import Fleet, Role
 from jsim.experiments.progress import progress_bar
 from jsim.experiments.scenario import Scenario
-from jsim.experiments.wiring import cluster_of, wire
+from jsim.experiments.wiring import Wired, cluster_of, wire
 from jsim.experiments.without_effect import FIXED_TIME, under_allocator
 from jsim.models.toml_file import as_fields
 from jsim.request import Request
 from jsim.results.cost import costs
-from jsim.results.offloading import offloading
+from jsim.results.offloading import offloading, tier_warnings
 from jsim.results.overload import keeping_up, late_turns
 from jsim.results.run import RunData
 from jsim.results.served_models import Outputs, model_column, of_models
 from jsim.results.service import completed
 from jsim.results.summary import request_columns, summarize
 from jsim.results.tables import Columns
-from jsim.results.warnings import load_warnings, rejections, run_warnings
+from jsim.results.warnings import Caches, load_warnings, rejections, run_warnings
 from jsim.sim.clients import Load
 from jsim.sim.cluster import Cluster
 from jsim.sim.ledger import Accounts
@@ -62,12 +63,12 @@ def simulate(
     count = load.num_measured or len(source.trace)
     wired = wire(scenario, spec)
     cache, allocator, executor = wired[0].cache, whole_of(wired[0].cache.allocator), wired[0].executor
-    smallest = min((each.cache for each in wired), key=lambda each: each.longest_request)
+    names = getattr(scenario, "model_names", [config["model"]])
+    smallest = _smallest(names, wired)
     with progress_bar(count, f"requests under {alloc}", enabled=progress) as advance:
         watcher, outputs = _Progress(cache, count, advance), Outputs()
         cluster = cluster_of(scenario, load, wired, watcher, outputs, *watchers)
         record = cluster.run()
-    names = getattr(scenario, "model_names", [config["model"]])
     requests = request_columns(source.trace, record) | model_column(names, record)
     if not requests["measured"].any():
         raise InputError(
@@ -85,7 +86,7 @@ def simulate(
     summary["models"] = of_models(names, requests, record, outputs, load, targets)
     context: dict[str, Any] = {
         **keeping_up(summary, requests, source.trace, load, is_held_back=record.clients_ran_out),
-        "allocator": spec.describe() | _report(cache, record.accounts, alloc),
+        "allocator": spec.describe() | _report(wired[0].replicas.caches[0], record.accounts, alloc),
         "scheduling_policy": scenario.policy.describe(),
         "fleet": _fleet(scenario.fleet),
         "model": as_fields(server.deployment.whole),
@@ -105,7 +106,8 @@ def simulate(
         "config": {"alloc": as_given} | config,
         "warnings": scenario.warnings
         + under_allocator(server.given, spec, allocator, FIXED_TIME if config["step_time"] else None)
-        + run_warnings(record, smallest)
+        + run_warnings(record, allocator, smallest)
+        + list(tier_warnings(summary["offloading"], config["kv_offloading_block_size"]))
         + executor.warnings
         + late_turns(requests, source.trace, load)
         + load_warnings(record, load, config["request_rate"]),
@@ -148,15 +150,19 @@ def _fleet(fleet: Fleet) -> dict[str, Any]:
 
 def _offloading(fleet: Fleet, cluster: Cluster, record: Record, requests: Columns) -> dict[str, Any] | None:
     engine = cluster.engines[-1]  # a prefill replica, if there is any
-    if not (engine.offloader and (config := fleet.roles[-1].offloading)):
+    if not (engine.offloader and (settings := fleet.roles[-1].describe_offloading())):
         return None
-    link = {"load_bytes_per_s": config.load_bytes_per_s, "store_bytes_per_s": config.store_bytes_per_s}
-    settings = {"policy": config.tier.policy.describe(), "link": link}
     return offloading(record, completed(requests), engine.offloader.tier, engine.allocator, settings)
 
 
-def _report(cache: KVCacheManager, accounts: Accounts, alloc: str) -> dict[str, Any]:
-    allocator, total = whole_of(cache.allocator), sum(accounts.mean_bytes.values())
+def _smallest(names: Sequence[str], wired: Sequence[Wired]) -> Caches:
+    by_model = zip(*(each.replicas.caches[0] for each in wired), strict=True)
+    longest = attrgetter("longest_request")
+    return {name: min(caches, key=longest) for name, caches in zip(names, by_model, strict=True)}
+
+
+def _report(caches: Sequence[KVCacheManager], accounts: Accounts, alloc: str) -> dict[str, Any]:
+    allocator, total = whole_of(caches[0].allocator), sum(accounts.mean_bytes.values())
     if not math.isclose(total, allocator.setup.pool_bytes, rel_tol=1e-6):
         raise InputError(
             f"{alloc}'s usage comes to {total:,.0f} bytes, and the pool is {allocator.setup.pool_bytes:,}. "
@@ -172,10 +178,14 @@ def _report(cache: KVCacheManager, accounts: Accounts, alloc: str) -> dict[str, 
     periodic = allocator.setup.prefix_caching and allocator.setup.rules.checkpoint not in (0, "marconi")
     return {
         "prefix_caching": allocator.setup.prefix_caching,
-        "keeps_windows": cache.keeps_windows,
+        "keeps_windows": any(cache.keeps_windows for cache in caches),
         "checkpoint_interval": next(intervals, None) if periodic else None,
         "caveats": caveats,
-        **({"protects_pages": allocator.heeds_advice} if cache.protects_pages else {}),
+        **(
+            {"protects_pages": allocator.heeds_advice}
+            if any(cache.protects_pages for cache in caches)
+            else {}
+        ),
         **({"eviction": eviction} if eviction else {}),
         **allocator.report(accounts.mean_usage),
     }

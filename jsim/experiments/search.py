@@ -90,7 +90,8 @@ def _scenario(options: SearchOptions) -> Scenario:
 def _starts_cold(scenario: Scenario) -> bool:
     """Whether there is a prefix cache to fill, and no warm-up that would."""
     is_set = any(scenario.config[name] is not None for name in ("warmup", "num_warmups"))
-    has_hits = scenario.server.setup.prefix_caching and any(scenario.source.trace.segments)
+    has_cache = scenario.server.setup.prefix_caching or scenario.fleet.roles[-1].offloading is not None
+    has_hits = has_cache and any(scenario.source.trace.segments)
     return has_hits and not (is_set or scenario.source.stream)
 
 

@@ -30,7 +30,7 @@ from jsim.report.phrases import has_loads, is_fleet
 from jsim.report.words import names_of
 from jsim.results.comparison import ComparisonData
 from jsim.results.contenders import are_routers
-from jsim.results.flat import is_relative, served
+from jsim.results.flat import has_tier, is_relative, served
 from jsim.results.run import RunData
 from jsim.results.sweep import SweepData
 
@@ -106,6 +106,7 @@ def _usual(grid: Grid, *shown: str) -> list[str]:
         usual = [*_OF_ROUTERS, "prefix_hit_rate", "requests_per_s"]
     elif any(map(is_fleet, served(grid.summaries))):
         usual = [*_USUAL, *_LATENCIES, "imbalance"]
+    usual += ["loaded_hit_rate"] * has_tier(grid.summaries)
     return [metric for metric in usual if _has(grid, metric, *shown)]
 
 

@@ -22,7 +22,7 @@ from jsim.report.words import Quantity, axis_label, names_of, tick_texts
 from jsim.results.bounds import speedup_bound
 from jsim.results.comparison import ComparisonData
 from jsim.results.contenders import are_routers, kind_of
-from jsim.results.flat import Summary, flattened, is_number, is_relative, served
+from jsim.results.flat import Summary, flattened, has_tier, is_number, is_relative, served
 from jsim.results.run import RunData
 from jsim.results.sweep import SweepData
 from jsim.results.tables import write_csv
@@ -131,8 +131,12 @@ def table(
 def _main(rows: Sequence[Summary]) -> list[str]:
     """Routers differ in latency first."""
     if are_routers(rows):
-        return [*_OF_ROUTERS, "rejected"]
-    return ["speedup", *_MAIN, *["imbalance"] * any(map(has_loads, served(rows))), "rejected"]
+        main = list(_OF_ROUTERS)
+    else:
+        main = ["speedup", *_MAIN, *["imbalance"] * any(map(has_loads, served(rows)))]
+    if has_tier(rows):
+        main.insert(main.index("prefix_hit_rate") + 1, "loaded_hit_rate")
+    return [*main, "rejected"]
 
 
 def comparison_figures(source: RunData | ComparisonData, quantities: Sequence[Quantity]) -> pd.DataFrame:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from rich.console import RenderableType
 from rich.text import Text
 
-from jsim.report.columns import explained
+from jsim.report.columns import explained, hit_columns
 from jsim.report.footer import footer
 from jsim.report.layout import bold, bullets, lines, section, table, view
 from jsim.report.notes import failures
@@ -26,14 +26,15 @@ def search_view(answers: Sequence[Summary]) -> RenderableType:
     is_scaled = "time_scale" in first
     has_rivals = len(answers) > 1
     rates = ("req/s", "time scale" if is_scaled else "served", *["speed-up"] * has_rivals)
-    headings = ("", *rates, "hits", *(f"p99 {name}" for name in LATENCIES.values()), "limit")
+    hits = hit_columns(each["summary"] for each in found)
+    headings = ("", *rates, *hits, *(f"p99 {name}" for name in LATENCIES.values()), "limit")
     rows = (
         (
             label(each),
             figure(each["request_rate"]),
             f"{each['time_scale']:g}" if is_scaled else figure(each["served_per_s"]),
             *[over_baseline(each)] * has_rivals,
-            percent(each["summary"]["prefix_hit_rate"]),
+            *(percent(each["summary"][name]) for name in hits.values()),
             *(or_dash(format_seconds, each["summary"][name]["p99"]) for name in LATENCIES),
             ", ".join(_LIMITS[name] for name in each["missed_above"]),
         )
@@ -42,7 +43,7 @@ def search_view(answers: Sequence[Summary]) -> RenderableType:
     targets = (f"{LATENCIES[name]} {format_seconds(most)}" for name, most in first["targets"].items())
     count = first["num_warmups"]
     notes = [
-        explained([*rates, "hits", "limit"]),  # whoever set the targets knows the latencies
+        explained([*rates, *hits, "limit"]),  # whoever set the targets knows the latencies
         f"The first {count:,} requests warm the server up, and are left out." if count else "",
         *bounds_explained(found),
         *failures(answers),

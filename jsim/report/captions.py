@@ -20,7 +20,8 @@ from jsim.report.notes import (
     some_of,
     sweep_cautions,
 )
-from jsim.report.phrases import BOUND_NAMES, counted, figure, is_fleet, listed, subject
+from jsim.report.offloading import tier_settings
+from jsim.report.phrases import BOUND_NAMES, counted, figure, is_fleet, listed, model_names, subject
 from jsim.report.provenance import provenance
 from jsim.report.words import name_of, names_of
 from jsim.results.bounds import speedup_bound
@@ -126,10 +127,11 @@ def _scenario(runs: Sequence[Summary]) -> Iterator[str]:
         return _values(map(fact, runs), show)
 
     yield (
-        f"Model: {told(lambda run: run['model']['name'], str)}. "
+        f"Model: {told(lambda run: ' + '.join(model_names(run)), str)}. "
         f"GPU: {told(lambda run: Path(run['config']['gpu']).name, str)}. "
         f"KV pool: {told(lambda run: run['kv_pool_bytes'], format_bytes)}."
     )
+    yield from tier_settings(runs)
     if known := [run["working_set_over_pool"] for run in runs if run.get("working_set_over_pool")]:
         yield f"The working set is {_span(known, figure)} times the pool."
     for name, own in _grouped(runs, lambda run: run["source"]["name"]).items():
@@ -247,6 +249,8 @@ def _plain(value: Any) -> str:
     """A file is named without its folder, which may name its user."""
     if value is None:
         return "default"
+    if isinstance(value, list):
+        return write_value(list(map(_plain, value)))
     return Path(value).name if isinstance(value, str) and Path(value).is_absolute() else write_value(value)
 
 

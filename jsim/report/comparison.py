@@ -1,17 +1,18 @@
 """A comparison as a person reads it."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
 from rich.columns import Columns
 from rich.console import RenderableType
 from rich.text import Text
 
-from jsim.report.columns import explained
+from jsim.report.columns import explained, hit_columns
 from jsim.report.footer import footer
 from jsim.report.layout import Row, bold, lines, section, table, text, view
 from jsim.report.ledger import LedgerBar, key
 from jsim.report.notes import OVERLOAD, are_level, comparison_cautions, matching, overloaded
+from jsim.report.offloading import TIER_HEADINGS, advice, tier_comparison
 from jsim.report.phrases import (
     bounds_explained,
     counted,
@@ -30,8 +31,9 @@ from jsim.report.phrases import (
     targets,
 )
 from jsim.report.routers import router_headings, router_notes, router_table
+from jsim.report.served_models import models_view
 from jsim.results.contenders import are_routers, as_run, kind_of
-from jsim.results.flat import Summary, served
+from jsim.results.flat import Summary, has_tier, served
 from jsim.results.gains import CAUSES
 from jsim.units import format_bytes, format_seconds
 
@@ -64,16 +66,19 @@ def comparison_view(summaries: Sequence[Summary]) -> RenderableType:
     overload = Text.assemble(text(f"The server is overloaded under {whose}. ", "bold red"), OVERLOAD)
     title = bold(f"{_subject(runs)}: {counted(count, 'request')}, a KV pool of {pool}")
     headings, tables, notes = (_of_routers if are_routers(runs) else _of_allocators)(summaries)
+    headings = [*headings, *TIER_HEADINGS * has_tier(runs), *_LIMIT_HEADINGS]
     lost = [(label(each), line) for each in runs if (line := lost_hits(each, whole=""))]
     return view(
         lines([overload if behind else "", title, matching(runs)]),
         tables[0],
+        models_view(runs),
+        tier_comparison(runs),
         _goodput(runs),
         _costs(runs),
         *tables[1:],
         _limits(runs),
         section("Hits lost, as further shares of the prompt tokens", table(("", ""), lost, left=(0, 1))),
-        footer(runs, [explained([*headings, *_LIMIT_HEADINGS]), *notes, *comparison_cautions(summaries)]),
+        footer(runs, [explained(headings), *notes, *comparison_cautions(summaries), *advice(runs)]),
     )
 
 
@@ -87,8 +92,9 @@ def _subject(runs: Sequence[Summary]) -> str:
 
 def _of_allocators(summaries: Sequence[Summary]) -> _Parts:
     has_matched = _matching_matters(runs := served(summaries))
-    headings = ("", "req/s", "speed-up", *["matched"] * has_matched, "hits", "waste", "batch", "KV pool")
-    rows = (_compared(each, has_matched) for each in summaries)
+    hits = hit_columns(runs)
+    headings = ("", "req/s", "speed-up", *["matched"] * has_matched, *hits, "waste", "batch", "KV pool")
+    rows = (_compared(each, has_matched, hits.values()) for each in summaries)
     main = lines([table(headings, rows, left=(0, len(headings) - 1)), Columns(map(key, runs[0]["memory"]))])
     return _Parts(headings, [main, _gains(runs)], list(_notes(runs)))
 
@@ -112,16 +118,16 @@ def _matching_matters(runs: Sequence[Summary]) -> bool:
     return any(each["matched_speedup"] != each["speedup"] for each in runs if each.get("matched"))
 
 
-def _compared(run: Summary, has_matched: bool) -> Row:
+def _compared(run: Summary, has_matched: bool, hits: Collection[str]) -> Row:
     if "error" in run:
-        return label(run), *"-" * (5 + has_matched), "cannot serve it"
+        return label(run), *"-" * (4 + has_matched + len(hits)), "cannot serve it"
     matched = {**run, "speedup": None} | dict(run.get("matched") or {}) | {"alloc": run["alloc"]}
     return (
         label(run),
         figure(run["requests_per_s"]),
         over_baseline(run),
         *[over_baseline(matched)] * has_matched,
-        percent(run["prefix_hit_rate"]),
+        *(percent(run[name]) for name in hits),
         percent(run["waste"]),
         f"{run['mean_decode_batch']:,.1f}",
         LedgerBar(run["memory"], _BAR_WIDTH),
@@ -151,7 +157,8 @@ def _gains(runs: Sequence[Summary]) -> RenderableType:
         if cause not in _RARE_CAUSES or any(round(each["gain"][cause], 2) != 1 for each in split)
     ]
     rows = [(label(each), *(f"{each['gain'][cause]:.2f}x" for cause in causes)) for each in split]
-    headings = ("", *(f"from {cause}" for cause in causes))
+    names = {"load": "idling"} if has_tier(runs) else {}  # which is also for copies, and is not their gain
+    headings = ("", *(f"from {names.get(cause, cause)}" for cause in causes))
     return section("Where the speed-up comes from, as factors that multiply to it", table(headings, rows))
 
 

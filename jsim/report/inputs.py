@@ -1,7 +1,7 @@
 """What a run is given, as a person reads it: a model, a trace and a GPU's profile."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 from rich.console import RenderableType
 
@@ -25,6 +25,7 @@ _BASES = {
     "estimated": "An estimated term is reasoned from another, or scaled from another GPU.",
     "unpriced": "An unpriced term is not modelled, and adds no time.",
 }
+_MOST_MODELS = 20
 _FIT_ERRORS = {"rows": ",.0f", "shapes": ",.0f", "median": ".1%", "p90": ".1%"}
 
 
@@ -115,8 +116,22 @@ def trace_view(stats: Summary) -> RenderableType:
         bold(stats["source"]["name"]),
         facts(dict(_traffic(stats))),
         table(["Length in tokens", *stats["input_len"]], lengths, width=7),
+        _models_table(stats["models"]) if stats["models"] else "",
         text(SYNTHETIC, "dim") if stats["source"]["stand_in"] else "",
     )
+
+
+def _models_table(models: Sequence[Summary]) -> RenderableType:
+    rows = [
+        (
+            each["name"] or "none named",
+            *(f"{each[key]:,}" for key in ("requests", "input_tokens", "output_tokens")),
+            percent(each["ideal_hit_tokens"] / each["input_tokens"]),
+        )
+        for each in models[:_MOST_MODELS]
+    ]
+    more: list[Row] = [(f"{len(models) - _MOST_MODELS:,} more",)] * (len(models) > _MOST_MODELS)
+    return table(["Model", "requests", "prompt tokens", "output tokens", "hits at most"], [*rows, *more])
 
 
 def _traffic(stats: Summary) -> Iterator[tuple[str, str]]:

@@ -6,8 +6,8 @@ from pathlib import Path
 
 from jsim.allocators.plugins import split_label, split_settings
 from jsim.config.goodput import targets_s
-from jsim.results.flat import Summary
-from jsim.units import format_seconds
+from jsim.results.flat import Summary, several_models
+from jsim.units import format_bytes, format_seconds
 
 TIMES = "\N{MULTIPLICATION SIGN}"
 BOUNDS = {"upper": "\N{LESS-THAN OR EQUAL TO}", "lower": "\N{GREATER-THAN OR EQUAL TO}"}
@@ -31,6 +31,7 @@ _LOST_TO = {
     "no_prefix_cache": "having no prefix cache",
     "other_replica": "being cached on another replica",
 }
+_NEVER_STORED = "eviction from the GPU with no copy on the host"
 _LIMITS = {
     "memory": "memory",
     "token_budget": "the token budget",
@@ -150,17 +151,30 @@ def routed(summary: Summary) -> str:
     return f"routed by {router(summary)}" * (choices > 1)
 
 
+def model_names(summary: Summary) -> list[str]:
+    """A file is named without its folder, which may name its user, unless that tells it from another."""
+    names = [each["name"] for each in several_models(summary)]
+    short = [Path(each).name for each in names]
+    return (short if len(set(short)) == len(names) else names) or [summary["model"]["name"]]
+
+
 def subject(summary: Summary) -> str:
     """What was served, and on what."""
-    draft, hardware = summary["draft_model"], _hardware(summary)
-    models = summary["model"]["name"] + (f" and {draft}" if draft else "")
-    return f"{summary['source']['name']} with {models}" + (f" on {hardware}" if hardware else "")
+    draft, hardware, tier = summary["draft_model"], _hardware(summary), summary.get("offloading")
+    models = listed(model_names(summary)) + (f" and {draft}" if draft else "")
+    offloading = f", offloading to {format_bytes(tier['size_bytes'])}" if tier else ""
+    return f"{summary['source']['name']} with {models}" + f" on {hardware}" * bool(hardware) + offloading
 
 
 def limits(summary: Summary, whole: str = " of the time") -> str:
     """The causes that had a part of the time worth telling. Of a run, or of one replica."""
     shares = _largest(summary["limited_by"], _LEAST_TIME, whole)
-    return ", ".join(f"{_LIMITS[cause]} {share:.0%}{of}" for cause, share, of in shares)
+    words = _LIMITS | ({"transfer": _with_a_tier(summary)} if summary.get("offloading") else {})
+    return ", ".join(f"{words[cause]} {share:.0%}{of}" for cause, share, of in shares)
+
+
+def _with_a_tier(summary: Summary) -> str:
+    return "the link or " * bool(summary["disaggregation"]) + "copies to and from the host"
 
 
 def main_limit(summary: Summary) -> str:
@@ -175,7 +189,8 @@ def dollars(amount: float) -> str:
 
 def lost_hits(summary: Summary, whole: str = " of prompt tokens") -> str:
     shares = _largest(summary["lost_hits"], _LEAST_SHOWN, whole)
-    return ", ".join(f"{share:.1%}{of} to {_LOST_TO[cause]}" for cause, share, of in shares)
+    words = _LOST_TO | ({"evicted": _NEVER_STORED} if summary.get("offloading") else {})
+    return ", ".join(f"{share:.1%}{of} to {words[cause]}" for cause, share, of in shares)
 
 
 def _largest(shares: Mapping[str, float], least: float, whole: str) -> list[tuple[str, float, str]]:

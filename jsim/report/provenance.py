@@ -9,7 +9,9 @@ from pathlib import Path
 
 from jsim.config.releases import release_of
 from jsim.report.fleet_notes import fleet_notes
+from jsim.report.offloading import tier_notes
 from jsim.report.phrases import label, listed, plugin_text
+from jsim.report.served_models import model_notes
 from jsim.results.bounds import Bound, speedup_bound
 from jsim.results.contenders import as_run
 from jsim.results.flat import Summary, served
@@ -46,6 +48,8 @@ def provenance(summaries: Iterable[Summary]) -> list[str]:
         _left_out(runs),
         _kernels(runs),
         _caveats(runs, has_repeats),
+        tier_notes(runs),
+        model_notes(runs),
         fleet_notes(runs),
         [*server_notes(runs), *_requests(runs, has_repeats)],
     )

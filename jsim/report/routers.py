@@ -4,19 +4,18 @@ from collections.abc import Iterator, Sequence
 
 from rich.console import RenderableType
 
+from jsim.report.columns import hit_columns
 from jsim.report.layout import Row, table
 from jsim.report.notes import are_level
 from jsim.report.phrases import figure, label, or_dash, over_baseline, percent
 from jsim.results.flat import Summary, served
 from jsim.units import format_seconds
 
-_FIGURES = ("p99 TTFT", "p99 TPOT", "hits", "imbalance")
-
 
 def router_headings(rows: Sequence[Summary]) -> tuple[str, ...]:
     """They begin with what differs. Routers that all keep up have the throughput that the load sets."""
     first = ("mean TTFT", "change") if are_level(served(rows)) else ("req/s", "speed-up")
-    return "", *first, *_FIGURES
+    return "", *first, "p99 TTFT", "p99 TPOT", *hit_columns(rows), "imbalance"
 
 
 def router_table(rows: Sequence[Summary]) -> RenderableType:
@@ -31,7 +30,7 @@ def router_table(rows: Sequence[Summary]) -> RenderableType:
             label(run),
             *((format_seconds(run["ttft_s"]["mean"]), _change(run, baseline)) if is_level else rates),
             *(or_dash(format_seconds, run[name]["p99"]) for name in ("ttft_s", "tpot_s")),
-            percent(run["prefix_hit_rate"]),
+            *(percent(run[name]) for name in hit_columns(runs).values()),
             f"{run['imbalance']:.2f}",
         )
 

@@ -8,6 +8,7 @@ from jsim.report.footer import footer
 from jsim.report.layout import bold, facts, lines, table, text, view
 from jsim.report.ledger import LOOKS, LedgerBar, key
 from jsim.report.notes import OVERLOAD
+from jsim.report.offloading import advice, tier_view
 from jsim.report.phrases import (
     counted,
     figure,
@@ -23,6 +24,7 @@ from jsim.report.phrases import (
     subject,
     targets,
 )
+from jsim.report.served_models import models_view
 from jsim.results.flat import Summary
 from jsim.sim.batch import Bottleneck
 from jsim.units import format_bytes, format_seconds
@@ -49,9 +51,11 @@ def run_view(summary: Summary) -> RenderableType:
         _title(summary),
         _headlines(summary),
         table(["Latency", *summary["e2e_s"]], latencies, width=_FIGURE_WIDTH),
+        models_view([summary]),
         *fleet_views(summary),
         _ledger(summary),
-        footer([summary]),
+        tier_view(summary),
+        footer([summary], advice([summary])),
     )
 
 
@@ -81,13 +85,21 @@ def _headlines(summary: Summary) -> RenderableType:
             "Cost": cost(summary),
             "Balance": balance(summary),
             "Batch": f"{batch}, {counted(summary['preemptions'], 'preemption')}",
-            "Prefix hits": f"{percent(summary['prefix_hit_rate'])} of prompt tokens came from the cache",
+            "Prefix hits": _hits(summary),
             "Hits lost": lost and f"a further {lost}",
             "Working set": _working_set(summary),
             "Waste": f"{percent(summary['waste'])} of the memory in use (not cached or free) is not needed",
             "Limited by": _limits(summary),
         }
     )
+
+
+def _hits(summary: Summary) -> str:
+    rate = summary["prefix_hit_rate"]
+    if not summary.get("offloading"):
+        return f"{percent(rate)} of prompt tokens came from the cache"
+    loaded = summary["loaded_hit_rate"]
+    return f"{percent(rate)} of prompt tokens: {percent(rate - loaded)} on the GPU, {percent(loaded)} loaded"
 
 
 def _goodput(summary: Summary) -> str:

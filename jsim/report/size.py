@@ -5,9 +5,10 @@ from collections.abc import Iterator, Sequence
 from rich.console import RenderableType
 from rich.table import Table
 
+from jsim.report.columns import hit_columns
 from jsim.report.footer import footer
 from jsim.report.layout import PointTable, bold, bullets, lines, section, view
-from jsim.report.phrases import counted, figure, or_dash, percent
+from jsim.report.phrases import counted, figure, listed, model_names, or_dash, percent
 from jsim.results.flat import Summary
 from jsim.results.shortfall import LATENCIES
 from jsim.results.size import said_of, settings_of
@@ -55,15 +56,16 @@ def _title(entries: Sequence[Summary], is_priced: bool) -> str:
     if not run:
         return f"No number of replicas was found that meets p99 {targets}"
     order = (", the cheapest first" if is_priced else ", the fewest GPUs first") * (len(entries) > 1)
-    varied = first["point"].keys() & {"trace", "workload", "dataset", "model", "case"}
-    subject = "The" if varied else f"{run['source']['name']} with {run['model']['name']}: the"
+    varied = first["point"].keys() & {"trace", "workload", "dataset", "model", "served_model", "case"}
+    subject = "The" if varied else f"{run['source']['name']} with {listed(model_names(run))}: the"
     return f"{subject} fewest replicas with p99 {targets}{order}"
 
 
 def _table(runs: Sequence[tuple[Summary, Summary]], entries: Sequence[Summary], *, costs: bool) -> PointTable:
     """Of entries, each with the summary that is to be shown."""
     axes, shown = list(settings_of(entries[0], entries)), _COSTS if costs else {}
-    headings = [*axes, "replicas", "GPUs", *shown.values(), *(f"p99 {x}" for x in LATENCIES.values()), "hits"]
+    hits = hit_columns(run for _, run in runs)
+    headings = [*axes, "replicas", "GPUs", *shown.values(), *(f"p99 {x}" for x in LATENCIES.values()), *hits]
     rows = [
         [
             *settings_of(entry, entries).values(),
@@ -71,7 +73,7 @@ def _table(runs: Sequence[tuple[Summary, Summary]], entries: Sequence[Summary], 
             f"{run['fleet']['gpus']:,}",
             *(or_dash("{:,.2f}".format if name == "usd_per_hour" else figure, run[name]) for name in shown),
             *(or_dash(format_seconds, run[name]["p99"]) for name in LATENCIES),
-            percent(run["prefix_hit_rate"]),
+            *(percent(run[name]) for name in hits.values()),
         ]
         for entry, run in runs
     ]

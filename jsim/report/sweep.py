@@ -21,7 +21,7 @@ from jsim.report.phrases import (
 )
 from jsim.report.words import name_of
 from jsim.results.contenders import ROUTER, are_routers
-from jsim.results.flat import Summary, flattened, served
+from jsim.results.flat import Summary, flattened, has_tier, served
 from jsim.results.intervals import over_seeds
 from jsim.results.sweep import Cell, SweepData, value_text
 from jsim.units import format_seconds
@@ -33,6 +33,7 @@ _COLUMNS: dict[str, tuple[str, Callable[[float], str]]] = {
     "tpot_s_p99": ("p99 TPOT", format_seconds),
     "requests_per_s": ("req/s", figure),
     "prefix_hit_rate": ("hits", percent),
+    "loaded_hit_rate": ("loaded", percent),
     "waste": ("waste", percent),
     "imbalance": ("imbalance", "{:.2f}".format),
     "usd_per_million_output_tokens": ("$/M", dollars),
@@ -74,6 +75,7 @@ def _metrics(runs: Sequence[Summary], *, has_speedups: bool) -> list[str]:
     is_shown = dict.fromkeys(_LATENCIES, varies_routers or not has_speedups or bool(set_by_load(runs))) | {
         "ttft_s_mean": of_routers and not has_speedups,
         "requests_per_s": not (of_routers and has_speedups),
+        "loaded_hit_rate": has_tier(runs),
         "waste": not of_routers,
         "imbalance": any(map(has_loads, runs)),
         "usd_per_million_output_tokens": any(each.get("usd_per_hour") for each in runs),

@@ -59,7 +59,7 @@ class ComparisonData:
             write_csv(aside / "results.csv", paths.texts(self.columns()))
             owners = list(map(identity, served(summaries)))
             for name in ("requests", "timeline", "pages"):
-                tables = [run.columns[name] for run in self.results.values()]
+                tables = [paths.texts(run.columns[name]) for run in self.results.values()]
                 write_csv(aside / f"{name}.csv", stacked(tables, owners))
             draw(as_rows(summaries), aside / "comparison")
             write_json(aside / COMPARISON_FOLDER.mark, versions(FORMAT_VERSION) | {"summaries": summaries})

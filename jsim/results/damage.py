@@ -41,7 +41,7 @@ def _of_timeline(summary: Summary, rows: pd.DataFrame) -> Iterator[str]:
     pool_bytes = rows[[f"{state}_bytes" for state in STATES]].sum(axis=1)
     is_late = rows.loc[rows["time_s"] > makespan_s + half_row_s, "busy"] > _ROUNDING
     # An idle server needs nothing, unless it waits for a transfer. The summary has no part of a warm-up.
-    is_comparable = not (summary.get("warmup_s") or summary.get("disaggregation"))
+    is_comparable = not any(map(summary.get, ("warmup_s", "disaggregation", "offloading")))
     held = rows[["needed_bytes", "dead_bytes"]].T @ rows["duration_s"] / (rows["busy"] @ rows["duration_s"])
     stated = [summary["memory"][state] * summary["kv_pool_bytes"] for state in ("needed", "dead")]
     is_other = is_comparable and not np.allclose(held, stated, atol=_ROUNDING * sum(stated))

@@ -9,7 +9,7 @@ Summary = Mapping[str, Any]
 _CONTEXT = ("point", "allocator", "scheduling_policy", "fleet", "model", "source", "hardware", "config")
 _LISTS = ("warnings", "unmatched", "replicas", "prefill_replicas", "models")
 _NOT_FIGURES = {"format_version", *_CONTEXT, *_LISTS, "offloading"}
-_TIER_SETTINGS = ("prompt_only", "policy", "link", "groups")
+_TIER_SETTINGS = ("prompt_only", "transfer_steps", "policy", "link", "groups")
 _TABLES_OR_NONE = ("time_spent", "disaggregation", "gain", "matched")
 
 
@@ -37,6 +37,11 @@ def flattened(summary: Summary) -> dict[str, Any]:
         "kernel": summary.get("hardware", {}).get("kernel", {}).get("basis"),
         "unmatched": ", ".join(summary.get("unmatched") or ()),
     }
+
+
+def has_tier(summaries: Iterable[Summary]) -> bool:
+    """Whether any ran with an offload tier."""
+    return any(each.get("offloading") for each in summaries)
 
 
 def several_models(summary: Summary) -> Sequence[Summary]:

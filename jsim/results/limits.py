@@ -27,11 +27,23 @@ def limited_by(record: Record) -> dict[str, float]:
 
 
 def of_replica(record: Record, meter: Meter) -> dict[str, float]:
-    """Caches that queue for a saturated link fill the pools at both its ends, however large those are."""
+    """Caches that queue for a saturated link fill the pools at both its ends, however large those are.
+
+    So do loads from an offload tier, which hold their pages while they queue.
+    """
     shares = meter.bottlenecks
-    if record.prefill and record.prefill.link_busy > SATURATED:
+    if max(record.prefill.link_busy if record.prefill else 0, _load_busy(record, meter)) > SATURATED:
         return shares | {_MEMORY: 0.0, _TRANSFER: shares[_TRANSFER] + shares[_MEMORY]}
     return shares
+
+
+def _load_busy(record: Record, meter: Meter) -> float:
+    """The share of the time in which that replica loaded from its tier, if it has one."""
+    owners = zip(
+        record.prefill.meters if record.prefill else record.replica_meters, record.tiers, strict=False
+    )
+    load_ps = sum(tier.traffic.load_ps for each, tier in owners if each is meter)
+    return load_ps / max(1, meter.end_ps - meter.start_ps)
 
 
 def _with_front_end(shares: dict[str, float], busy: float) -> dict[str, float]:

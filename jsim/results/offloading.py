@@ -1,12 +1,15 @@
 """What went into the offload tiers and came out, and what that cost. docs/results.md defines each field."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from statistics import fmean
 from typing import Any
 
 from jsim.allocators.base import Allocator
+from jsim.cache.offload.layout import BlockSize
 from jsim.cache.offload.tier import OffloadTier
+from jsim.results.flat import Summary
 from jsim.results.latencies import distribution
+from jsim.results.limits import SATURATED
 from jsim.results.tables import Columns
 from jsim.sim.record import Record
 from jsim.sim.tier_log import TIER_STATES, Traffic
@@ -16,7 +19,7 @@ from jsim.units import PS_PER_S
 def offloading(
     record: Record, completed: Columns, tier: OffloadTier, allocator: Allocator, settings: Mapping[str, Any]
 ) -> dict[str, Any]:
-    """Given any one replica's tier, and its allocator. `settings` has the `policy` and the `link`."""
+    """Given any one replica's tier, and its allocator. The `settings` come first."""
     traffics, size_bytes = [each.traffic for each in record.tiers], tier.config.size_bytes
     total = Traffic._make(map(sum, zip(*traffics, strict=True)))
     measured_ps = record.meter.end_ps - record.meter.start_ps
@@ -27,8 +30,6 @@ def offloading(
         return min(1.0, max(times_ps) / measured_ps) if total.load_ps or total.store_ps else None
 
     return {
-        "size_bytes": size_bytes,
-        "prompt_only": tier.config.prompt_only,
         **settings,
         "groups": _groups(tier, allocator),
         "loaded_bytes": total.loaded_bytes,
@@ -50,6 +51,32 @@ def offloading(
             for state in TIER_STATES
         },
     }
+
+
+def tier_warnings(tier: Summary | None, asked: BlockSize) -> Iterator[str]:
+    """Given a summary's `offloading`, and the block size that was asked for."""
+    if not tier:
+        return
+    sizes = {group["block_size"] for group in tier["groups"]}
+    if isinstance(asked, int) and (others := sorted(sizes - {asked})):
+        yield (
+            f"with this allocator, {'some ' * (asked in sizes)}host blocks have "
+            f"{' or '.join(f'{each:,}' for each in others)} tokens, and not the {asked:,} of "
+            "--kv-offloading-block-size. A block is a whole number of pages, or one saved state."
+        )
+    for direction in ("load", "store"):
+        if (busy := tier[f"{direction}_busy"] or 0) > SATURATED:
+            yield (
+                f"the link to the host carried {direction}s for {busy:.0%} of the run, so they queued for "
+                "it, and the tier may cost more time than it saves. Compare a run without it, or send fewer "
+                "bytes with --kv-cache-dtype fp8."
+            )
+    if count := tier["deadlocks"]:
+        yield (
+            f"requests that had loaded their prefixes filled the pool, and none had room to go on. vLLM can "
+            f"hang there; jsim preempted one. This happened {'once' if count == 1 else f'{count:,} times'}. "
+            "Enlarge the pool, or lower --max-num-seqs."
+        )
 
 
 def _groups(tier: OffloadTier, allocator: Allocator) -> list[dict[str, Any]]:

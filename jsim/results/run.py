@@ -40,7 +40,9 @@ class RunData:
     def save(self, folder: str | PathLike[str]) -> None:
         """Write summary.json and the three tables, in place of an earlier run and its figures."""
         with RUN_FOLDER.writing(folder) as aside:
-            summary = StoredPaths(folder, [self.summary["config"]]).summary(self.summary)
+            paths = StoredPaths(folder, [self.summary["config"]])
             for name, columns in self.columns.items():
-                write_csv(aside / f"{name}.csv", columns)
-            write_json(aside / RUN_FOLDER.mark, summary | {"format_version": FORMAT_VERSION})
+                write_csv(aside / f"{name}.csv", paths.texts(columns))
+            write_json(
+                aside / RUN_FOLDER.mark, paths.summary(self.summary) | {"format_version": FORMAT_VERSION}
+            )

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from jsim.results.flat import Summary
 from jsim.results.imbalance import LEAST_IMBALANCE
+from jsim.results.lost_hits import remedies
 from jsim.results.tables import Columns
 from jsim.units import format_seconds
 
@@ -23,6 +24,7 @@ _WAITS = {
     "checkpoint": "state checkpoints to be saved; save them less often",
     "scheduling_policy": "the scheduling policy to start them; try another",
 }
+_HOST = "copies to and from the host; a faster link, or a larger --kv-offloading-block-size, shortens those"
 _NOTABLE = 0.05
 """A share of the time, or of the prompt tokens."""
 
@@ -108,7 +110,8 @@ def one_replica_gets_them(summary: Summary) -> str:
 
 
 def prefill_falls_short(summary: Summary) -> str:
-    way = "--link-bandwidth" if _main_wait(summary) == "transfer" else "--prefill-tp"
+    link = "--kv-offloading-bandwidth" if _waits_for_host(summary) else "--link-bandwidth"
+    way = link if _main_wait(summary) == "transfer" else "--prefill-tp"
     return (
         "The prefill side falls short, so more decode replicas would not help. Raise --prefill-replicas or "
         f"{way}."
@@ -157,6 +160,18 @@ def _main_wait(summary: Summary) -> str:
     return max(_WAITS, key=lambda cause: summary["limited_by"].get(cause, 0))
 
 
+def _waited_for(summary: Summary, cause: str) -> str:
+    return _HOST if cause == "transfer" and _waits_for_host(summary) else _WAITS[cause]
+
+
+def _waits_for_host(summary: Summary) -> bool:
+    """Whether it has a link to the host, and that is busier than any between its replicas."""
+    if not (tier := summary["offloading"]):
+        return False
+    remote = summary["disaggregation"]
+    return not remote or max(tier["load_busy"] or 0, tier["store_busy"] or 0) > remote["link_busy"]
+
+
 def _causes(summary: Summary, latencies: list[str]) -> Iterator[str]:
     where = " at the busiest replica" * (summary["fleet"]["gpus"] > summary["fleet"]["gpus_each"])
     if parts := "ttft_s" in latencies and summary["disaggregation"]:
@@ -169,7 +184,7 @@ def _causes(summary: Summary, latencies: list[str]) -> Iterator[str]:
         yield "Raise --link-bandwidth."
     elif latencies != ["tpot_s"] or summary["overloaded"]:
         if (share := summary["limited_by"].get(wait := _main_wait(summary), 0)) >= _NOTABLE:
-            yield f"For {share:.0%} of the time, requests{where} wait for {_WAITS[wait]}."
+            yield f"For {share:.0%} of the time, requests{where} wait for {_waited_for(summary, wait)}."
         else:
             yield f"There is seldom a queue, so it is long prompts or bursts that are late; try {_FASTER}."
     if "tpot_s" in latencies:
@@ -194,11 +209,8 @@ def _slow_tokens(summary: Summary) -> str:
 def _imbalance_and_lost_hits(summary: Summary) -> Iterator[str]:
     if (times := busiest_share(summary) * summary["fleet"]["replicas"]) >= LEAST_IMBALANCE:
         yield f"The router sends one replica {times:.1f} times an even share of the requests."
-    if (share := summary["lost_hits"]["evicted"]) >= _NOTABLE:
-        yield (
-            f"{share:.0%} of the prompt tokens are computed again because they were evicted; a larger pool, "
-            "as from a smaller --kv-cache-dtype, may keep those hits."
-        )
+    for share, remedy in remedies(summary):
+        yield f"{share:.0%} of the prompt tokens are computed again because they were evicted. {remedy}"
     if (share := summary["lost_hits"]["other_replica"]) >= _NOTABLE:
         yield (
             f"{share:.0%} of the prompt tokens are computed again because only another replica had them; a "

@@ -1,9 +1,11 @@
 """What a user must be told of a run before trusting its figures."""
 
 from collections import Counter
+from collections.abc import Mapping
 
 import numpy as np
 
+from jsim.allocators.base import Allocator
 from jsim.allocators.vllm_blocks import Blocks
 from jsim.cache.manager import KVCacheManager
 from jsim.results.imbalance import imbalance_warnings
@@ -13,19 +15,26 @@ from jsim.sim.clients import Load
 from jsim.sim.record import Record
 from jsim.units import format_bytes
 
+Caches = Mapping[str, KVCacheManager]
+"""For each served model, by its name: the one that holds least, if prefill replicas differ from the rest."""
+
 _NEAR_RATE = 0.9
 _NUM_PARTS, _GROWTH = 4, 0.03
 """Of a timeline; and the share of the pool by which its last part must exceed its second."""
 
 
-def run_warnings(record: Record, cache: KVCacheManager) -> list[str]:
-    setup, warnings = cache.allocator.setup, list(cache.allocator.notes)
-    if cache.longest_request < Blocks.of(setup).longest_request():  # or else vLLM's refusal has told of it
-        warnings.append(
-            f"with this allocator the pool cannot hold one request of {setup.max_model_len:,} tokens. It has "
-            f"room for --max-model-len {cache.longest_request}."
-        )
-    warnings += rejections(record, cache)
+def run_warnings(record: Record, allocator: Allocator, caches: Caches) -> list[str]:
+    warnings = list(allocator.notes)
+    for name, cache in caches.items():
+        setup = cache.allocator.setup
+        if (
+            cache.longest_request < Blocks.of(setup).longest_request()
+        ):  # or else vLLM's refusal has told of it
+            warnings.append(
+                f"with this allocator the pool cannot hold one request of {setup.max_model_len:,} tokens"
+                f"{_to(name, caches)}. It has room for --max-model-len {cache.longest_request}."
+            )
+    warnings += rejections(record, caches)
     if record.num_cache_resets:
         times = "once" if record.num_cache_resets == 1 else f"{record.num_cache_resets:,} times"
         warnings.append(
@@ -44,14 +53,14 @@ def run_warnings(record: Record, cache: KVCacheManager) -> list[str]:
             "queued for it, and held memory on both sides meanwhile. Raise --link-bandwidth, or send fewer "
             "bytes with --kv-cache-dtype fp8."
         )
-    return warnings + imbalance_warnings(record) + _unsettled(record, cache)
+    return warnings + imbalance_warnings(record) + _unsettled(record, allocator)
 
 
-def _unsettled(record: Record, cache: KVCacheManager) -> list[str]:
+def _unsettled(record: Record, allocator: Allocator) -> list[str]:
     """Large pages that mix empty and cached small pages can pile up for longer than any usual run lasts."""
-    if not (cache.allocator.large_pages and record.accounts):
+    if not (allocator.large_pages and record.accounts):
         return []
-    shares = record.accounts.timeline["stranded_bytes"] / cache.allocator.setup.pool_bytes
+    shares = record.accounts.timeline["stranded_bytes"] / allocator.setup.pool_bytes
     if len(shares) < _NUM_PARTS:
         return []
     means = [float(part.mean()) for part in np.array_split(shares, _NUM_PARTS)]
@@ -64,7 +73,21 @@ def _unsettled(record: Record, cache: KVCacheManager) -> list[str]:
     ]
 
 
-def rejections(record: Record, cache: KVCacheManager) -> list[str]:
+def rejections(record: Record, caches: Caches) -> list[str]:
+    models, sent = list(caches.items()), Counter(each.model for each in record.requests)
+    refused = Counter((record.requests[place].model, why) for place, why in record.refusals.items())
+    return [
+        f"Rejected {count:,} of {sent[model]:,} requests{_to(name, caches)}: {_cause(refusal, cache)}"
+        for (model, refusal), count in refused.most_common()
+        for name, cache in [models[model]]
+    ]
+
+
+def _to(name: str, caches: Caches) -> str:
+    return f" to {name}" * (len(caches) > 1)
+
+
+def _cause(refusal: Refusal, cache: KVCacheManager) -> str:
     setup = cache.allocator.setup
     pool = format_bytes(setup.pool_bytes)
     causes = {
@@ -82,10 +105,7 @@ def rejections(record: Record, cache: KVCacheManager) -> list[str]:
             "prefill, raise --max-num-batched-tokens."
         ),
     }
-    return [
-        f"Rejected {count:,} of {len(record.rows):,} requests: {causes[refusal]}"
-        for refusal, count in Counter(record.refusals.values()).most_common()
-    ]
+    return causes[refusal]
 
 
 def load_warnings(record: Record, load: Load, request_rate: float | None) -> list[str]:

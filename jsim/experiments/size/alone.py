@@ -37,6 +37,8 @@ def late_with_their_hits(
     if requests["image_tokens"].any():  # the table does not list the images
         return None
     trace = Trace.of(np.zeros_like(requests["input_len"]), requests["input_len"], requests["output_len"])
+    if names := scenario.source.trace.model_names:
+        trace = trace.naming(names, list(map(list(scenario.model_names).index, requests["model"])))
     as_run = replace(scenario, source=replace(scenario.source, trace=trace))
     return _late(as_run, spec, targets_s, np.flatnonzero(requests["measured"]), requests["cached_tokens"])
 
@@ -48,7 +50,12 @@ def _late(
     rows: NDArray[np.intp],
     hits: Counts,
 ) -> Alone | None:
-    """Only the longest rows are simulated. The others count as taking no time, which gives a lower bound."""
+    """Only the longest rows are simulated. The others count as taking no time, which gives a lower bound.
+
+    So does taking every hit from the GPU. Where only a tier keeps prefixes, no such bound is known.
+    """
+    if scenario.fleet.roles[-1].host_tier and not scenario.server.setup.prefix_caching:
+        return None
     trace = scenario.source.trace
     work = {"ttft_s": trace.input_len - hits, "tpot_s": trace.input_len + trace.output_len // 2}
     for latency, most_s in targets_s.items():
@@ -108,16 +115,16 @@ def _each_after_its_prefix(trace: Trace, rows: NDArray[np.intp], hits: Counts) -
         shared = [(row, hit)] if hit else []
         pairs.add(max(1, hit, sum(images) + 1), 1, shared, images)
         pairs.add(trace.input_len.item(row), trace.output_len.item(row), shared, images)
-    return pairs.build()
+    return pairs.build().naming(trace.model_names, trace.model[rows].repeat(2).tolist())
 
 
 def _one_by_one(scenario: Scenario, trace: Trace) -> Scenario:
     fleet = scenario.fleet
-    prefill = fleet.prefill and replace(fleet.prefill, count=1)
+    prefill = fleet.prefill and replace(fleet.prefill, count=1, host_tier=None)
     load = {"replicas": 1, "max_concurrency": 1, "request_rate": None, "warmup": None, "num_warmups": None}
     return replace(
         scenario,
-        fleet=replace(fleet, decode=replace(fleet.decode, count=1), prefill=prefill),
+        fleet=replace(fleet, decode=replace(fleet.decode, count=1, host_tier=None), prefill=prefill),
         source=replace(scenario.source, trace=trace, stream=None),
         config=scenario.config | load,
     )

@@ -40,4 +40,5 @@ def prolonged(scenario: Scenario) -> Scenario:
         list(trace.images) * copies,
         priority=np.tile(trace.priority, copies),
     )
+    longer = longer.naming(trace.model_names, trace.model.tolist() * copies)
     return replace(scenario, source=replace(scenario.source, trace=longer))
