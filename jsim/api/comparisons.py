@@ -112,7 +112,9 @@ def compare(options: CompareOptions) -> Comparison:
     specs, baseline = matched(specs, options), Contender(alloc, first or next(iter(routed)))
     input_cache = InputCache()
     scenarios = {router: prepare(each, input_cache=input_cache) for router, each in routed.items()}
-    with COMPARISON_FOLDER.reserved(options.out, [options.trace, options.dataset, options.model]):
+    with COMPARISON_FOLDER.reserved(
+        options.out, [options.trace, options.dataset, *(x.model for x in options.served)]
+    ):
         data = compare_all(scenarios, specs, baseline, matched=options.matched, progress=options.progress)
         comparison = Comparison(data)
         warn_of_each(list(map(dict, as_rows(comparison.summaries))))

@@ -11,6 +11,8 @@ from jsim.config.in_memory import InMemory
 from jsim.config.schema import PLUGIN_OPTIONS
 from jsim.errors import InputError
 
+_MODELS = ("model", "served_model")
+
 
 class Namer:
     def __init__(self) -> None:
@@ -25,11 +27,11 @@ class Namer:
         option = key.rpartition(":")[2].strip().lstrip("-").replace("-", "_")
         if option in ("vary", "case") and isinstance(value, Mapping):
             return self.keywords(value)
-        if option in ("case", "trace", "model", *PLUGIN_OPTIONS) and _is_several(value):
+        if option in ("case", "trace", *_MODELS, *PLUGIN_OPTIONS) and _is_several(value):
             return [self._value(key, each) for each in value]
         if option in PLUGIN_OPTIONS:
             return self.plugin(value, option)
-        return self._trace(value) if option == "trace" else self._model(value) if option == "model" else value
+        return self._trace(value) if option == "trace" else self._model(value) if option in _MODELS else value
 
     def _trace(self, value: object) -> object:
         # Whoever has a DataFrame has imported pandas, and other callers need not wait for it.

@@ -56,9 +56,11 @@ def run(options: RunOptions) -> Result:
     """
     spec = AllocatorSpec.parse(options.allocator)
     scenario = prepare(options)
-    with RUN_FOLDER.reserved(options.out, [options.trace, options.dataset, options.model]):
+    with RUN_FOLDER.reserved(
+        options.out, [options.trace, options.dataset, *(x.model for x in options.served)]
+    ):
         if options.chrome_trace:
-            with chrome_trace(Path(options.chrome_trace).expanduser()) as trace:
+            with chrome_trace(Path(options.chrome_trace).expanduser(), scenario.model_names) as trace:
                 data = simulate(scenario, options.allocator, spec, options.progress, trace)
                 trace.add_counters(data.columns["timeline"])
         else:

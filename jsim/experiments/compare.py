@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from jsim.allocators.plugins import split_label, split_settings
 from jsim.allocators.registry import ALLOCATORS, DEFAULT_RULES, AllocatorSpec
+from jsim.allocators.several_models import FOR_SEVERAL_MODELS
 from jsim.config.commands import OneRun
 from jsim.config.experiments import Contenders
 from jsim.errors import InputError
@@ -27,6 +28,8 @@ class Contender(NamedTuple):
 def contenders(options: Contenders, *, varies_routers: bool = False) -> tuple[dict[str, AllocatorSpec], str]:
     """The allocators by the text that names each, and which of them is the baseline."""
     everyone = [*["vllm"] * bool(options.engine), *ALLOCATORS.built_in]
+    if len(options.served) > 1:
+        everyone = list(FOR_SEVERAL_MODELS)
     if varies_routers:
         everyone = [OneRun(engine=options.engine).allocator]
     specs = {text: AllocatorSpec.parse(text) for text in options.alloc or everyone}
@@ -146,7 +149,8 @@ def _for_second_runs(
 def _unmatched(scenario: Scenario, summary: Mapping[str, Any]) -> list[str]:
     """What the allocator lacks of the policies that this scenario calls on."""
     setup, allocator = scenario.server.setup, summary["allocator"]
-    embeddings = any(scenario.source.trace.images) and scenario.server.deployment.target.has(Kind.EMBEDDING)
+    has_encoder = any(each.deployment.target.has(Kind.EMBEDDING) for each in scenario.server.models)
+    embeddings = any(scenario.source.trace.images) and has_encoder
     interval = allocator["checkpoint_interval"]
     lacks = {
         f"saves states every {interval} tokens": interval

@@ -8,7 +8,6 @@ from dataclasses import replace
 from operator import attrgetter
 from typing import Any
 
-from jsim.allocators.model_share import whole_of
 from jsim.allocators.registry import AllocatorSpec
 from jsim.cache.manager import KVCacheManager
 from jsim.config.goodput import targets_s
@@ -62,8 +61,8 @@ def simulate(
     draft, load = server.deployment.draft, _load(scenario, spec)
     count = load.num_measured or len(source.trace)
     wired = wire(scenario, spec)
-    cache, allocator, executor = wired[0].cache, whole_of(wired[0].cache.allocator), wired[0].executor
-    names = getattr(scenario, "model_names", [config["model"]])
+    cache, allocator, executor = wired[0].cache, wired[0].allocator, wired[0].executor
+    names = scenario.model_names
     smallest = _smallest(names, wired)
     with progress_bar(count, f"requests under {alloc}", enabled=progress) as advance:
         watcher, outputs = _Progress(cache, count, advance), Outputs()
@@ -86,7 +85,7 @@ def simulate(
     summary["models"] = of_models(names, requests, record, outputs, load, targets)
     context: dict[str, Any] = {
         **keeping_up(summary, requests, source.trace, load, is_held_back=record.clients_ran_out),
-        "allocator": spec.describe() | _report(wired[0].replicas.caches[0], record.accounts, alloc),
+        "allocator": spec.describe() | _report(wired[0], record.accounts, alloc),
         "scheduling_policy": scenario.policy.describe(),
         "fleet": _fleet(scenario.fleet),
         "model": as_fields(server.deployment.whole),
@@ -161,8 +160,9 @@ def _smallest(names: Sequence[str], wired: Sequence[Wired]) -> Caches:
     return {name: min(caches, key=longest) for name, caches in zip(names, by_model, strict=True)}
 
 
-def _report(caches: Sequence[KVCacheManager], accounts: Accounts, alloc: str) -> dict[str, Any]:
-    allocator, total = whole_of(caches[0].allocator), sum(accounts.mean_bytes.values())
+def _report(wired: Wired, accounts: Accounts, alloc: str) -> dict[str, Any]:
+    caches, allocator = wired.replicas.caches[0], wired.allocator
+    total = sum(accounts.mean_bytes.values())
     if not math.isclose(total, allocator.setup.pool_bytes, rel_tol=1e-6):
         raise InputError(
             f"{alloc}'s usage comes to {total:,.0f} bytes, and the pool is {allocator.setup.pool_bytes:,}. "

@@ -12,13 +12,14 @@ from pydantic import BaseModel
 
 from jsim.allocators.plugins import SUFFIX
 from jsim.config.schema import PLUGIN_OPTIONS
+from jsim.config.served import ServedName
 from jsim.models.catalog import preset_names
 from jsim.timing.profile_file import shipped_names
 
 DEFAULT = "default"
 """As an axis's value: the option is not given."""
 
-_PATHS = ("model", "served_model", "speculative_model", "gpu", "trace", "dataset", "tokenizer")
+_PATHS = ("model", "speculative_model", "gpu", "trace", "dataset", "tokenizer")
 _PLUGIN_FILE = re.compile(rf"(^|(?<=evict=))[^=]*?{re.escape(SUFFIX)}(?=$|[:,])")
 _FIRST_RELATIVE_FORMAT = 2
 
@@ -39,6 +40,10 @@ def with_paths(values: Mapping[str, Any], locate: Callable[[str], str]) -> dict[
             return value
         if name in PLUGIN_OPTIONS:
             return _PLUGIN_FILE.sub(lambda file: locate(file[0]), value)
+        if name == "served_model":
+            several = [value] if os.path.lexists(ServedName.parse(value).model) else value.split("+")
+            named = map(ServedName.parse, several)  # an axis joins its models in one text
+            return "+".join(ServedName(alias, moved("model", model)).text for alias, model in named)
         return locate(value) if name in _PATHS else value
 
     return {name: moved(name, value) for name, value in values.items()}

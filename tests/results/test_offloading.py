@@ -23,11 +23,11 @@ def case(tmp_path_factory):
     trace = tmp_path_factory.mktemp("offloading") / "twice.jsonl"
     rows = (
         {"timestamp": 1000 * n, "input_length": PROMPT, "output_length": 4, "hash_ids": [n % 3, 10 + n % 3]}
-        for n in range(6)
+        for n in range(30)
     )
     trace.write_text("".join(json.dumps(row) + "\n" for row in rows))
     server = {"model": "llama-3.1-8b", "kv_cache_memory_bytes": "192MiB", "max_model_len": 1500}
-    return server | {"trace": trace, "step_time": 0.01, "kv_offloading_size": 1}
+    return server | {"trace": trace, "num_requests": 6, "step_time": 0.01, "kv_offloading_size": 1}
 
 
 def words(result):
@@ -68,7 +68,7 @@ def test_lost_hits_name_the_tier_and_the_setting_to_try(case):
 
 
 def test_a_saturated_link_is_the_limit_and_is_warned_of(case):
-    summary = jsim.run(**case, num_warmups=3, kv_offloading_bandwidth=0.02).summary
+    summary = jsim.run(**case | {"num_requests": 30}, kv_offloading_bandwidth=0.02).summary
     assert max(summary["limited_by"], key=summary["limited_by"].get) == "transfer"
     assert summary["limited_by"]["memory"] == 0
     assert any("the link to the host carried loads" in each for each in summary["warnings"])

@@ -38,7 +38,7 @@ def late_with_their_hits(
         return None
     trace = Trace.of(np.zeros_like(requests["input_len"]), requests["input_len"], requests["output_len"])
     if names := scenario.source.trace.model_names:
-        trace = trace.naming(names, list(map(list(scenario.model_names).index, requests["model"])))
+        trace = trace.naming(names, list(map(names.index, requests["model"])))
     as_run = replace(scenario, source=replace(scenario.source, trace=trace))
     return _late(as_run, spec, targets_s, np.flatnonzero(requests["measured"]), requests["cached_tokens"])
 

@@ -32,7 +32,7 @@ class Fleets:
         if not (self.options.trace or self.options.num_requests):  # its default is for each replica
             server, notes = scenario.server, scenario.source.notes
             requests = Requests(self.options, replicas=count)
-            source = requests.load(server.deployment.target, server.setup.max_model_len)
+            source = requests.load(server.served)
             warnings = [each for each in scenario.warnings if each not in notes] + source.notes
             scenario = replace(scenario, source=source, warnings=warnings)
         fleet = replace(scenario.fleet, decode=replace(scenario.fleet.decode, count=count))

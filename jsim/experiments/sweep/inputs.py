@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from jsim.allocators.plugins import MODULE_PREFIX, PluginSpec
+from jsim.config.commands import Options
 from jsim.config.digests import class_digest
 from jsim.config.in_memory import in_memory
 from jsim.errors import InputError
@@ -80,12 +81,17 @@ def _digests(input_cache: InputCache) -> Mapping[str, Callable[[str], str | None
     }
 
 
+def _named(options: Options, option: str) -> list[str]:
+    return [each.model for each in options.served] if option == "model" else [getattr(options, option)]
+
+
 class Inputs:
     """Making one refuses any name or file that is bad in itself, whatever it is combined with."""
 
     def __init__(self, plan: Plan, input_cache: InputCache) -> None:
         def values(option: str) -> list[str]:
-            return list(filter(None, dict.fromkeys(getattr(each.options, option) for each in plan.variants)))
+            named = (name for each in plan.variants for name in _named(each.options, option))
+            return list(filter(None, dict.fromkeys(named)))
 
         for workload in values("workload"):
             parse_workload(workload)
