@@ -13,7 +13,7 @@ from jsim.errors import InputError
 from jsim.policies.pages import NO_KEY, Keys, Pages, prefix_lengths
 from jsim.units import format_bytes
 
-_ONE = np.array(1, np.int32)
+_ZERO, _ONE = np.array(0, np.int32), np.array(1, np.int32)
 
 
 class HostUsage(NamedTuple):
@@ -75,37 +75,37 @@ class HostBlocks:
         return ids
 
     def end_store(self, ids: Pages) -> None:
-        self.locks[ids], self.is_storing[ids] = 0, False
+        self.locks[ids], self.is_storing[ids] = _ZERO, False
         self.locked_bytes -= (size := self.total_bytes(ids))
         self._storing_bytes -= size - self._padding_of(ids)
 
-    def lock(self, ids: Pages) -> Pages:
-        """Returns those that were idle."""
+    def lock(self, ids: Pages) -> None:
         self.locks[ids] = (locks := self.locks[ids]) + _ONE
-        return self._count_locked(ids[np.logical_not(locks)], 1)
+        self._count_locked(ids, locks, 1)
 
-    def unlock(self, ids: Pages) -> Pages:
-        """Returns those that are now idle."""
+    def unlock(self, ids: Pages) -> None:
         self.locks[ids] = locks = self.locks[ids] - _ONE
-        return self._count_locked(ids[np.logical_not(locks)], -1)
+        self._count_locked(ids, locks, -1)
 
-    def free(self, ids: Pages) -> None:
-        """Idle blocks."""
-        self.free_bytes += self.total_bytes(ids)
+    def free(self, ids: Pages) -> int:
+        """Idle blocks. Returns their bytes."""
+        self.free_bytes += (size := self.total_bytes(ids))
         self._padding_bytes -= self._padding_of(ids)
         self.keys[ids] = NO_KEY
         self._free_ids[self._num_free : self._num_free + len(ids)] = ids
         self._num_free += len(ids)
+        return size
 
     def usage(self) -> HostUsage:
         storing, loading, padding = self._storing_bytes, self._loading_bytes, self._padding_bytes
         cached = self.size_bytes - self.free_bytes - storing - loading - padding
         return HostUsage(storing, loading, cached, padding, self.free_bytes)
 
-    def _count_locked(self, ids: Pages, sign: int) -> Pages:
+    def _count_locked(self, ids: Pages, other_locks: NDArray[np.int32], sign: int) -> None:
+        if np.count_nonzero(other_locks):
+            ids = ids[np.logical_not(other_locks)]
         self.locked_bytes += sign * (size := self.total_bytes(ids))
         self._loading_bytes += sign * (size - self._padding_of(ids))
-        return ids
 
     def _padding_of(self, ids: Pages) -> int:
         if not self._has_padding:

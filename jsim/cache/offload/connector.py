@@ -135,9 +135,9 @@ class Connector:
 
     def end(self, copy: Copy) -> None:
         if copy.is_load:
-            self.tier.end_load(copy.request, copy.ids)
+            self.tier.blocks.unlock(copy.ids)
             return
-        self.tier.end_store(copy.request, copy.ids)
+        self.tier.blocks.end_store(copy.ids)
         self._num_stores[copy.request] -= 1
         if not self._num_stores[copy.request]:
             del self._num_stores[copy.request]

@@ -48,12 +48,6 @@ class TierPolicy(ABC):
     def closed(self, request: Request, ids: Pages, marks: Marks) -> None:
         """It has finished. These are the blocks in the tier that it noted, from its end backwards."""
 
-    def locked(self, ids: Pages) -> None:
-        """These were idle."""
-
-    def unlocked(self, request: Request, ids: Pages) -> None:
-        """These are idle now."""
-
     def enqueue(self, request: Request) -> None:
         """A request has arrived or been preempted, and waits."""
 

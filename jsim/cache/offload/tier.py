@@ -3,12 +3,13 @@
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from jsim.allocators.base import Allocator
-from jsim.cache.index import ABSENT, Mask, PrefixIndex
+from jsim.cache.index import ABSENT, PrefixIndex
 from jsim.cache.offload.blocks import HostBlocks
 from jsim.cache.offload.layout import BlockSize, HostGroup, host_groups
 from jsim.cache.offload.lru import TierLru
@@ -17,6 +18,7 @@ from jsim.policies.pages import NO_PAGES, Pages, join
 from jsim.request import Request
 
 _NO_MARKS: Marks = np.zeros(0, np.uint8)
+_NOTED_AND_REUSED, _NOTED_AND_INSERTED = NOTED | REUSED, NOTED | INSERTED
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,7 +51,7 @@ class Taken(NamedTuple):
 
 
 class OffloadTier:
-    """`find` changes nothing. A `store` or a `load` locks its blocks until it is ended."""
+    """`find` changes nothing. A `store` or a `load` locks its `blocks`, until its caller ends it there."""
 
     def __init__(self, allocator: Allocator, config: TierConfig) -> None:
         """The allocator is the whole one, as all served models share the tier."""
@@ -78,48 +80,37 @@ class OffloadTier:
     def load(self, request: Request, wanted: Sequence[Blocks]) -> list[Pages]:
         """Returns their ids."""
         found = [self._ids(request, blocks) for blocks in wanted]
-        self._note(request, wanted, found)
-        self._lock(join(found))
+        self.policy.noted(request, join(list(map(partial(self._reuse, request), wanted, found))))
+        self.blocks.lock(join(found))
         return found
-
-    def end_load(self, request: Request, ids: Pages) -> None:
-        self.policy.unlocked(request, self.blocks.unlock(ids))
 
     def store(self, request: Request, offer: Sequence[Blocks]) -> list[Taken]:
         """Take the blocks that are absent, at the cost of any idle ones outside the offer."""
-        found = [self._ids(request, blocks) for blocks in offer]
-        missing = [
-            Blocks(group, numbers[ids == ABSENT]) for (group, numbers), ids in zip(offer, found, strict=True)
-        ]
+        missing, there, first_met = self._compare(request, offer)
+        counts = [len(numbers) for _, numbers in missing]
         if self.policy.heeds_misses:
             self._tell_misses(request, missing)
-        self._note(request, offer, found)
-        counts = [len(numbers) for _, numbers in missing]
+        if first_met or any(counts):
+            self.policy.noted(request, join(first_met))
         if _total_bytes(missing, counts) > self.blocks.free_bytes:
-            counts = self._make_room(request, missing, join(found))
-        taken = [
-            Taken(numbers[:count], self._insert(request, group, numbers[:count]), numbers[count:])
-            for (group, numbers), count in zip(missing, counts, strict=True)
-        ]
+            counts = self._make_room(missing, counts, join(there))
+        taken = list(map(partial(self._insert, request), missing, counts))
         if any(counts):
             self.policy.inserted(request, join([each.ids for each in taken]))
         return taken
-
-    def end_store(self, request: Request, ids: Pages) -> None:
-        self.blocks.end_store(ids)
-        self.policy.unlocked(request, ids)
 
     def close(self, request: Request) -> None:
         """It has finished, and made its last offer."""
         found, marked = [], []
         for number, marks in self._marks.pop(request, {}).items():
             ids = self.find(request, self.groups[number], 0, len(marks), up_to_gap=False)
-            counts = np.logical_and(marks, ids != ABSENT)
-            found.append(ids[counts])
+            found.append(ids[counts := np.logical_and(marks, ids != ABSENT)])
             marked.append(marks[counts])
             self._indexes[number].forget_private(request)
-        ids, marks = join(found), np.concatenate((_NO_MARKS, *marked))
-        backwards = np.argsort(-self.blocks.places(ids)) if len(found) > 1 else slice(None, None, -1)
+        ids, marks = join(found), marked[0] if len(marked) == 1 else np.concatenate((_NO_MARKS, *marked))
+        backwards = (
+            np.argsort(-self.blocks.places(ids), kind="stable") if len(found) > 1 else slice(None, None, -1)
+        )
         self.policy.closed(request, ids[backwards], marks[backwards])
 
     def _ids(self, request: Request, blocks: Blocks) -> Pages:
@@ -131,7 +122,9 @@ class OffloadTier:
     def _marks_of(self, request: Request, group: HostGroup) -> Marks:
         by_group, count = self._marks[request], request.num_tokens // group.block_size
         if len(marks := by_group.get(group.number, _NO_MARKS)) < count:
-            marks = by_group[group.number] = np.concatenate((marks, np.zeros(count - len(marks), np.uint8)))
+            longer = np.zeros(count, np.uint8)
+            longer[: len(marks)] = marks
+            marks = by_group[group.number] = longer
         return marks
 
     def _tell_misses(self, request: Request, missing: Sequence[Blocks]) -> None:
@@ -143,55 +136,72 @@ class OffloadTier:
                 keys.append(self._indexes[group.number].keys_of(request, new))
         self.policy.missed(request, join(keys))
 
-    def _note(self, request: Request, offer: Sequence[Blocks], found: Sequence[Pages]) -> None:
-        """All but those that are being stored."""
-        first_met = []
-        for (group, numbers), ids in zip(offer, found, strict=True):
-            marks, is_there = self._marks_of(request, group), ids != ABSENT
-            if num_there := np.count_nonzero(is_there):
-                is_ready: Mask = is_there & ~self.blocks.is_storing[ids]
-                before = marks[ready := numbers[is_ready]]
-                if len(ready):
-                    marks[ready] = before | NOTED | REUSED * np.logical_not(before & INSERTED)
-                    first_met.append(ids[is_ready][np.logical_not(before & NOTED)])
-            if num_there < len(ids):
-                marks[numbers[~is_there] if num_there else numbers] |= NOTED
-                first_met.append(NO_PAGES)
-        if first_met:
-            self.policy.noted(request, join(first_met))
+    def _compare(
+        self, request: Request, offer: Sequence[Blocks]
+    ) -> tuple[list[Blocks], list[Pages], list[Pages]]:
+        """Each group's missing blocks; the ids of the others; and what `_reuse` says of the ready ones."""
+        missing, there, first_met = [], [], []
+        for blocks in offer:
+            is_there = (ids := self._ids(request, blocks)) != ABSENT
+            if not np.count_nonzero(is_there):
+                missing.append(blocks)
+                continue
+            group, numbers = blocks
+            missing.append(Blocks(group, numbers[~is_there]))
+            there.append(ids := ids[is_there])
+            if np.count_nonzero(is_ready := ~self.blocks.is_storing[ids]):
+                first_met.append(
+                    self._reuse(request, Blocks(group, numbers[is_there][is_ready]), ids[is_ready])
+                )
+        return missing, there, first_met
 
-    def _make_room(self, request: Request, missing: Sequence[Blocks], offered: Pages) -> list[int]:
+    def _reuse(self, request: Request, blocks: Blocks, ids: Pages) -> Pages:
+        """Mark blocks that are in the tier. Returns the ids of those that the request had not come across."""
+        marks, places = self._marks_of(request, blocks.group), _as_index(blocks.numbers)
+        if not np.count_nonzero(before := marks[places]):
+            marks[places] = _NOTED_AND_REUSED
+            return ids
+        first_met: Pages = ids[np.logical_not(before & NOTED)]
+        marks[places] = before | NOTED | REUSED * np.logical_not(before & INSERTED)
+        return first_met
+
+    def _make_room(self, missing: Sequence[Blocks], counts: list[int], offered: Pages) -> list[int]:
         """Returns how many of each group's there is then room for."""
-        blocks, counts = self.blocks, [len(numbers) for _, numbers in missing]
-        if len(offered := offered[offered != ABSENT]):
-            self._lock(offered := offered[np.logical_not(blocks.locks[offered])])
-        wanted = _total_bytes(missing, counts)
+        blocks, wanted = self.blocks, _total_bytes(missing, counts)
+        if len(offered):
+            blocks.lock(offered)
         if wanted > (room := blocks.size_bytes - blocks.locked_bytes):
             counts = _earliest_within(missing, room)
             self.refused_bytes += wanted - (wanted := _total_bytes(missing, counts))
         if wanted > blocks.free_bytes:
-            victims = self.policy.evict(wanted - blocks.free_bytes)
-            self.evicted_bytes += blocks.total_bytes(victims)
-            blocks.free(victims)
+            self.evicted_bytes += blocks.free(self.policy.evict(wanted - blocks.free_bytes))
         if len(offered):
-            self.end_load(request, offered)
+            blocks.unlock(offered)
         return counts
 
-    def _lock(self, ids: Pages) -> None:
-        self.policy.locked(self.blocks.lock(ids))
-
-    def _insert(self, request: Request, group: HostGroup, numbers: Pages) -> Pages:
-        if not len(numbers):
-            return NO_PAGES
-        ids, start = self.blocks.begin_store(group, len(numbers)), numbers.item(0)
-        self._marks_of(request, group)[numbers] |= INSERTED
-        by_number, chosen = ids, None
-        if (span := numbers.item(-1) + 1 - start) > len(numbers):
+    def _insert(self, request: Request, missing: Blocks, count: int) -> Taken:
+        """So many of the first."""
+        group, marks = missing.group, self._marks_of(request, missing.group)
+        numbers, refused = missing.numbers[:count], missing.numbers[count:]
+        if len(refused):
+            marks[refused] |= NOTED
+        if not count:
+            return Taken(numbers, NO_PAGES, refused)
+        marks[_as_index(numbers)] |= _NOTED_AND_INSERTED
+        by_number = ids = self.blocks.begin_store(group, count)
+        start, chosen = numbers.item(0), None
+        if (span := numbers.item(-1) + 1 - start) > count:
             by_number = np.full(span, ABSENT)
             by_number[numbers - start] = ids
             chosen = by_number != ABSENT
         self._indexes[group.number].publish(request, start, by_number, chosen)
-        return ids
+        return Taken(numbers, ids, refused)
+
+
+def _as_index(numbers: Pages) -> slice | Pages:
+    """A slice is faster, if they have no gaps."""
+    start, stop = numbers.item(0), numbers.item(-1) + 1
+    return slice(start, stop) if stop - start == len(numbers) else numbers
 
 
 def _total_bytes(offer: Sequence[Blocks], counts: Sequence[int]) -> int:
