@@ -59,9 +59,7 @@ def count_capacity(options: CapacityOptions) -> tuple[str, list[dict[str, Any]]]
             continue
         own = without_effect.under_allocator(server.given, spec, fit.allocator, _TIMELESS)
         warnings = server.refusals + needless + server.warnings + source.notes + own
-        config = (
-            dict(options) | server.args.as_options() | {"alloc": text, "model": model}
-        )
+        config = dict(options) | server.args.as_options() | {"alloc": text, "model": model}
         summaries.append(_summary(text, fit, server, warnings) | {"config": config})
     pool = format_bytes(server.setup.pool_bytes)
     whose = _whose(server.deployment.parallelism)

@@ -97,7 +97,7 @@ class DecodeScheduler(BatchingScheduler):
         if (
             self.waiting
             and (cache.openings != openings or self.takes_can_unblock)
-            and self._check_head() is not self.bottleneck
+            and self.queue.check_head() is not self.bottleneck
         ):
             return False
         cache.end_step()

@@ -2,18 +2,14 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from heapq import heappop, heappush
-from itertools import count
 
-from jsim.cache.lookup import Hit
 from jsim.cache.manager import KVCacheManager
 from jsim.cache.offload.connector import Connector
 from jsim.request import Chunk, Request
 from jsim.sim.batch import Batch, BatchConfig, Bottleneck
-from jsim.sim.rivalry import Rivalry
+from jsim.sim.request_queue import RequestQueue
 from jsim.sim.scheduling_policies import Fcfs, SchedulingPolicy
 from jsim.sim.speculation import Drafts
-from jsim.sim.transfers import Entry, Transfers
 from jsim.timing.executor import Step
 
 Held = tuple[int, int, int, int]
@@ -40,24 +36,24 @@ class Scheduler:
         on_finish: Callable[[Request], None],
         connector: Connector | None,
     ) -> None:
-        self.waiting: list[Entry] = []
-        """A heap."""
         self.running: dict[Request, Chunk] = {}
         """In order of admission, each with the tokens that its pages were last fitted to."""
-        self.transfers, self.rivalry = Transfers(cache), Rivalry(self.running)
         self.bottleneck = Bottleneck.ARRIVALS
         """Of the step last scheduled."""
         self._cache, self._connector = cache, connector
         self._policy, self._on_finish = config.policy(), on_finish
         self._layers = [pair for pair in zip(cache.entry_bytes, cache.policies, strict=True) if pair[0]]
-        self._turns = count(1)
         self._final_len: dict[Request, int] = {}
         self._drafts = Drafts(cache, self._final_len, config.acceptance_rate, config.seed)
         self._batch = Batch(cache, config, self._drafts, connector)
+        self.queue = queue = RequestQueue(
+            cache, connector, self._policy, self._batch, self.running, self._latest_first
+        )
+        self.waiting, self.transfers, self.rivalry = queue.waiting, queue.transfers, queue.rivalry
 
     def add(self, request: Request, max_tokens: int) -> None:
         self._final_len[request] = request.prompt_len + max_tokens
-        self._enqueue(request)
+        self.queue.add(request)
 
     @property
     def num_requests(self) -> int:
@@ -142,7 +138,7 @@ class Scheduler:
                     self._sit_out(request)
                     return
             if request in self.running:
-                self._add_chunk(request, start, end)
+                self._add_chunk(Chunk(request, start, end))
 
     def _make_room(self) -> bool:
         """Preempt a request, unless the victim is another model's or, as vLLM has it under offloading, is in
@@ -161,72 +157,10 @@ class Scheduler:
         self.rivalry.without_room = request
 
     def _schedule_waiting(self) -> None:
-        """Start as many requests as can start. The loaded go first, as others may need their room."""
-        held_back = None if self._batch.preempted else self._start_loaded() or self._start_waiting()
+        held_back = None if self._batch.preempted else self.queue.start(self._add_chunk)
         self.bottleneck = held_back or self._batch.bottleneck()
         if self.rivalry.without_room:
             self.bottleneck = Bottleneck.MEMORY
-
-    def _start_loaded(self) -> Bottleneck | None:
-        transfers, batch = self.transfers, self._batch
-        while transfers.loaded:
-            if limit := batch.limit_reached(len(self.running)):
-                return limit
-            request, start, loaded = transfers.holding[transfers.loaded[0][-1]]
-            self._cache.grow(request, loaded)  # which publishes its pages
-            if isinstance(end := batch.chunk_after_load(request, len(self.running)), Bottleneck):
-                return self._hold_back(request, end)
-            transfers.unpark_first()
-            self._cache.require(self._cache.grow(request, end))
-            self._add_chunk(request, start, end)
-        return None
-
-    def _start_waiting(self) -> Bottleneck | None:
-        """Nobody overtakes the head of the queue, unless that waits for a copy to end."""
-        passed_over, held_back = [], None
-        while self.waiting and not held_back:
-            admission, request = self._check_head(), self.waiting[0][-1]
-            whole_prompt = self._cache.whole_prompt
-            if whole_prompt and not (isinstance(admission, Bottleneck) or _loads(request, admission[0])):
-                whole_prompt.allocate(request)
-                admission = self._check_head()  # that may have cost it some of its hit
-            if admission is Bottleneck.TRANSFER:
-                passed_over.append(heappop(self.waiting))
-            elif isinstance(admission, Bottleneck):
-                held_back = self._hold_back(request, admission)
-            else:
-                self._start(heappop(self.waiting), *admission)
-        for entry in passed_over:
-            heappush(self.waiting, entry)
-        return held_back or (Bottleneck.TRANSFER if passed_over else None)
-
-    def _check_head(self) -> tuple[Hit, int] | Bottleneck:
-        request = self.waiting[0][-1]
-        admission = self._batch.first_chunk(request, self.running, self.transfers.parked)
-        if isinstance(admission, Bottleneck):
-            return admission
-        if self.rivalry.rivals and self.rivalry.is_behind(request):
-            return Bottleneck.MEMORY
-        may_start = not self.running or self._policy.admits(request, self._latest_first())
-        return admission if may_start else Bottleneck.POLICY
-
-    def _hold_back(self, request: Request, cause: Bottleneck) -> Bottleneck:
-        if cause is Bottleneck.MEMORY:
-            self.rivalry.without_room = self.rivalry.without_room or request
-        return cause
-
-    def _start(self, entry: Entry, hit: Hit, end: int) -> None:
-        order, _, request = entry
-        if not _loads(request, hit):
-            (self._connector or self._cache).admit(request, hit, end)
-            self._add_chunk(request, hit.tokens, end)
-            return
-        if self._connector:
-            self._connector.begin_load(request, hit)
-        else:
-            self.transfers.begin_remote_load(request, hit)
-        tie = next(self._turns) if self._policy.victims_first else request.arrival_order
-        self.transfers.park((order, tie, request), end)
 
     def _schedule_unmixed(self) -> None:
         """A step of prefills or, if there are none, of decodes."""
@@ -243,9 +177,12 @@ class Scheduler:
             self._extend(decodes)
             self.bottleneck = Bottleneck.MEMORY if self._batch.preempted else self.bottleneck
 
-    def _add_chunk(self, request: Request, start: int, end: int) -> None:
-        self._batch.add(chunk := Chunk(request, start, end))
-        self.running[request] = Chunk(request, request.num_computed, end) if request.num_in_flight else chunk
+    def _add_chunk(self, chunk: Chunk) -> None:
+        self._batch.add(chunk)
+        request = chunk.request
+        self.running[request] = (
+            Chunk(request, request.num_computed, chunk.end) if request.num_in_flight else chunk
+        )
 
     def _latest_first(self) -> Iterator[Request]:
         return reversed(self.running)
@@ -269,14 +206,7 @@ class Scheduler:
     def _requeue(self, request: Request) -> None:
         request.num_computed = request.num_in_flight = 0
         request.prefill_len = request.num_tokens
-        self._enqueue(request, at_front=self._policy.victims_first)
-
-    def _enqueue(self, request: Request, *, at_front: bool = False) -> None:
-        self.rivalry.places[request] = order, tie = self._policy.order(request), request.arrival_order
-        heappush(self.waiting, (order, -next(self._turns) if at_front else tie, request))
-        self._cache.enqueue(request)
-        if self._connector:
-            self._connector.tier.policy.enqueue(request)
+        self.queue.add(request, is_victim=True)
 
     def _stop(self, request: Request, *, finished: bool) -> None:
         del self.running[request]
@@ -301,10 +231,7 @@ class Scheduler:
         if request in self.running:
             self._stop(request, finished=True)
         else:
-            self.waiting = sorted(entry for entry in self.waiting if entry[-1] is not request)
-            self._cache.dequeue(request)
-            if self._connector:
-                self._connector.stop(request, finished=True)
+            self.queue.remove(request)
         self._drafts.forget(request)
         self.rivalry.forget(request)
         del self._final_len[request]
@@ -313,7 +240,3 @@ class Scheduler:
         """Whether no step could hold what a waiting request has to compute at once."""
         budget = self._cache.allocator.setup.max_num_batched_tokens
         return self._batch.needs_splitting(request, self._cache.lookup(request).tokens, budget)
-
-
-def _loads(request: Request, hit: Hit) -> bool:
-    return request.do_remote_prefill or hit.with_tier > 0

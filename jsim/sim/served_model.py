@@ -62,9 +62,8 @@ class ServedModel:
 
     def _reorder_and_schedule(self) -> Step:
         """Steps that only decode leave the queue as it is, so that fast-forward may skip them."""
-        waiting, order = self.scheduler.waiting, self._policy.order
         if self.is_queue_stale:
-            waiting[:] = sorted((order(request), number, request) for _, number, request in waiting)
+            self.scheduler.queue.reorder()
         step = self.scheduler.schedule()
         self.is_queue_stale = bool(step.preempted) or not all(chunk.is_decode for chunk in step.chunks)
         return step

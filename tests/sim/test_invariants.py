@@ -18,7 +18,9 @@ from jsim.sim.invariants.random_cases import (
     random_case,
     unit_for,
     with_random_fleet,
+    with_random_models,
     with_random_rules,
+    with_random_tier,
 )
 from jsim.sim.invariants.stepper import VaryingTime
 from jsim.sim.invariants.suite import INVARIANTS, skipping_is_exact
@@ -88,6 +90,35 @@ def test_the_invariants_hold_under_drawn_policies_and_on_drawn_fleets(vary, allo
         for number, family in enumerate(FAMILIES):
             name = f"{seed} {alloc} {family}"
             if starts(case := vary(random_case(name, alloc, family, unit_bytes), name)):
+                INVARIANTS[(seed + number) % len(INVARIANTS)](case)
+                skipping_is_exact(case)
+
+    holds()
+
+
+SHARING = ["jenga:lag=0,checkpoint=4", "slab", "max", "static", "vattention:unmap=true,alias=true"]
+
+
+@pytest.mark.parametrize(
+    ("variations", "alloc"),
+    [
+        *product([[with_random_tier]], ["vllm", "paged", "gcd", "marconi", "ideal", *SHARING]),
+        *product([[with_random_models]], SHARING),
+        ([with_random_rules, with_random_tier], "jenga"),
+        ([with_random_models, with_random_tier, with_random_fleet], SHARING[0]),
+    ],
+)
+def test_the_invariants_hold_with_a_tier_and_with_several_models(variations, alloc):
+    unit_bytes = unit_for(alloc)
+
+    @settings(max_examples=settings().max_examples // 100)
+    @given(st.integers(0, 2**32))
+    def holds(seed):
+        for number, family in enumerate(FAMILIES):
+            case = random_case(name := f"{seed} {alloc} {family}", alloc, family, unit_bytes)
+            for vary in variations:
+                case = vary(case, f"{name} {vary.__name__}")
+            if starts(case):
                 INVARIANTS[(seed + number) % len(INVARIANTS)](case)
                 skipping_is_exact(case)
 

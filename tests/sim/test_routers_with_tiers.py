@@ -95,5 +95,7 @@ def test_a_weight_is_a_share_and_needs_a_tier():
     with pytest.raises(InputError, match="from 0 to 1"):
         blocks_seen(lambda view: view.precise_index(cpu_weight=2), [row(0, "a")])
     for size in (0, 1):
-        warnings = jsim.run(**TINY, router="prefix:cpu_weight=0.4", kv_offloading_size=size).summary["warnings"]
+        warnings = jsim.run(**TINY, router="prefix:cpu_weight=0.4", kv_offloading_size=size).summary[
+            "warnings"
+        ]
         assert any("prefix:cpu_weight has no effect" in each for each in warnings) == (not size)
