@@ -21,6 +21,7 @@ def copies_by_layer(layers: Sequence[tuple[LayerGroup, int]], num_tables: int, r
 
     vLLM's offloading connector gets cross-layer blocks only for a model with one table.
     """
-    if num_tables == 1:
+    if num_tables == 1 and release.cross_layer_blocks:
         return 1
-    return sum(count * len(group.tensors) for group, count in layers)
+    apart = release.copies_keys_and_values_apart
+    return sum(count * (len(group.tensors) + apart * has_keys_and_values(group)) for group, count in layers)

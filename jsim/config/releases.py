@@ -75,6 +75,12 @@ class Release:
     counts_steps_in_flight: bool
     """Whether the start-up check allows a window the tokens of both steps of asynchronous scheduling."""
 
+    # Offloading
+    cross_layer_blocks: bool
+    """Whether a block of a model with one block table is contiguous over all layers, and so one copy."""
+    copies_keys_and_values_apart: bool
+    """Whether a layer's keys and its values are two copies."""
+
     @property
     def engine(self) -> str:
         """As `--engine` takes it."""

@@ -5,6 +5,7 @@ import pytest
 
 from jsim.allocators.base import Setup
 from jsim.allocators.registry import AllocatorSpec
+from jsim.config.releases import release_of
 from jsim.models.model import Kind, LayerGroup
 from jsim.policies.pages import NO_PAGES
 from jsim.request import Request
@@ -77,3 +78,9 @@ def test_a_request_that_has_begun_has_its_state_slots():
     allocator.begin(loaded, nothing)
     assert allocator.fits(loaded, [1, 1], nothing, 0)
     assert not allocator.fits(Request(1, 1), [1, 1], nothing, 0)
+
+
+@pytest.mark.parametrize(("version", "each"), [("0.11", 4), ("0.12", 1), ("0.30", 1), ("0.35", 2)])
+def test_vllms_blocks_lie_as_in_its_release(version, each):
+    allocator = build("vllm", FULL, release=release_of(f"vllm:{version}"))
+    assert allocator.num_copies(0, first_pages(allocator, 0, 6), np.arange(6)) == 6 * each
