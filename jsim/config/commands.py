@@ -92,12 +92,12 @@ class Options(FleetOptions, OffloadingOptions, PriceOptions, ServerOptions, Sour
 
 class OneRun(Options):
     alloc: OrObject[Name | None, Plugin] = Heading.ALLOCATOR.option(
-        f"{ALLOCATOR} The default is jenga, but vllm with --engine, --serve or --startup-log."
+        f"{ALLOCATOR} The default is jenga, but vllm for one model with --engine, --serve or --startup-log."
     )
 
     @property
     def allocator(self) -> str:
-        return self.alloc or ("vllm" if self.engine else "jenga")
+        return self.alloc or ("vllm" if self.engine and len(self.served) <= 1 else "jenga")
 
 
 class RunOptions(OneRun):
