@@ -45,15 +45,16 @@ class Rescue:
     def _retry(self, model: ServedModel, request: Request) -> Request | None:
         """It could not run although it had the server to itself.
 
-        Cached pages may be in its way, so it gets one more try on an empty pool. If that does not bring it
-        a single token further it is dropped.
+        Cached pages may be in its way, so it gets one more try on an empty pool, and another without loading
+        anything. If neither brings it a single token further it is dropped.
         """
-        if model.scheduler.is_too_long(request) or self._rescued_at.get(request) == request.num_tokens:
+        has_failed = self._rescued_at.get(request) == request.num_tokens
+        if has_failed and model.connector and model.connector.may_load(request):
+            model.connector.stop_loading(request)
+        elif has_failed or model.scheduler.is_too_long(request):
             model.scheduler.remove(request)
             return request
         self._rescued_at[request] = request.num_tokens
-        if model.connector:
-            model.connector.stop_loading(request)
         model.cache.reset()
         self.num_cache_resets += 1
         return None

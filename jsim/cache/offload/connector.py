@@ -25,8 +25,10 @@ _MOST_LOADS = 16
 
 
 class Connector:
-    """Only `lookup`, `stored_tokens` and `has_offered_all` change nothing. Whoever takes a `Copy` from it
-    must `end` that."""
+    """`lookup`, `stored_tokens`, `may_load` and `has_offered_all` change nothing, and the others mutate.
+
+    Whoever takes a `Copy` from it must `end` that.
+    """
 
     def __init__(self, cache: KVCacheManager, tier: OffloadTier) -> None:
         self.tier, self._cache, self._loads = tier, cache, Loads(cache)
@@ -53,7 +55,7 @@ class Connector:
         """The GPU's hit with the tier's, or None if the request has to wait for a copy first."""
         if request in self._num_stores:
             return None
-        if request in self._num_loads and self._num_loads[request][request.num_tokens] >= _MOST_LOADS:
+        if not self.may_load(request):
             return hit
         found = self._lookup.find(request, hit.tokens)
         # What another request is loading, the GPU's own cache is about to have.
@@ -97,6 +99,9 @@ class Connector:
             for part, ids in zip(parts, found, strict=True)
         ]
         self.loads.append(self._copy(request, parts, join(found), is_load=True))
+
+    def may_load(self, request: Request) -> bool:
+        return request not in self._num_loads or self._num_loads[request][request.num_tokens] < _MOST_LOADS
 
     def stop_loading(self, request: Request) -> None:
         """Until its next token, it computes what the GPU lacks."""
@@ -163,7 +168,7 @@ class Connector:
             max(tokens, shared)
         )
         cause = "evicted" if self._cache.allocator.setup.prefix_caching else "no_prefix_cache"
-        if gone < self._groups[0].host.block_size:  # so little is never loaded
+        if gone < self._groups[0].host.block_size or not self.may_load(request):  # the host may well have it
             return lost
         gone = min(gone, on_gpu := getattr(lost, cause))
         return lost._replace(evicted_from_host=gone, **{cause: on_gpu - gone})
