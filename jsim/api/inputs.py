@@ -136,7 +136,8 @@ def _load_trace(options: TraceOptions) -> tuple[Source, list[str]]:
     the trace."""
     source = None
     with suppress(NotATraceError):  # whose traceback would keep the parsed file in memory
-        source = Requests(options).as_named(options.model, options.max_model_len)
+        model, longest = str(options.model or ""), int(options.max_model_len or 0)
+        source = Requests(options).as_named(model or None, longest or None)
     if source is None:
         if in_memory(str(options.trace)):
             raise InputError(f"{options.trace} holds text, and not its lengths. Add columns of token counts.")

@@ -85,6 +85,7 @@ class Namer:
         from jsim.sim.scheduling_policies import SCHEDULING_POLICIES
 
         others = {"evict": EVICTION_ORDERS, "scheduling_policy": SCHEDULING_POLICIES, "router": ROUTERS}
+        others["kv_offloading_policy"] = EVICTION_ORDERS
         catalog: Any = others.get(option.removeprefix("decode_"), ALLOCATORS)
         taken = {
             *catalog.built_in,

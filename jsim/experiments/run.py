@@ -82,7 +82,11 @@ def simulate(
     targets = targets_s(config["goodput"])
     summary = summarize(alloc, requests, record, server.setup.pool_bytes, targets)
     summary["offloading"] = _offloading(scenario.fleet, cluster, record, requests)
-    summary["models"] = of_models(names, requests, record, outputs, load, targets)
+    figures = of_models(names, requests, record, outputs, load, targets)
+    summary["models"] = [
+        each | {"model": as_fields(own.deployment.whole)}
+        for each, own in zip(figures, server.models, strict=True)
+    ]
     context: dict[str, Any] = {
         **keeping_up(summary, requests, source.trace, load, is_held_back=record.clients_ran_out),
         "allocator": spec.describe() | _report(wired[0], record.accounts, alloc),

@@ -90,6 +90,10 @@ def tier_notes(runs: Sequence[Summary]) -> Iterator[str]:
     tiers = [run["offloading"] for run in runs if run.get("offloading")]
     if steps := listed((counted(n, "step") for each in tiers if (n := each["transfer_steps"])), "or"):
         yield f"Every copy to or from the host is set to take {steps}, so its time is not a real link's."
+    if oracles := listed(
+        plugin_text(each["policy"]["name"]) for each in tiers if each["policy"].get("oracle")
+    ):
+        yield f"The tier's order {oracles} is an oracle: it knows what is to come, as no server can."
     if not (links := [each["link"] for each in tiers if each["link"]]):
         return
     rates = listed((f"{each['load_gb_per_s']:.4g}" for each in links), "or")

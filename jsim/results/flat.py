@@ -52,7 +52,7 @@ def several_models(summary: Summary) -> Sequence[Summary]:
 
 def _of_model(model: Summary) -> Iterator[tuple[str, Any]]:
     """With names such as `gemma-3-12b:ttft_s_p99`."""
-    figures = {key: value for key, value in model.items() if key != "name"}
+    figures = {key: value for key, value in model.items() if key not in ("name", "model")}
     return pairs(figures, f"{model['name']}:")
 
 

@@ -6,6 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from jsim.allocators.plugins import MODULE_PREFIX, PluginSpec
+from jsim.allocators.registry import EVICTION_ORDERS
+from jsim.cache.offload.registry import TierPolicySpec
 from jsim.config.commands import Options
 from jsim.config.digests import class_digest
 from jsim.config.in_memory import in_memory
@@ -106,12 +108,16 @@ class Inputs:
             *map(PolicySpec.parse, values("scheduling_policy")),
             *map(RouterSpec.parse, values("router") + values("decode_router")),
         ]
-        self._stamps |= {name: _stamp(name) for each in others for name in each.digests}
+        of_tiers = [TierPolicySpec.parse(each, EVICTION_ORDERS) for each in values("kv_offloading_policy")]
+        files = [*(each.digests for each in others), *(each.digests for each in of_tiers)]
+        self._stamps |= {name: _stamp(name) for some in files for name in some}
         specs = [run.spec for variant in plan.variants for run in variant.runs]
-        files = [*(spec.digests for spec in specs), *(each.digests for each in others)]
+        files[:0] = [spec.digests for spec in specs]
         self.digests |= {f"plug-in {name}": each for some in files for name, each in some.items()}
         classes = [each for spec in specs for each in (spec.allocator, spec.evict)]
-        for plugin in dict.fromkeys([*classes, *(each.plugin for each in others)]):
+        for plugin in dict.fromkeys(
+            [*classes, *(each.plugin for each in others), *(each.kind for each in of_tiers)]
+        ):
             if (found := _of_class(plugin)) and found not in self.digests.values():
                 name = f"plug-in {plugin.__qualname__}"
                 self.digests[f"{name} {found}" if name in self.digests else name] = found
