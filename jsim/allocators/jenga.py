@@ -83,8 +83,8 @@ class Jenga(Allocator):
             )
         if setup.models and reclaim and max(self._ratios) > 1:
             self.notes.append(
-                "with several models, jenga by default pads its small pages and reclaims large pages that "
-                "are partly empty. The paper's rules are jenga:pad=false,reclaim=false."
+                "jenga by default pads the small pages of several models, and reclaims large pages that are "
+                "partly empty. The paper's rules are jenga:pad=false,reclaim=false."
             )
         if pad == "auto" and self._large_bytes < unpadded_bytes:
             self.notes.append(

@@ -83,7 +83,8 @@ def test_jenga_pads_and_reclaims_unless_told_not_to():
 )
 def test_fleets_and_tiers_serve_several_models(more):
     requests = jsim.run(**BOTH, **more).requests
-    assert set(requests["status"]) == {"completed"} and set(requests["model"]) == {GEMMA, LLAMA}
+    assert set(requests["status"]) == {"completed"}
+    assert set(requests["model"]) == {GEMMA, LLAMA}
 
 
 def test_a_sweep_varies_the_models():
