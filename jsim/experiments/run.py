@@ -9,7 +9,6 @@ from operator import attrgetter
 from typing import Any
 
 from jsim.allocators.registry import AllocatorSpec
-from jsim.cache.manager import KVCacheManager
 from jsim.config.goodput import targets_s
 from jsim.errors import InputError
 from jsim.experiments.fleet import Fleet, Role
@@ -40,16 +39,16 @@ from jsim.units import PS_PER_S
 class _Progress(Watcher):
     """Counts the reported requests as they leave, and maps replica 0's pages once half of them have."""
 
-    def __init__(self, cache: KVCacheManager, count: int, advance: Callable[[], None]) -> None:
+    def __init__(self, caches: Caches, count: int, advance: Callable[[], None]) -> None:
         self.pages: Columns = {}
-        self._cache, self._advance = cache, advance
+        self._caches, self._advance = caches, advance
         self._to_half = itertools.count((count - 1) // 2, -1)
 
     def left(self, request: Request, now_ps: int, *, is_reported: bool) -> None:
         if is_reported:
             self._advance()
             if not next(self._to_half):
-                self.pages = page_map(self._cache, now_ps / PS_PER_S)
+                self.pages = page_map(self._caches, now_ps / PS_PER_S)
 
 
 def simulate(
@@ -61,11 +60,11 @@ def simulate(
     draft, load = server.deployment.draft, _load(scenario, spec)
     count = load.num_measured or len(source.trace)
     wired = wire(scenario, spec)
-    cache, allocator, executor = wired[0].cache, wired[0].allocator, wired[0].executor
+    allocator, executor = wired[0].allocator, wired[0].executor
     names = scenario.model_names
-    smallest = _smallest(names, wired)
+    caches, smallest = dict(zip(names, wired[0].replicas.caches[0], strict=True)), _smallest(names, wired)
     with progress_bar(count, f"requests under {alloc}", enabled=progress) as advance:
-        watcher, outputs = _Progress(cache, count, advance), Outputs()
+        watcher, outputs = _Progress(caches, count, advance), Outputs()
         cluster = cluster_of(scenario, load, wired, watcher, outputs, *watchers)
         record = cluster.run()
     requests = request_columns(source.trace, record) | model_column(names, record)

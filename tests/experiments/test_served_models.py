@@ -121,3 +121,9 @@ def test_what_cannot_work_is_refused(more, message):
 def test_capacity_takes_one_model():
     with pytest.raises(jsim.InputError, match="takes one model"):
         jsim.capacity(served_model=[GEMMA, LLAMA])
+
+
+def test_the_map_of_large_pages_says_whose_each_is():
+    pages = jsim.run(**BOTH).pages
+    assert set(pages["holds"]) == {"", f"{GEMMA} full", f"{GEMMA} sliding", f"{LLAMA} full"}
+    assert (pages["held"] + pages["cached"] <= pages["small_pages"]).all()

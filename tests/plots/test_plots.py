@@ -237,7 +237,9 @@ def test_the_map_of_large_pages_agrees_with_the_allocators_own_count(monkeypatch
     monkeypatch.setattr(
         jsim.experiments.run,
         "page_map",
-        lambda cache, at: usages.append(cache.allocator.usage()) or page_map(cache, at),
+        lambda caches, at: (
+            usages.append(next(iter(caches.values())).allocator.usage()) or page_map(caches, at)
+        ),
     )
     for model in ("ministral-8b", "jamba-1.5-mini"):
         result = jsim.run(
