@@ -152,18 +152,30 @@ def routed(summary: Summary) -> str:
 
 
 def model_names(summary: Summary) -> list[str]:
-    """A file is named without its folder, which may name its user, unless that tells it from another."""
-    names = [each["name"] for each in several_models(summary)]
-    short = [Path(each).name for each in names]
-    return (short if len(set(short)) == len(names) else names) or [summary["model"]["name"]]
+    """A file is named without its folder, which may name its user, unless that tells it from another.
+
+    An alias is followed by the model that it stands for.
+    """
+    if not (models := several_models(summary)):
+        return [summary["model"]["name"]]
+    short = [Path(each["name"]).name for each in models]
+    names = short if len(set(short)) == len(models) else [each["name"] for each in models]
+    pairs = zip(names, (each["model"]["name"] for each in models), strict=True)
+    return [name if own.lower() in name.lower() else f"{name} ({own})" for name, own in pairs]
+
+
+def offloading_to(summary: Summary) -> str:
+    """To follow its models. Empty without a tier."""
+    tier = summary.get("offloading")
+    return f", offloading to {format_bytes(tier['size_bytes'])}" if tier else ""
 
 
 def subject(summary: Summary) -> str:
     """What was served, and on what."""
-    draft, hardware, tier = summary["draft_model"], _hardware(summary), summary.get("offloading")
+    draft, hardware = summary["draft_model"], _hardware(summary)
     models = listed(model_names(summary)) + (f" and {draft}" if draft else "")
-    offloading = f", offloading to {format_bytes(tier['size_bytes'])}" if tier else ""
-    return f"{summary['source']['name']} with {models}" + f" on {hardware}" * bool(hardware) + offloading
+    where = f" on {hardware}" * bool(hardware) + offloading_to(summary)
+    return f"{summary['source']['name']} with {models}{where}"
 
 
 def limits(summary: Summary, whole: str = " of the time") -> str:

@@ -8,7 +8,7 @@ from rich.table import Table
 from jsim.report.columns import hit_columns
 from jsim.report.footer import footer
 from jsim.report.layout import PointTable, bold, bullets, lines, section, view
-from jsim.report.phrases import counted, figure, listed, model_names, or_dash, percent
+from jsim.report.phrases import counted, figure, listed, model_names, offloading_to, or_dash, percent
 from jsim.results.flat import Summary
 from jsim.results.shortfall import LATENCIES
 from jsim.results.size import said_of, settings_of
@@ -57,7 +57,8 @@ def _title(entries: Sequence[Summary], is_priced: bool) -> str:
         return f"No number of replicas was found that meets p99 {targets}"
     order = (", the cheapest first" if is_priced else ", the fewest GPUs first") * (len(entries) > 1)
     varied = first["point"].keys() & {"trace", "workload", "dataset", "model", "served_model", "case"}
-    subject = "The" if varied else f"{run['source']['name']} with {listed(model_names(run))}: the"
+    tier = "" if "kv_offloading_size" in first["point"] else offloading_to(run)
+    subject = "The" if varied else f"{run['source']['name']} with {listed(model_names(run))}{tier}: the"
     return f"{subject} fewest replicas with p99 {targets}{order}"
 
 

@@ -98,6 +98,11 @@ def test_sizing_times_each_request_on_its_own_model(case):
     assert entry["reason"].startswith("With a replica to itself")
 
 
+def test_an_alias_is_shown_with_its_model(case):
+    result = jsim.run(**case | {"served_model": [f"{NAMES[0]}=llama-3.2-1b", NAMES[1]]})
+    assert "with llama-3.1-8b (llama-3.2-1b) and ministral-8b" in words(result)
+
+
 def test_a_chrome_trace_names_each_steps_model(case, tmp_path):
     jsim.run(**case, chrome_trace=tmp_path / "run.json")
     names = {each["name"] for each in json.loads((tmp_path / "run.json").read_text())["traceEvents"]}
