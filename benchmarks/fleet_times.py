@@ -1,4 +1,4 @@
-"""Predicted against measured times of llm-d's fleets. No fit has seen them. docs/accuracy.md is its write-up.
+"""Predicted against measured times of fleets and of offloading, which no fit has seen. See docs/accuracy.md.
 
 python benchmarks/fleet_times.py DATA [--only TEXT] [--router NAME] [--kv-cache-scale FACTOR]
 """
@@ -22,10 +22,14 @@ def table_row(row: Mapping[Any, str], folder: Path, changes: Mapping[str, Any]) 
     summary = jsim.run(**options).summary
     cells = [row["id"].removeprefix("llmd-")]
     for latency in ("ttft", "e2e"):
+        if not row[f"{latency}_ms"]:
+            cells += "", "", ""
+            continue
         measured_s = float(row[f"{latency}_ms"]) / 1e3
         predicted_s = summary[f"{latency}_s"]["p50" if row["statistic"] == "median" else "mean"]
         cells += f"{measured_s:.3g}", f"{predicted_s:.3g}", f"{predicted_s / measured_s - 1:+.0%}"
-    return f"| {' | '.join(cells)} | {summary['prefix_hit_rate']:.0%} |"
+    cells += (f"{summary.get(name) or 0:.0%}" for name in ("prefix_hit_rate", "loaded_hit_rate"))
+    return f"| {' | '.join(cells)} |"
 
 
 def main() -> None:
@@ -42,12 +46,10 @@ def main() -> None:
     rows = [
         row
         for row in pd.read_csv(folder / "runs.csv", keep_default_na=False, dtype=str).to_dict("records")
-        if "--replicas" in row["jsim_args"]
-        and "--kv-offloading" not in row["jsim_args"]
-        and only in row["id"]
+        if any(flag in row["jsim_args"] for flag in ("--replicas", "--kv-offloading")) and only in row["id"]
     ]
-    print("| run | first token, s | jsim | error | whole request, s | jsim | error | jsim's hits |")
-    print("|---|--:|--:|--:|--:|--:|--:|--:|")
+    print("| run | first token, s | jsim | error | whole request, s | jsim | error | jsim's hits | loaded |")
+    print("|---|--:|--:|--:|--:|--:|--:|--:|--:|")
     for line in get_reusable_executor().map(table_row, rows, [folder] * len(rows), [changes] * len(rows)):
         print(line, flush=True)
 

@@ -100,7 +100,7 @@ def options_of(row: Mapping[Any, str], folder: Path) -> dict[str, Any]:
         options["engine"] = f"vllm:{row['engine_version']}"
     if "async" in row["settings"]:
         options["async_scheduling"] = "no async" not in row["settings"]
-    if "no tokenizer" in row["settings"]:
+    if row["id"].startswith("offblog-"):  # that post's runs had no tokenizer and no HTTP server
         options["api_server_count"] = 0
     return options
 
