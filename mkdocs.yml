@@ -46,6 +46,8 @@ nav:
       - Find the highest rate: docs/search.md
       - Run several replicas: docs/replicas.md
       - Choose a router: docs/routers.md
+      - Offload to host memory: docs/offloading.md
+      - Serve several models: docs/several-models.md
       - Size a deployment: docs/sizing.md
       - Compare allocators and routers: docs/compare.md
       - Sweep settings: docs/sweeps.md

@@ -36,12 +36,20 @@ def chat_records() -> list[dict[str, Any]]:
     return records
 
 
-def peer_run(program: str, records: list[dict[str, Any]], folder: Path, replicas: int) -> list[str]:
+def slowed(mooncake: Path) -> list[dict[str, Any]]:
+    records = map(json.loads, mooncake.read_text().splitlines())
+    return [each | {"timestamp": SLOWER * each["timestamp"]} for each in records]
+
+
+def peer_run(
+    program: str, records: list[dict[str, Any]], folder: Path, replicas: int, **kv_cache: object
+) -> list[str]:
     folder.mkdir()
     (trace := folder / "trace.jsonl").write_text("\n".join(map(json.dumps, records)))
     source = {"type": "trace", "format": "mooncake", "block_size": BLOCK, "paths": [str(trace)]}
     server = {"model": "meta-llama/Meta-Llama-3.1-8B", "hardware": "h100_sxm", "backend": "vllm"}
-    worker = {"kv_cache": {"prefix_caching": True, "block_size": 16}, "parallelism": {"replicas": replicas}}
+    kv_cache |= {"prefix_caching": True, "block_size": 16}
+    worker = {"kv_cache": kv_cache, "parallelism": {"replicas": replicas}}
     config = {
         "traffic": {"source": source, "load": {"type": "trace_timestamps"}},
         "engine": {"mode": "aggregated", "workers": {"aggregated": worker}, **server},
@@ -68,10 +76,9 @@ def main() -> None:
     os.environ["HF_HUB_OFFLINE"] = "1"
 
     mooncake = list(map(json.loads, given.mooncake.read_text().splitlines()))
-    slowed = [each | {"timestamp": SLOWER * each["timestamp"]} for each in mooncake]
     traces = {
         "chat": (chat_records(), 1, [CHAT]),
-        "Mooncake": (slowed, 1, [given.mooncake, "--time-scale", SLOWER]),
+        "Mooncake": (slowed(given.mooncake), 1, [given.mooncake, "--time-scale", SLOWER]),
         f"Mooncake on {REPLICAS} replicas": (mooncake, REPLICAS, [given.mooncake]),
     }
     print("| trace | | AISimulate | jsim | ahead by | less start-up |")
