@@ -23,7 +23,9 @@ _HEADERS = {
     "stranded_bytes,cached_bytes,free_bytes,busy,running,waiting,decode_batch",
     "pages.csv": "time_s,page,holds,small_pages,held,cached",
 }
-"""Of format 1. A comparison has `alloc` before them, and format 2 has two more after a request's."""
+"""Of format 1. A comparison has `alloc` before them."""
+_LATER_COLUMNS = ("measured", "replica", "loaded_tokens", "load_wait_s", "model")
+"""Those that a request has had since."""
 
 
 @dataclass(frozen=True)
@@ -105,7 +107,9 @@ def _is_as_written(path: Path, num_rows: int | None) -> bool:
         return path.is_file()
     with path.open(encoding="utf-8", errors="replace", newline="") as file:
         header, count = file.readline().rstrip("\r\n"), sum(1 for _ in csv.reader(file))
-    columns = header.removeprefix("alloc,").removesuffix(",replica").removesuffix(",measured")
+    columns = ",".join(
+        name for name in header.removeprefix("alloc,").split(",") if name not in _LATER_COLUMNS
+    )
     return num_rows in (None, count) and _HEADERS.get(path.name) in (None, columns)
 
 
