@@ -100,6 +100,8 @@ def test_only_what_holds_for_any_engine_reaches_the_servers_profile():
         "mapping",
         "encoder",
         "shared_prefix",
+        "host_to_device",
+        "device_to_host",
     }
     assert taken("triton", TERMS) == taken("flash4", TERMS) == of_any
     assert taken("flash3", TERMS) == of_any | {"cached_prefix", "mixed"}

@@ -41,7 +41,7 @@ from jsim.timing.fitting.tables import TABLES
 from jsim.timing.profile import TERMS, Profile
 from jsim.timing.profile_file import to_toml
 
-_TABLE_FILES = (f"{table}.csv" for table in (*TABLES, "state_copy", "host_copy"))
+_TABLE_FILES = (f"{table}.csv" for table in (*TABLES, "state_copy"))
 _FILES = (*_TABLE_FILES, MODEL_FILE, START_FILE, PROFILE_FILE, SERVER_FILE, SUMMARY_FILE)
 
 # Shares of the time budget by which each part ends. The rest is for the fit.

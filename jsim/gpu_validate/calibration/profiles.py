@@ -10,9 +10,12 @@ import pandas as pd
 from jsim.timing.curves.attention import CachedPrefix, MixedBatch
 from jsim.timing.fitting.curves import fit_curves
 from jsim.timing.fitting.tables import TABLES
-from jsim.timing.profile import TERMS, Profile, Term
+from jsim.timing.profile import HOST_LINK, TERMS, Profile, Term
 
-_ON_ANY_KERNEL = ("split", "contiguous", "page_first", "slab_tables", "page_size", "elementwise", "mapping")
+_ON_ANY_KERNEL = (
+    *("split", "contiguous", "page_first", "slab_tables", "page_size"),
+    *("elementwise", "mapping", *HOST_LINK),
+)
 """What holds for a real server: one back end's time in two layouts, and work that any engine does alike."""
 _RATIOS = {
     "cached_prefix": ("prefill", "decode"),
