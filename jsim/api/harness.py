@@ -95,7 +95,7 @@ def check_gpu(options: GpuCheckOptions) -> list[dict[str, Any]]:
         InputError: Something is not installed, or an option or a model cannot be used.
     """
     kernels = _kernels(options)
-    from jsim.gpu_validate.checking.check import check, default_allocators
+    from jsim.gpu_validate.checking.check import check, default_allocators, warnings_of
 
     assert options.model is None or isinstance(options.model, list)
     models, allocs = list(map(str, options.model or tiny.CHECKED)), options.alloc or default_allocators()
@@ -105,7 +105,7 @@ def check_gpu(options: GpuCheckOptions) -> list[dict[str, Any]]:
         kernels.device.telling_of_memory("Try a smaller --model or --block-size."),
     ):
         rows = check(kernels, models, allocs, options.block_size, advance)
-    warn(kernels.warnings())
+    warn([*kernels.warnings(), *warnings_of(rows)])
     if options.out:
         stored = StoredPaths(options.out, [{"model": models, "alloc": list(allocs)}]).texts(rows)
         with GPU_CHECK_FOLDER.writing(options.out) as aside:
@@ -181,7 +181,7 @@ def validate_gpu(options: ValidateOptions) -> Validation:
 
         print(jsim.validate_gpu(gpu="mine/profile.toml", workload="sharegpt", num_requests=100))
 
-    Beside the harness's own, the keywords are those of `jsim.run`.
+    Beside the harness's own, the keywords are those of `jsim.run`, for one model and no offload tier.
 
     Raises:
         InputError: Something is not installed, the harness cannot run the case, or the device ran out of
@@ -192,6 +192,7 @@ def validate_gpu(options: ValidateOptions) -> Validation:
     if options.window and options.load_format == "auto":
         raise InputError("--window changes the model, so it goes with random weights only.")
     AllocatorSpec.parse(options.allocator)
+    options.require_one_model("gpu validate")
     kernels = _kernels(options)
     options = _sized_for(options, on_gpu=kernels.device.is_gpu)
     with VALIDATION_FOLDER.reserved(options.out, [options.trace, options.dataset, options.model]):
@@ -209,6 +210,11 @@ def _validate(options: ValidateOptions, kernels: "Kernels") -> Validation:
     )
     # A device without one borrows a profile, so that bad options are found before a calibration is spent.
     scenario = prepare(options, profile or load_profile(ROOT), input_cache)
+    if any(role.host_tier for role in scenario.fleet.roles):
+        raise InputError(
+            "jsim gpu validate does not time an offload tier. Give --kv-offloading-size 0. "
+            "jsim gpu check tests offloading."
+        )
     refuse_unrunnable(scenario.server.deployment, images=any(scenario.source.trace.images))
     checkpoint = str(scenario.config["model"]) if options.load_format == "auto" else None
     if checkpoint:

@@ -40,8 +40,8 @@ def campaign(**options: Any) -> Output:
 def check(**options: Any) -> Output:
     """Test that each allocator's pages give the right logits.
 
-    It serves tiny models, and compares every logit with that of transformers. The exit status is 1 if any
-    differs.
+    It serves tiny models, without and with an offload tier, and compares every logit with that of
+    transformers. The exit status is 1 if any differs.
 
     jsim gpu check
     jsim gpu check --device cpu --alloc mine.py --model tiny-gemma-2

@@ -54,13 +54,14 @@ class Runner:
         dtypes: Dtypes,
         *,
         graphs: bool = True,
+        offloads: bool = False,
     ) -> None:
         self._decoder, self._cache, self._kernels = decoder, cache, kernels
         self._groups = cache.allocator.setup.groups
         self._tokens = lru_cache(cache.allocator.setup.max_num_seqs)(
             partial(token_ids, trace, vocabulary=len(decoder.head))
         )
-        self.pool = _open_pool(cache, trace, kernels, dtypes)
+        self.pool = _open_pool(cache, trace, kernels, dtypes, offloads)
         self._stage = Staging(kernels.device.where)
         self._tables = BlockTables(cache, self.pool, self._stage)
         self._sites = {
@@ -158,11 +159,14 @@ def _joined(parts: list[np.ndarray]) -> np.ndarray:
     return np.concatenate(parts) if parts else np.zeros(0, np.int64)
 
 
-def _open_pool(cache: KVCacheManager, trace: Trace, kernels: Kernels, dtypes: Dtypes) -> Pool:
+def _open_pool(cache: KVCacheManager, trace: Trace, kernels: Kernels, dtypes: Dtypes, offloads: bool) -> Pool:
     allocator: Allocator = cache.allocator
     setup, device = allocator.setup, kernels.device
     if isinstance(allocator, VAttention):
         images = (request.text_start for request in make_requests(trace, [cache]))
         tokens = max(setup.max_model_len, *images)
-        return VirtualPool(allocator, device, dtypes, min(setup.max_num_seqs, len(trace) + 1), tokens)
+        slots = len(trace) + 1
+        if not offloads:  # a request that loads has a slot too, although it does not count as running
+            slots = min(slots, setup.max_num_seqs)
+        return VirtualPool(allocator, device, dtypes, slots, tokens)
     return Pool(allocator, torch.zeros(setup.pool_bytes, dtype=torch.uint8, device=device.where), dtypes)

@@ -1,5 +1,6 @@
 """The harness's reports as a person reads them."""
 
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -32,18 +33,23 @@ _OUTCOMES: Mapping[str, tuple[str, Callable[[Any], str]]] = {
 
 
 def gpu_check_view(runs: Sequence[Summary]) -> RenderableType:
-    headings = ("allocator", "layout", "kernel", "error", "preempted", "hits", "evicted")
+    headings = ("allocator", "layout", "kernel", "error", "preempted", "hits", "evicted", "loaded")
     tables = []
     for model in dict.fromkeys(run["model"] for run in runs):
         rows = (_checked(run) for run in runs if run["model"] == model)
         tables.append(lines([bold(model), table(headings, rows, left=range(3))]))
     failures = [Text(f"{printable(run['alloc'])}: {run['failure']}", "red") for run in runs if run["failure"]]
+    failures += [
+        Text(f"{printable(run['alloc'])} fails on {printable(run['model'])} with an offload tier.", "red")
+        for run in runs
+        if run["offloading"] and not run["offloading"]["passed"]
+    ]
     passed = sum(run["passed"] for run in runs)
     verdict = (
         f"{passed} of {len(runs)} runs on {runs[0]['device']} gave the logits of transformers to within "
         f"{runs[0]['tolerance']:g}, for each of their {sum(run['tokens'] for run in runs):,} tokens."
     )
-    return view(*tables, lines([*failures, verdict], "" if passed == len(runs) else "red"))
+    return view(*tables, lines([*failures, verdict, *_offloaded(runs)], "" if passed == len(runs) else "red"))
 
 
 def _checked(run: Summary) -> Row:
@@ -55,7 +61,19 @@ def _checked(run: Summary) -> Row:
         f"{run['preemptions']:,}",
         f"{run['prefix_hit_rate']:.0%}",
         f"{run['evicted_tokens']:,}",
+        f"{run['offloading']['loaded_tokens']:,}" if run["offloading"] else "",
     )
+
+
+def _offloaded(runs: Sequence[Summary]) -> Iterator[str]:
+    if not (tiers := [run["offloading"] for run in runs if run["offloading"]]):
+        return
+    stored, loaded = Counter[str](), Counter[str]()
+    for tier in tiers:
+        stored.update(tier["stored_pages"])
+        loaded.update(tier["loaded_pages"])
+    pages = ", ".join(f"{kind} {count:,} / {loaded[kind]:,}" for kind, count in stored.items())
+    yield f"{len(tiers)} had an offload tier too. Pages stored / loaded, by kind of layer: {pages}."
 
 
 def _errors(error: Summary, of: str) -> Row:

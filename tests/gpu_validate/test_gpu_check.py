@@ -25,6 +25,16 @@ from tests.gpu_validate.harness import DEVICE
 
 ON = DEVICE.where.type
 CACHING = ("gcd", "max", "jenga", "marconi", "static", "ideal", "vattention:unmap=true,alias=true")
+KINDS = {
+    "tiny-gemma-2": {"full", "sliding"},
+    "tiny-jamba": {"full", "state"},
+    "tiny-mllama": {"full", "cross"},
+}
+WITHOUT_TIER = {
+    "tiny-gemma-2": ("vattention", "reserve"),
+    "tiny-jamba": ("vattention", "reserve", "paged"),
+    "tiny-mllama": ("vattention", "reserve", "vllm"),
+}
 
 
 def check(model, alloc, **options):
@@ -33,7 +43,12 @@ def check(model, alloc, **options):
 
 
 @pytest.fixture
-def two_short_requests(monkeypatch):
+def without_tier(monkeypatch):
+    monkeypatch.setattr("jsim.gpu_validate.checking.check.offloading_case", lambda _: None)
+
+
+@pytest.fixture
+def two_short_requests(monkeypatch, without_tier):
     """A question, and a second turn that shares its prefix. Both are longer than any window here."""
     monkeypatch.setattr(workload, "_DOCUMENTS", {"b": 25})
     monkeypatch.setattr(workload, "_QUESTIONS", ((0, "b", 8, 2),))
@@ -50,12 +65,19 @@ def test_every_allocator_gives_the_reference_logits_under_stress(tmp_path):
         assert 0 < row["max_logit_error"] < 1e-4
         assert row["preemptions"] or row["alloc"] == "reserve"
         assert (row["prefix_hit_rate"] and row["evicted_tokens"]) or row["alloc"] not in CACHING
+        tier = row["offloading"]
+        assert bool(tier) == (row["alloc"] not in WITHOUT_TIER[row["model"]])
+        if tier:
+            assert set(tier["loaded_pages"]) == KINDS[row["model"]]
+            assert all((tier["loaded_tokens"], tier["evicted_bytes"], *tier["loaded_pages"].values()))
+    assert {row["offloading"]["pages_per_block"] for row in rows if row["offloading"]} > {1, 2}
     layouts = {row["alloc"]: row["layout"] for row in rows if row["model"] == "tiny-gemma-2"}
     assert [layouts[name] for name in ("paged", "vllm", "jenga", "gcd", "vattention", "reserve")] == [
         *("layer_first", "layer_first", "page_first", "split", "contiguous", "contiguous")
     ]
 
 
+@pytest.mark.usefixtures("without_tier")
 @pytest.mark.parametrize(
     ("model", "alloc"),
     [
@@ -88,6 +110,7 @@ def test_triton_serves_a_model_from_real_virtual_memory(model, monkeypatch):
     assert row["prefix_hit_rate"] > 0, "the second request should read the first's rows"
 
 
+@pytest.mark.usefixtures("without_tier")
 def test_it_fails_when_a_window_is_freed_one_page_early(monkeypatch):
     assert check("tiny-gemma-2", "jenga:lag=0")["passed"]
     first_kept, release_of = SlidingWindow.first_kept, SlidingWindow.release_of
@@ -98,6 +121,7 @@ def test_it_fails_when_a_window_is_freed_one_page_early(monkeypatch):
     assert not check("tiny-gemma-2", "jenga:lag=0")["passed"]
 
 
+@pytest.mark.usefixtures("without_tier")
 def test_it_fails_when_two_pages_overlap(monkeypatch):
     address = Jenga.address
     monkeypatch.setattr(
@@ -121,6 +145,7 @@ def test_it_fails_when_a_page_is_out_of_line_or_outside_the_pool(monkeypatch, al
     assert row["failure"].startswith("page 3 of table")
 
 
+@pytest.mark.usefixtures("without_tier")
 def test_it_fails_when_a_state_is_restored_from_the_wrong_checkpoint(monkeypatch):
     longest = PointIndex.longest
 
@@ -135,6 +160,7 @@ def test_it_fails_when_a_state_is_restored_from_the_wrong_checkpoint(monkeypatch
     assert row["max_logit_error"] > 0.01, "it should be a real state, and not NaN"
 
 
+@pytest.mark.usefixtures("without_tier")
 def test_whatever_is_neither_held_nor_cached_is_nan(monkeypatch):
     spread, shortfalls = Poison.spread, []
 

@@ -270,6 +270,8 @@ def test_a_replay_that_runs_out_of_memory_keeps_its_steps(tmp_path, monkeypatch)
         ({"model": "gemma-3-12b", "image_tokens": 256}, "only through cross-attention"),
         ({"kv_cache_dtype": "fp8"}, "no fp8 cache"),
         ({"step_time": 1}, "no prediction to validate"),
+        ({"kv_offloading_size": "1MiB"}, "does not time an offload tier"),
+        ({"model": None, "served_model": ["gemma-2-2b", "llama-3.2-1b"]}, "takes one model"),
         (
             {
                 "model": "tiny-gemma-2",

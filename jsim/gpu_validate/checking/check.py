@@ -1,24 +1,23 @@
-"""Serving a tight workload for real, and comparing every token's logits."""
+"""Checking each allocator on each model: in a tight pool, and then with an offload tier."""
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
 import torch
 
 from jsim.allocators.registry import ALLOCATORS, AllocatorSpec
 from jsim.allocators.vattention import VAttention
+from jsim.gpu_validate.checking.comparison import Comparison
+from jsim.gpu_validate.checking.offloading import Copies, offloading_case
 from jsim.gpu_validate.checking.subject import Subject
 from jsim.gpu_validate.checking.workload import BLOCK_SIZE, ROW_PAGE_BYTES, Stress, scaled, tight_case
 from jsim.gpu_validate.kernels.choice import Kernels
-from jsim.gpu_validate.memory import poison
-from jsim.gpu_validate.memory.pool import Dtypes, MisplacedError
+from jsim.gpu_validate.memory.pool import Dtypes
 from jsim.gpu_validate.memory.virtual import address_space_of
-from jsim.gpu_validate.runner import Runner, text_of
-from jsim.sim.invariants.case import Case
-from jsim.timing.executor import Step
-from jsim.units import PS_PER_S, ceil_div
+from jsim.units import ceil_div
 
 TOLERANCES = {torch.float32: 1e-3, torch.float16: 5e-2}
 """By the type of keys and values. All else is in float32."""
@@ -27,32 +26,6 @@ TOLERANCES = {torch.float32: 1e-3, torch.float16: 5e-2}
 def default_allocators() -> list[str]:
     """As published, vAttention has no prefix hits and frees no window, so it is run with both as well."""
     return [*ALLOCATORS.built_in, "vattention:unmap=true,alias=true"]
-
-
-class _Comparison:
-    """An executor whose every step takes a second, so that the schedule is the same on any device."""
-
-    def __init__(self, subject: Subject, case: Case, kernels: Kernels, dtypes: Dtypes) -> None:
-        self.cluster, self._cache = case.build(self)
-        self.runner = Runner(subject.decoder, self._cache, subject.trace, kernels, dtypes)
-        self.error, self.tokens = 0.0, 0
-        self._expected = subject.expected
-        gentle = any(backend.reads_past_end for backend in kernels.backends)
-        self._poison = poison.Poison(self.runner.pool, poison.LARGE if gentle else poison.NAN)
-
-    def execute(self, step: Step) -> int:
-        if step.mapping:
-            self.runner.pool.follow(self._cache)
-        self._poison.spread(self._cache)
-        logits, _ = self.runner.prepare(step.chunks, every_token=True)()
-        if text := text_of(step.chunks):
-            expected = [
-                self._expected[each.id][start - each.text_start : end - each.text_start]
-                for each, start, end in text
-            ]
-            errors = (logits - torch.cat(expected)).abs().nan_to_num(math.inf, math.inf)
-            self.error, self.tokens = max(self.error, errors.max().item()), self.tokens + len(logits)
-        return PS_PER_S
 
 
 @contextmanager
@@ -87,6 +60,16 @@ def check(
     return report
 
 
+def warnings_of(report: Sequence[dict[str, Any]]) -> Iterator[str]:
+    for run in report:
+        loaded = run["offloading"]["loaded_pages"] if run["offloading"] and run["passed"] else {}
+        if kinds := [kind for kind, pages in loaded.items() if not pages]:
+            yield (
+                f"{run['alloc']} loaded no page of {run['model']}'s {' or '.join(kinds)} layers from the "
+                "offload tier in any pool, so their offloading is not checked."
+            )
+
+
 def _run(
     subject: Subject, spec: AllocatorSpec, kernels: Kernels, dtypes: Dtypes, block_size: int
 ) -> dict[str, Any]:
@@ -96,23 +79,32 @@ def _run(
     if is_virtual:  # entries are spread out, or one page of a GPU's would hold a whole request
         spread = max(1, spec.options["page"] // (ROW_PAGE_BYTES * scale))
     case = tight_case(subject.rows, subject.groups(dtypes, spread), spec, block_size, scale)
-    comparison = _Comparison(subject, case, kernels, dtypes)
-    stress, failure = Stress(0, 0, 0), None
-    with closing(comparison.runner):
-        try:
-            stress = Stress.of(comparison.cluster.run())
-        except MisplacedError as error:
-            comparison.error, failure = math.inf, str(error)
+    tolerance = TOLERANCES[dtypes.kv]
+    plain, offloaded, offloading = Comparison(subject, case, kernels, dtypes), None, None
+    record = plain.run()
+    stress = Stress.of(record) if record else Stress(0, 0, 0)
+    if with_tier := offloading_case(replace(case, rows=subject.brief_rows)):
+        offloaded = Comparison(subject, with_tier, kernels, dtypes, copies := Copies())
+        record = offloaded.run()
+        offloading = copies.describe(offloaded.cache.allocator, record) | _verdict([offloaded], tolerance)
     return {
-        **comparison.runner.describe(),
+        **plain.runner.describe(),
         "device": device.name,
-        "max_logit_error": comparison.error if math.isfinite(comparison.error) else None,
-        "tolerance": TOLERANCES[dtypes.kv],
-        "tokens": comparison.tokens,
+        "tolerance": tolerance,
         "preemptions": stress.preemptions,
-        "prefix_hit_rate": stress.hit_tokens / int(subject.trace.input_len.sum()),
+        "prefix_hit_rate": stress.hit_tokens / sum(row.input_len for row in subject.rows),
         "evicted_tokens": stress.evicted_tokens,
         "run_as": spec.text,
-        "failure": failure,
-        "passed": comparison.error < TOLERANCES[dtypes.kv],
+        **_verdict([plain, offloaded] if offloaded else [plain], tolerance),
+        "offloading": offloading,
+    }
+
+
+def _verdict(comparisons: Sequence[Comparison], tolerance: float) -> dict[str, Any]:
+    error = max(each.error for each in comparisons)
+    return {
+        "max_logit_error": error if math.isfinite(error) else None,
+        "tokens": sum(each.tokens for each in comparisons),
+        "failure": next((each.failure for each in comparisons if each.failure), None),
+        "passed": error < tolerance,
     }

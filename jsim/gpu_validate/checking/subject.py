@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from jsim.gpu_validate import tiny
-from jsim.gpu_validate.checking.workload import rows
+from jsim.gpu_validate.checking.workload import brief_rows, rows
 from jsim.gpu_validate.content import token_ids
 from jsim.gpu_validate.memory.pool import Dtypes
 from jsim.gpu_validate.network.checkpoint import Checkpoint
@@ -34,8 +34,10 @@ class Subject:
         self.decoder = Checkpoint(reference, model, where, torch.float32).decoder()
         RandomWeights(where, torch.float32).add_vision(self.decoder, model, tower=False)
         self.rows = rows(scale, images=model.has(Kind.CROSS))
-        self.trace = Case(self.rows, (), 0, trace_block_size=scale).trace()
-        self.expected = [self._uncached(reference, row).to(where) for row in range(len(self.rows))]
+        self.brief_rows = brief_rows(self.rows, scale)
+        every_row = self.rows + self.brief_rows[len(self.rows) :]
+        self.trace = Case(every_row, (), 0, trace_block_size=scale).trace()
+        self.expected = [self._uncached(reference, row).to(where) for row in range(len(every_row))]
         """Of each request's text."""
 
     def _uncached(self, reference: Any, row: int) -> Tensor:

@@ -24,6 +24,8 @@ _QUESTIONS = (
     *((0, "a", 9, 30), (0, "a", 5, 44), (0, "b", 7, 48), (0, "a", 12, 21), (0, "c", 6, 17), (20, "b", 3, 25)),
     *((30, "a", 1, 12), (40, "c", 10, 29), (40, "b", 8, 6), (60, "c", 4, 14), (70, "a", 7, 9)),
 )
+_BRIEF_ANSWER, _BRIEF_ARRIVALS = 3, 0.2
+_OTHER_IMAGES = ((17, 21), (22, 15), (13, 26), (19, 18))
 _STEP_TOKENS = 40
 _LARGEST_POOL, _SHRINKING = 12.0, 0.9
 _SCALED_RULES = {"lag": 6, "checkpoint": 16}
@@ -55,6 +57,22 @@ def rows(scale: int, *, images: bool) -> list[Row]:
     ids = [*last.ids, *["answer"] * (last.output_len // scale)]
     follower = Row(0, (len(ids) + 5) * scale, 8 * scale, ids, last.images, parent=len(made))
     return [*made, last._replace(ids=ids, shared_output=last.output_len), follower]
+
+
+def brief_rows(requests: list[Row], scale: int) -> list[Row]:
+    """For a run with an offload tier: the same in fewer steps, and then some whose images evict theirs."""
+    made = [
+        row._replace(
+            arrival_s=row.arrival_s * _BRIEF_ARRIVALS,
+            output_len=max(row.shared_output, min(row.output_len, _BRIEF_ANSWER * scale)),
+        )
+        for row in requests
+    ]
+    arrival_s = max(row.arrival_s for row in made) / 2
+    for images in _OTHER_IMAGES if any(row.images for row in made) else ():
+        pictures = tuple(tokens * scale for tokens in images)
+        made.append(Row(arrival_s, sum(pictures) + scale, 1, [images] * (sum(images) + 1), pictures))
+    return made
 
 
 def scaled(spec: AllocatorSpec, scale: int, page_bytes: int) -> AllocatorSpec:
