@@ -178,10 +178,19 @@ def _of_checkpoints(setup: Setup, kinds: set[Kind]) -> Iterator[tuple[str, str]]
 
 
 def under_allocator(
-    given: Collection[str], spec: AllocatorSpec, allocator: Allocator, timeless: str | None
+    given: Collection[str],
+    spec: AllocatorSpec,
+    allocator: Allocator,
+    timeless: str | None,
+    *,
+    offloads: bool = False,
 ) -> list[str]:
-    """The warnings that depend on the allocator."""
-    settings = [(f"{spec.name}:{key}", reason) for key, reason in _of_allocator(spec, allocator, timeless)]
+    """Those that depend on the allocator. A tier stores what is retained, even if nothing is cached."""
+    settings = [
+        (f"{spec.name}:{key}", reason)
+        for key, reason in _of_allocator(spec, allocator, timeless)
+        if not (offloads and (key, reason) == ("retention", _NO_CACHE))
+    ]
     own = [("block_size", f"{spec.name} has pages of its own size")] * (not allocator.follows_block_size)
     asked = {*given, *(f"{spec.name}:{key}" for key in spec.asked)}
     return warnings(asked, own, allocator.without_effect.items(), settings)
