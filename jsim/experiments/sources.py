@@ -37,12 +37,8 @@ class Requests:
             self.workload = workload.ChosenWorkload(options, replicas)
         self.default_model = self.workload.default_model if self.workload else DEFAULT_MODEL
 
-    def load(self, served: Sequence[Served] | Model | None, max_model_len: int = 0) -> Source:
+    def load(self, served: Sequence[Served]) -> Source:
         """For a run. `Trace.model` counts in `served`."""
-        if served is None:
-            return self.as_named(None, None)
-        if isinstance(served, Model):
-            served = [Served(served.name, served, max_model_len)]
         source = sent_to(served, self._read(self.workload.models_among(served) if self.workload else ()))
         return self._sent(self._with_images_checked(source, [each.model for each in served]))
 
