@@ -65,7 +65,7 @@ class EvictionOrder(Clocked, ABC):
     """Whether it is given `foresight`, as no real server's can be."""
     foresight: Foresight
     knows_one_model: ClassVar[bool] = False
-    """Whether it takes all requests to be for one model, as one does that uses its setup's sizes or FLOPs."""
+    """Whether it cannot rank the pages of several served models."""
     takes_alpha: ClassVar[bool] = False
     """Whether it reads its setup's `alpha`."""
     is_queue = False

@@ -45,11 +45,6 @@ def join_orders(models: Sequence[ServedModel], replica: int, chunked_prefill: bo
     cache, future = models[0].cache, future_of(models[0].cache)
     tier = models[0].connector and models[0].connector.tier
     policy = tier.policy if tier and isinstance(tier.policy, OrderedPolicy) else None
-    if policy and policy.kind.knows_one_model and len(models) > 1:
-        raise InputError(
-            f"--kv-offloading-policy {policy.name} ranks the prefixes of one model, and {len(models)} are "
-            "served. Give lru, arc or queue."
-        )
     if policy and policy.kind.oracle and (replica or not future):
         raise _unforeseeable(f"--kv-offloading-policy {policy.name}")
     if future and replica:

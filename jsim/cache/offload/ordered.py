@@ -1,7 +1,7 @@
 """An `EvictionOrder`, such as the GPU's pool has, as the policy of a tier."""
 
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -40,11 +40,13 @@ class OrderedPolicy(TierPolicy):
         self, tier: OffloadTier, setup: Setup, read_clock_ps: Callable[[], int], foresight: Foresight | None
     ) -> None:
         """`setup` is the allocator's, whose sizes are those on one GPU."""
+        if setup.models and self.kind.knows_one_model:
+            self._refuse_several_models()
         alpha = self._options.pop("alpha") if self.kind.takes_alpha else "tuned"
         told = EvictionSetup(
             pool_bytes=self.blocks.size_bytes // tier.config.gpus,
-            prefix_bytes=setup.prefix_bytes,
-            prefill_flops=setup.prefill_flops,
+            prefix_bytes=self._refuse_several_models if setup.models else setup.prefix_bytes,
+            prefill_flops=self._refuse_several_models if setup.models else setup.prefill_flops,
             alpha=None if alpha == "tuned" else alpha,
         )
         self._sizes = list({group.size_bytes for group in tier.groups.values()})
@@ -125,6 +127,12 @@ class OrderedPolicy(TierPolicy):
         )
         self._is_member[ids] = False
         return ids
+
+    def _refuse_several_models(self, tokens: int = 0) -> NoReturn:
+        raise InputError(
+            f"--kv-offloading-policy {self.name} cannot serve several models, as it ranks the prefixes of "
+            "one. Try lru, arc or queue."
+        )
 
     def _require(self, holds: bool, otherwise: str) -> None:
         if not holds:
