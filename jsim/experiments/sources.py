@@ -48,14 +48,20 @@ class Requests:
         A workload is drawn for `model`, or else each part for its own. Without one, a trace is taken whatever
         it holds.
         """
-        names = self.workload.models if self.workload else [model] if model else []
-        models = [self._input_cache.model(model or name) for name in names]
-        served = [Served(each.name, each, max_model_len or each.max_model_len) for each in models]
-        source = self._read(served)
+        load, workload = self._input_cache.model, self.workload
+        if workload:
+            models = {name: load(model or workload.own_model(name)) for name in workload.named_models}
+            drawn_for = (models[name] for name in workload.named_models)
+            source = self._read(
+                [Served(each.name, each, max_model_len or each.max_model_len) for each in drawn_for]
+            )
+        else:
+            source = self._read(())
+            models = dict.fromkeys(source.trace.model_names or [""], load(model)) if model else {}
         if models:
-            by_name = dict(zip(names, models, strict=True))
-            drawn_for = [by_name.get(name, models[0]) for name in source.trace.model_names or [""]]
-            source = self._with_images_checked(source, drawn_for)
+            source = self._with_images_checked(
+                source, [models[name] for name in source.trace.model_names or [""]]
+            )
         return self._sent(source)
 
     def _sent(self, source: Source) -> Source:

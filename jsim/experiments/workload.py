@@ -37,10 +37,13 @@ class ChosenWorkload:
         self.shifts = len(self._parts) > 1 and any(part.weight != part.final_weight for part in self._parts)
 
     @property
-    def models(self) -> list[str]:
-        """For each part, the one that it names, or else the default."""
-        unnamed = [part for part in self._parts if not part.model]
-        return [part.model or default_model(unnamed) for part in self._parts]
+    def named_models(self) -> list[str]:
+        """For each part. Empty where it names none."""
+        return [part.model for part in self._parts]
+
+    def own_model(self, name: str) -> str:
+        """Of the parts that give this name, or that give none."""
+        return default_model([part for part in self._parts if part.model == name])
 
     def models_among(self, served: Sequence[Served]) -> list[Served]:
         """For each part, the one that serves it."""

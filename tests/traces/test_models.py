@@ -223,3 +223,25 @@ def test_load_shifts_from_one_model_to_another():
 def test_a_shift_that_a_stream_evens_out_is_told(chat, is_told):
     notes = load(serving("llama-3.2-1b"), workload=f"{chat},final_weight=0+fixed", num_requests=40).notes
     assert any("evens out" in note for note in notes) == is_told
+
+
+def test_a_described_part_that_names_no_model_is_drawn_for_its_default():
+    stats = jsim.trace_stats(workload="fixed:model=ministral-8b+mmmupro", num_requests=4)
+    assert {each["name"] for each in stats["models"]} == {"ministral-8b", None}
+    assert stats["images"] == 2
+
+
+@pytest.mark.parametrize("load", [{}, {"sessions": 3}])
+def test_a_replay_keeps_each_turn_s_model_and_its_hits_to_that_model(tmp_path, load):
+    row = {"output_length": 1, "hash_ids": [1, 2], "session_id": "s"}
+    turns = enumerate([("a", 1000), ("b", 1010), ("a", 1020)])
+    path = lines(
+        tmp_path / "t.jsonl",
+        *(row | {"timestamp": 1000 * n, "model": model, "input_length": size} for n, (model, size) in turns),
+    )
+    rows = jsim.run(trace=path, served_model=["b=llama-3.2-1b", "a=llama-3.2-1b"], **load).requests
+    assert set(zip(rows["input_len"], rows["model"], rows["cached_tokens"] > 0, strict=True)) == {
+        (1000, "a", False),
+        (1010, "b", False),
+        (1020, "a", True),
+    }
