@@ -16,6 +16,7 @@ from jsim.sim.invariants.case import Case, Row, budget, chunked, cross, embeddin
 from jsim.sim.offloading import Offloading
 from jsim.sim.routers.registry import ROUTERS, RouterSpec
 from jsim.sim.scheduling_policies import Fcfs, PrefillFirst, Priority
+from jsim.traces.trace import NO_PARENT
 from jsim.units import ceil_div
 
 FAMILIES = ("windows", "budgets", "cross", "states", "embeddings", "drafts", "drafts-and-states")
@@ -113,7 +114,10 @@ def with_random_fleet(case: Case, seed: int | str) -> Case:
 
 
 def with_random_tier(case: Case, seed: int | str) -> Case:
-    """An offload tier that may be too small for a prompt, behind a link that may take many steps."""
+    """An offload tier that may be too small for a prompt, behind a link that may take many steps.
+
+    Some prompts come a second time, when the GPU is likely to have evicted them.
+    """
     draw = Random(seed)
     tier = TierConfig(
         size_bytes=int(case.pool_bytes * draw.choice([0.3, 1, 3, 10])),
@@ -126,7 +130,9 @@ def with_random_tier(case: Case, seed: int | str) -> Case:
     offloading = Offloading(
         tier=tier, load_bytes_per_s=rate, store_bytes_per_s=rate, load_copy_ps=10**9, transfer_steps=steps
     )
-    return replace(case, offloading=offloading)
+    later_s = draw.choice([30, 400])
+    again = [row._replace(arrival_s=later_s + draw.randrange(9), parent=NO_PARENT) for row in case.rows[:6]]
+    return replace(case, rows=case.rows + again, offloading=offloading)
 
 
 def with_random_models(case: Case, seed: int | str) -> Case:
