@@ -24,7 +24,7 @@ from jsim.config.limits import MAX_TOKENS
 from jsim.models.model import Kind
 from jsim.policies.kinds import policies_for
 from jsim.policies.likely import Likely
-from jsim.policies.pages import NO_KEY, Pages, prefix_lengths
+from jsim.policies.pages import NO_KEY, Pages, join, prefix_lengths
 from jsim.policies.rolling_state import RollingState
 from jsim.policies.state import CopiedState, make_room_for_drafts
 from jsim.policies.trimmed import Trimmed
@@ -106,6 +106,8 @@ class KVCacheManager:
         """How many running requests have each segment."""
         self.before_use: Callable[[Request | None], None] = lambda looked_up: None
         """Makes up any work that fast-forward has deferred. It is told of a request that is looked up."""
+        self.on_take: Callable[[Pages | list[int]], None] | None = None
+        """Is told of new pages as they are entered in a request's tables."""
         self.was_used = True
         """Since the pool was last logged."""
         self.holdings: dict[Request, Holding] = {}
@@ -337,6 +339,8 @@ class KVCacheManager:
         taken = self.allocator.take(request, counts)
         if taken is None:
             return False
+        if self.on_take:
+            self.on_take(join(list(taken)))
         holding.room = holding.room_elsewhere = NEVER
         for number, table in enumerate(tables):
             self.pages_taken += counts[number] * self.groups[number].block_tables
@@ -355,6 +359,8 @@ class KVCacheManager:
         if pages := holding.new_pages:
             for column, number in enumerate(self.decode_groups):
                 cast("TokenTable", holding.tables[number]).append(pages[column :: len(self.decode_groups)])
+            if self.on_take:
+                self.on_take(pages)
             pages.clear()
         return holding
 

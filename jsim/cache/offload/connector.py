@@ -1,7 +1,7 @@
 """A served model's scheduler and the tier: what to load for a waiting request, and what to store."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from functools import partial
 
 import numpy as np
@@ -11,6 +11,7 @@ from jsim.cache.lookup import History, Hit
 from jsim.cache.manager import KVCacheManager
 from jsim.cache.offload.copies import Copy, Part
 from jsim.cache.offload.groups import offloaded_groups
+from jsim.cache.offload.handouts import Handouts
 from jsim.cache.offload.lookup import StoredLookup, TierLookup
 from jsim.cache.offload.offers import Cursors, Offer
 from jsim.cache.offload.tier import Blocks, OffloadTier, Taken
@@ -39,8 +40,9 @@ class Connector:
         self._notes_junctions = not (setup.rules.retention == "all" and setup.rules.checkpoint == "vllm")
         self.loads: list[Copy] = []
         """Those that have yet to be put on the link."""
-        self.finished: dict[Request, list[Offer]] = {}
-        """Since the last step was scheduled, each with its last offer."""
+        self.finished: dict[Request, Cursors | None] = {}
+        """Since the last step was scheduled."""
+        self._handouts = Handouts(cache) if any(group.is_window for group in self._groups) else None
         self._cursors: dict[Request, Cursors] = {}
         self._checkpoints: dict[Request, list[tuple[int, int, int]]] = {}
         """Those to offer: the place in `_groups`, the length and the page."""
@@ -111,20 +113,24 @@ class Connector:
         """Whether no later step of its stay will give it anything to offer."""
         return self._cursors[request].due_at > self._most_offered(request)
 
-    def store(self, chunks: Iterable[Chunk]) -> list[Copy]:
+    def store(self, chunks: Sequence[Chunk]) -> list[Copy]:
         """Make the offers of a step that has been scheduled. They can be copied once it has run."""
         copies = []
+        if self._handouts:
+            self._note_handouts(chunks)
         if self._checkpoints:
             saved, self._checkpoints = self._checkpoints, {}
             copies += [self._store_state(each, *state) for each in saved for state in sorted(saved[each])]
         for request, _, _ in chunks:
-            copies.append(self._store(request, self._offers(request)))
+            copies.append(self._store(request, self._offers(request, self._cursors[request])))
         return [copy for copy in copies if copy]
 
     def store_finished(self) -> list[Copy]:
         """Make the last offers. Their pages have been released, so they must be copied before any step."""
         finished, self.finished = self.finished, {}
-        copies = [self._store(request, offers) for request, offers in finished.items()]
+        copies = [
+            self._store(each, self._offers(each, cursors)) for each, cursors in finished.items() if cursors
+        ]
         for request in finished:
             self.tier.close(request)
             self._num_loads.pop(request, None)
@@ -132,9 +138,11 @@ class Connector:
 
     def stop(self, request: Request, *, finished: bool) -> None:
         """It is about to give up any pages that it has."""
+        cursors = self._cursors.pop(request, None)
         if finished:
-            self.finished[request] = self._offers(request) if request in self._cursors else []
-        self._cursors.pop(request, None)
+            self.finished[request] = cursors
+            if cursors:
+                cursors.finish()
         self._checkpoints.pop(request, None)
         self.tier.policy.end(request, finished=finished)
 
@@ -148,7 +156,9 @@ class Connector:
             del self._num_stores[copy.request]
 
     def _begin(self, request: Request, offered: int) -> None:
-        self._cursors[request] = Cursors(request, self._groups, self._cache.tables(request), offered)
+        self._cursors[request] = Cursors(
+            request, self._groups, self._cache.tables(request), offered, self._handouts
+        )
         self.tier.policy.begin(request)
 
     def _count_hit(self, request: Request, hit: Hit) -> None:
@@ -176,12 +186,22 @@ class Connector:
     def _most_offered(self, request: Request) -> int:
         return request.prompt_len if self.tier.config.prompt_only else NEVER
 
-    def _offers(self, request: Request) -> list[Offer]:
-        cursors = self._cursors[request]
+    def _note_handouts(self, chunks: Sequence[Chunk]) -> None:
+        for copy in self.loads:
+            self._cursors[copy.request].share_windows()
+        for request, _, _ in chunks:
+            self._cache.tables(request)  # which enters its new pages
+            if not self._cursors[request].has_run:
+                self._cursors[request].share_windows()
+        for request, _, _ in chunks:
+            self._cursors[request].end_step()
+
+    def _offers(self, request: Request, cursors: Cursors) -> list[Offer]:
         tokens = min(request.num_scheduled, request.num_tokens, self._most_offered(request))
         if tokens < cursors.due_at:
             return []
-        self._cache.tables(request)  # which enters its new pages
+        if request in self._cursors:
+            self._cache.tables(request)  # which enters its new pages
         return cursors.offers(tokens)
 
     def _saved(self, place: int, request: Request, length: int, page: int) -> None:

@@ -16,11 +16,16 @@ from jsim.units import NEVER, ceil_div
 
 
 class OffloadedGroup:
-    def __init__(self, number: int, gpu: Group, host: HostGroup, page_bytes: int) -> None:
+    def __init__(
+        self, number: int, gpu: Group, host: HostGroup, page_bytes: int, *, has_region: bool
+    ) -> None:
         self.number, self.gpu, self.host = number, gpu, host
         self.page_bytes = page_bytes
         """What is copied of a page, on each GPU."""
+        self.has_region = has_region
+        """Whether a page that has been freed keeps what it holds until that very page is taken again."""
         self.is_state = gpu.policy.in_place
+        self.is_window = not (self.is_state or gpu.policy.keeps_all)
         self.reach = NEVER if gpu.policy.reach == NEVER else ceil_div(gpu.policy.reach, host.block_size)
         """How many blocks before a hit must be there."""
         self.retaining = None if self.is_state else _retaining(gpu.policy, gpu.block_size, host.block_size)
@@ -44,7 +49,13 @@ def offloaded_groups(cache: KVCacheManager, tier: OffloadTier) -> list[Offloaded
             "Offloading needs --enable-prefix-caching, and a checkpoint other than 0."
         )
     return [
-        OffloadedGroup(number, cache.groups[number], host, pages.page_bytes - pages.padding_bytes)
+        OffloadedGroup(
+            number,
+            cache.groups[number],
+            host,
+            pages.page_bytes - pages.padding_bytes,
+            has_region=allocator.region(number) is not None,
+        )
         for number, pages in enumerate(allocator.layout)
         if (host := tier.groups.get(allocator.first_group + number))
     ]
