@@ -5,7 +5,7 @@ from jsim.cache.state_table import NO_PAGE, StateTable
 from jsim.policies.pages import NO_KEY, NO_PAGES, Pages, as_pages, prefix_length
 from jsim.policies.rolling_state import RollingState
 from jsim.request import Request
-from jsim.units import NEVER, round_up
+from jsim.units import NEVER, ceil_div, round_up
 
 
 class RollingStateTable(StateTable):
@@ -26,7 +26,10 @@ class RollingStateTable(StateTable):
         self._hit_tokens = own_hit
 
     def remaining(self, chunk: int) -> int:
-        return self.shortfall(self._request.num_tokens)
+        """No more than the slots that are left, as the step being scheduled may have a page already."""
+        upto = self._request.num_tokens
+        slots_left = max(0, ceil_div(upto - self._room, self._size))
+        return min(self.shortfall(upto), self._drafts_to_take + slots_left)
 
     def shortfall(self, upto: int) -> int:
         if upto <= self._room:
