@@ -80,7 +80,8 @@ class Offloader:
     def before_step(self, model: ServedModel, step: Step, start_ps: int) -> int:
         """Make its offers, and begin the copies that go before it. Returns how long it has to wait."""
         connector, stall_ps = _connector(model), 0
-        self._has_changed = bool(connector.finished or connector.loads or step.preempted)
+        made_room = step.preempted and model.scheduler.transfers.holding  # a lone victim is for `Rescue`
+        self._has_changed = bool(connector.finished or connector.loads or made_room)
         self._late_stores = connector.store(step.chunks)
         if connector.finished:
             for copy in connector.store_finished():
