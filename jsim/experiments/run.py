@@ -107,9 +107,19 @@ def simulate(
         "hardware": {"gpu": server.profile.name} | executor.describe() | server.pool_basis,
         "config": {"alloc": as_given} | config,
         "warnings": scenario.warnings
-        + under_allocator(server.given, spec, allocator, FIXED_TIME if config["step_time"] else None)
+        + under_allocator(
+            server.given,
+            spec,
+            allocator,
+            FIXED_TIME if config["step_time"] else None,
+            offloads=bool(summary["offloading"]),
+        )
         + run_warnings(record, allocator, smallest)
-        + list(tier_warnings(summary["offloading"], config["kv_offloading_block_size"]))
+        + list(
+            tier_warnings(
+                summary["offloading"], config["kv_offloading_block_size"], source.trace.input_len.max()
+            )
+        )
         + executor.warnings
         + late_turns(requests, source.trace, load)
         + load_warnings(record, load, config["request_rate"]),

@@ -53,11 +53,16 @@ def offloading(
     }
 
 
-def tier_warnings(tier: Summary | None, asked: BlockSize) -> Iterator[str]:
-    """Given a summary's `offloading`, and the block size that was asked for."""
+def tier_warnings(tier: Summary | None, asked: BlockSize, longest: int) -> Iterator[str]:
+    """Given a summary's `offloading`, the block size that was asked for, and the longest prompt."""
     if not tier:
         return
     sizes = {group["block_size"] for group in tier["groups"]}
+    if max(sizes) > longest:
+        yield (
+            f"a host block has up to {max(sizes):,} tokens, more than any prompt, so such a block is never "
+            "loaded. Lower --kv-offloading-block-size, or the size of the allocator's pages."
+        )
     if isinstance(asked, int) and (others := sorted(sizes - {asked})):
         yield (
             f"with this allocator, {'some ' * (asked in sizes)}host blocks have "

@@ -77,8 +77,9 @@ def test_a_saturated_link_is_the_limit_and_is_warned_of(case):
 def test_other_block_sizes_than_were_asked_for_and_deadlocks_are_warned_of(case):
     tier = jsim.run(**case, kv_offloading_block_size=64).summary["offloading"]
     assert [(each["block_size"], each["pages_per_block"]) for each in tier["groups"]] == [(64, 4)]
-    assert not list(tier_warnings(tier, 64))
-    other_size, deadlock = tier_warnings(tier | {"deadlocks": 2}, 48)
+    assert not list(tier_warnings(tier, 64, 1000))
+    assert "never loaded" in next(tier_warnings(tier, 64, 10))
+    other_size, deadlock = tier_warnings(tier | {"deadlocks": 2}, 48, 1000)
     assert "have 64 tokens, and not the 48" in other_size
     assert "vLLM can hang" in deadlock
 
