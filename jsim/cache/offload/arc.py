@@ -8,7 +8,7 @@ from jsim.cache.offload.blocks import HostBlocks
 from jsim.cache.offload.ghosts import Ghosts
 from jsim.cache.offload.lines import NO_STAMP, Lines, first_of
 from jsim.cache.offload.policy import INSERTED, REUSED, Marks, TierPolicy
-from jsim.policies.pages import Keys, Pages
+from jsim.policies.pages import NO_PAGES, Keys, Pages
 from jsim.request import Request
 
 
@@ -31,11 +31,15 @@ class TierArc(TierPolicy):
         self._t1_bytes = self._unit_bytes = 0
         self._target = 0.0
         """In blocks like the first that was stored."""
+        self._no_ghosts: Keys = NO_PAGES
+        """What the latest offer missed, if neither B1 nor B2 had any of it."""
 
     def missed(self, request: Request, keys: Keys) -> None:
-        if not (b1_bytes := self._b1.size_bytes) + (b2_bytes := self._b2.size_bytes):
+        b1_bytes, b2_bytes = self._b1.size_bytes, self._b2.size_bytes
+        if not (self._b1.may_have(keys) or self._b2.may_have(keys)):
+            self._no_ghosts = keys
             return
-        keys = keys[::-1]
+        keys, self._no_ghosts = keys[::-1], NO_PAGES
         changes = np.zeros(len(keys))
         for ghosts, sign, other_bytes in ((self._b1, 1, b2_bytes), (self._b2, -1, b1_bytes)):
             own_bytes = ghosts.size_bytes
@@ -58,8 +62,10 @@ class TierArc(TierPolicy):
         self._t1_bytes += self.blocks.total_bytes(ids)
         self._t1.push(ids)
         self._owners.add(request, ids)
-        self._b1.take(keys := self.blocks.keys[ids])
-        self._b2.take(keys)
+        if not np.array_equal(keys := self.blocks.keys[ids], self._no_ghosts):
+            self._b1.take(keys)
+            self._b2.take(keys)
+        self._no_ghosts = NO_PAGES
 
     def closed(self, request: Request, ids: Pages, marks: Marks) -> None:
         self._owners.close(request, ids)
@@ -79,8 +85,9 @@ class TierArc(TierPolicy):
         self._leave_t1(of_t1)
         self._t2.remove(of_t2)
         for ghosts, ids in ((self._b1, of_t1), (self._b2, of_t2)):
-            ghosts.push(blocks.keys[ids], blocks.bytes_of[ids])
-            ghosts.cut_to(blocks.size_bytes)
+            if len(ids):
+                ghosts.push(blocks.keys[ids], blocks.bytes_of[ids])
+                ghosts.cut_to(blocks.size_bytes)
         return np.concatenate((of_t1, of_t2))
 
     def _t1_candidates(self) -> Iterator[Pages]:

@@ -6,6 +6,7 @@ from numpy.typing import NDArray
 from jsim.policies.pages import NO_KEY, NO_PAGES, Keys, Pages, content_of, join
 
 _SCAN = 2048
+_FEW = 4
 
 
 class Ghosts:
@@ -31,6 +32,10 @@ class Ghosts:
         self.size_bytes += int(sizes.sum())
         for content, which in _by_content(keys):
             self._places[content] = np.concatenate((self._places.get(content, NO_PAGES), which + start))
+
+    def may_have(self, keys: Keys) -> bool:
+        """Whether it has had any of their contents."""
+        return bool(self.size_bytes and len(keys)) and not self._places.keys().isdisjoint(_contents(keys))
 
     def take(self, keys: Keys) -> NDArray[np.int64]:
         """Remove those that it has. Returns the bytes of each key's block, or 0 if it was not here."""
@@ -76,8 +81,9 @@ def _contents(keys: Keys) -> set[int]:
 
 
 def _by_content(keys: Keys) -> list[tuple[int, Pages]]:
-    """Each content, and which of the keys have it."""
-    order = (contents := content_of(keys)).argsort(kind="stable")
-    starts = _starts(contents := contents[order])
+    """Runs of keys of one content, each with their indices. Groups that take turns are sorted first."""
+    starts, order = _starts(contents := content_of(keys)), np.arange(len(keys))
+    if len(starts) > _FEW:
+        starts = _starts(contents := contents[(order := contents.argsort(kind="stable"))])
     stops = [*starts[1:], len(keys)]
     return [(contents.item(start), order[start:stop]) for start, stop in zip(starts, stops, strict=True)]
