@@ -80,8 +80,8 @@ class Lines:
             line = np.unique(np.concatenate((line, *later)))
             line = line[np.argsort(-self._places(line))]
             later.clear()
-        self._lines[stamp] = line = line[self.stamp_of[line] == stamp]
-        return line
+        self._lines[stamp] = line[self.stamp_of[line] == stamp]
+        return self._lines[stamp]
 
     def _compact(self) -> None:
         """A tier that seldom evicts would otherwise keep every line that it ever had."""

@@ -42,7 +42,7 @@ class OrderedPolicy(TierPolicy):
         """`setup` is the allocator's, whose sizes are those on one GPU."""
         if setup.models and self.kind.knows_one_model:
             self._refuse_several_models()
-        alpha = self._options.pop("alpha") if self.kind.takes_alpha else "tuned"
+        alpha: Any = self._options.pop("alpha") if self.kind.takes_alpha else "tuned"
         told = EvictionSetup(
             pool_bytes=self.blocks.size_bytes // tier.config.gpus,
             prefix_bytes=self._refuse_several_models if setup.models else setup.prefix_bytes,
