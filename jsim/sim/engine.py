@@ -117,7 +117,7 @@ class Engine:
             if clock.peek() == clock.now:  # all else that happens at this instant goes first
                 yield Alarm(clock, clock.now, SCHEDULE + self.replica)
             self._schedule(model)
-            is_stuck = self._is_stuck()
+            is_stuck = not model.scheduler.running and self._is_stuck()
             if in_flight:
                 self.log.begin(span := in_flight[0])
                 updated, model = model, self.models[span.step.model]
@@ -144,7 +144,11 @@ class Engine:
         for model in self._turns:
             if (transfers := model.scheduler.transfers).sent:
                 transfers.release_sent()
-            if model is updated or not model.num_in_flight:
+            if model is updated:  # an empty step too is a row of the pool's log, and makes offers
+                is_due = model.scheduler.num_requests or self._in_flight or self.offloader
+            else:
+                is_due = model.scheduler.num_requests and not model.num_in_flight
+            if is_due:
                 due.append(model)
         while due:
             if self._launch(model := due.popleft()) and model.num_in_flight < self._depth:
