@@ -343,6 +343,10 @@ class Allocator(ABC):
         """
         raise NotImplementedError
 
+    def evict_groups(self, groups: slice) -> None:
+        """If it `separates_models`: `evict_all` for one model's groups, while others may hold pages."""
+        raise NotImplementedError
+
     def extents(self, group: int, page: int) -> Sequence[tuple[int, int]]:
         """The offset and length of each piece of a held page, in order."""
         return [(self.address(group, page), self.layout[group].page_bytes)]

@@ -79,7 +79,10 @@ class ModelShare(Allocator):
         self.whole.protect(self._among_all(pages, NO_PAGES))
 
     def evict_all(self) -> None:
-        self.whole.evict_all()
+        if self.whole.separates_models:
+            self.whole.evict_groups(self._own)
+        else:
+            self.whole.evict_all()
 
     def usage(self) -> tuple[int, ...]:
         return self.whole.usage()

@@ -141,7 +141,10 @@ class Static(Allocator):
                 pool.give_back(request, released)
 
     def evict_all(self) -> None:
-        for pool in self._pools:
+        self.evict_groups(slice(None))
+
+    def evict_groups(self, groups: slice) -> None:
+        for pool in self._pools[groups]:
             pool.evict_all()
 
     def usage(self) -> tuple[int, ...]:

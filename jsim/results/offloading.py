@@ -88,6 +88,7 @@ def _groups(tier: OffloadTier, allocator: Allocator) -> list[dict[str, Any]]:
     layer_groups = allocator.setup.groups
     return [
         {
+            "model": allocator.setup.model_of(allocator.layout[number].layer_groups[0]),
             "kinds": list(
                 dict.fromkeys(layer_groups[each].kind.value for each in allocator.layout[number].layer_groups)
             ),

@@ -100,6 +100,7 @@ class Cluster:
         first_ps = min((each.arrival_ps for each in compress(requests, measured)), default=0)
         front_ends_ps = (front_end.busy_ps for each in self._sets for front_end in each.front_ends)
         tokens = list(zip(*([model.tokens for model in engine.models] for engine in engines), strict=True))
+        rescues = [rescue for engine in self.engines for rescue in engine.rescues]
         offloaders = (engine.offloader for engine in self.engines if engine.offloader)
         return Record(
             requests=requests,
@@ -116,8 +117,8 @@ class Cluster:
             model_ps=list(map(sum, zip(*(engine.log.model_ps for engine in self.engines), strict=True))),
             front_end_busy=max(front_ends_ps, default=0) / (end_ps or 1),
             clients_ran_out=clients.ran_out,
-            num_cache_resets=sum(engine.rescue.num_cache_resets for engine in self.engines),
-            num_deadlocks=sum(engine.rescue.num_deadlocks for engine in self.engines),
+            num_cache_resets=sum(rescue.num_cache_resets for rescue in rescues),
+            num_deadlocks=sum(rescue.num_deadlocks for rescue in rescues),
             tiers=[offloader.log.close(meter.start_ps, meter.end_ps) for offloader in offloaders],
             accounts=combined(accounts),
             replica_accounts=accounts,

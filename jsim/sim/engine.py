@@ -57,10 +57,14 @@ class Engine:
             ServedModel(clock, cache, config, executor, tier, pool_log, self._finish)
             for cache, config in zip(caches, configs, strict=True)
         ]
-        self.log, self.rescue = SpanLog(self.models, pool_log, executor, meters), Rescue(self.models)
-        rivalries = [model.scheduler.rivalry for model in self.models]
-        for own in () if self.allocator.separates_models else rivalries:
-            own.rivals = [each for each in rivalries if each is not own]
+        if self.offloader:
+            self.offloader.models = self.models
+        self.log = SpanLog(self.models, pool_log, executor, meters)
+        sharing = [[each] for each in self.models] if self.allocator.separates_models else [self.models]
+        self.rescues = list(map(Rescue, sharing))
+        for models in sharing:
+            for own in models:
+                own.scheduler.rivalry.rivals = [each.scheduler.rivalry for each in models if each is not own]
         self._depth = self.allocator.setup.max_concurrent_batches
         self._in_flight: deque[Span] = deque()
         self._turns = deque(self.models)
@@ -85,9 +89,9 @@ class Engine:
     def add(self, request: Request, max_tokens: int) -> None:
         if self._future:
             self._future.arrive(request)
-        request.arrival_order, model = next(self._arrivals), self.models[request.model]
-        model.scheduler.add(request, max_tokens)
-        model.is_queue_stale = True
+        request.arrival_order = next(self._arrivals)
+        self.models[request.model].scheduler.add(request, max_tokens)
+        self._make_queues_stale()
         self.wake()
 
     def loaded(self, request: Request) -> None:
@@ -117,7 +121,7 @@ class Engine:
             if clock.peek() == clock.now:  # all else that happens at this instant goes first
                 yield Alarm(clock, clock.now, SCHEDULE + self.replica)
             self._schedule(model)
-            is_stuck = not model.scheduler.running and self._is_stuck()
+            stuck = [rescue for rescue in self.rescues if rescue.is_needed()]
             if in_flight:
                 self.log.begin(span := in_flight[0])
                 updated, model = model, self.models[span.step.model]
@@ -127,13 +131,14 @@ class Engine:
                 elif not clock.advance(span.end_ps):
                     yield Alarm(clock, span.end_ps, STEP_END + self.replica)
                 self._update(model, in_flight.popleft())
-            elif not any(map(_can_go_on, self.models)) and not is_stuck:
+            elif not (stuck or any(map(_can_go_on, self.models))):
                 self._work_arrived = clock.event()
                 self.log.begin_idle(clock.now)
                 yield self._work_arrived
                 self.log.end_idle(clock.now)
-            if is_stuck and not in_flight and self._is_stuck() and (dropped := self.rescue.rescue()):
-                self._end(dropped, Refusal.STUCK)
+            for rescue in stuck:
+                if dropped := rescue.rescue():
+                    self._end(dropped, Refusal.STUCK)
 
     def _schedule(self, updated: ServedModel) -> None:
         """Launch steps until each model's queue is full, or it has nothing more to launch.
@@ -144,12 +149,15 @@ class Engine:
         for model in self._turns:
             if (transfers := model.scheduler.transfers).sent:
                 transfers.release_sent()
+                model.scheduler.rivalry.note_release()
             if model is updated:  # an empty step too is a row of the pool's log, and makes offers
                 is_due = model.scheduler.num_requests or self._in_flight or self.offloader
             else:
                 is_due = model.scheduler.num_requests and not model.num_in_flight
             if is_due:
                 due.append(model)
+        for model in due if len(due) > 1 else ():  # each looks at the others' first in line
+            model.reorder()
         while due:
             if self._launch(model := due.popleft()) and model.num_in_flight < self._depth:
                 due.append(model)
@@ -187,9 +195,6 @@ class Engine:
             each.scheduler.num_requests or each.num_in_flight for each in self.models if each is not model
         )
 
-    def _is_stuck(self) -> bool:
-        return not (self.offloader and self.offloader.num_pending) and self.rescue.is_needed()
-
     def _update(self, model: ServedModel, span: Span) -> None:
         """The span has ended. Account for it, and hand out its tokens."""
         for watcher in self._watchers:
@@ -200,12 +205,16 @@ class Engine:
         model.num_in_flight -= 1
         model.scheduler.update(span.step)
 
+    def _make_queues_stale(self) -> None:
+        for model in self.models:
+            model.is_queue_stale = True
+
     def _finish(self, request: Request) -> None:
         request.finish_ps = self._clock.now
         self._end(request, None)
 
     def _end(self, request: Request, refusal: Refusal | None) -> None:
-        self.models[request.model].is_queue_stale = True
+        self._make_queues_stale()
         if self._future:
             self._future.end(request, self._clock.now)
         self._on_end(request, refusal)

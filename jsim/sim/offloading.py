@@ -51,8 +51,8 @@ class Offloader:
         wake: Callable[[], None],
     ) -> None:
         self.tier, self.log = tier, TierLog(tier.blocks.usage())
-        self.num_pending = 0
-        """Copies that have yet to end, and reasons to schedule again."""
+        self.models: Sequence[ServedModel] = ()
+        """Set by the engine, which makes them with the tier."""
         self.step_ps = 0
         """Of the last step that has run. It is the unit of `transfer_steps`, which count idle steps too."""
         self._clock, self._replica, self._watchers, self._wake = clock, replica, watchers, wake
@@ -68,11 +68,15 @@ class Offloader:
 
     def allows_skipping(self, model: ServedModel) -> bool:
         """Whether a decode run can go on without these calls: nobody waits, and no store can lose a page."""
-        return not self.num_pending or (
+        return not any(each.num_pending for each in self.models) or (
             not model.scheduler.waiting and all(store.keeps_its_pages for store in self._stores)
         )
 
     def before_scheduling(self, model: ServedModel) -> None:
+        for other in self.models:
+            if other is not model and _connector(other).finished:  # before this one takes their pages
+                self._store_finished(other)
+                self._log()
         if self._stores or _connector(model).finished:
             model.cache.catch_up()
             self._pages_before = model.cache.pages_taken
@@ -84,8 +88,7 @@ class Offloader:
         self._has_changed = bool(connector.finished or connector.loads or made_room)
         self._late_stores = connector.store(step.chunks)
         if connector.finished:
-            for copy in connector.store_finished():
-                self._begin(model, copy, self._clock.now)
+            self._store_finished(model)
         if self._stores and not self._transfer_steps:
             model.cache.catch_up()
             if step.pages + model.cache.pages_taken > self._pages_before:
@@ -106,7 +109,11 @@ class Offloader:
         if self._has_changed or self._late_stores or stall_ps:
             self._log()
         if self._has_changed and end_ps == self._clock.now:  # the next might not be empty
-            self._at(end_ps + self.step_ps * bool(self._transfer_steps), self._wake)
+            self._at(model, end_ps + self.step_ps * bool(self._transfer_steps), self._wake)
+
+    def _store_finished(self, model: ServedModel) -> None:
+        for copy in _connector(model).store_finished():
+            self._begin(model, copy, self._clock.now)
 
     def _begin(self, model: ServedModel, copy: Copy, ready_ps: int) -> None:
         if self._transfer_steps:
@@ -123,7 +130,7 @@ class Offloader:
             self._stores[copy] = None
         for watcher in self._watchers:
             watcher.copy_began(self._replica, copy, ready_ps)
-        self._at(copy.end_ps, partial(self._end, model, copy))
+        self._at(model, copy.end_ps, partial(self._end, model, copy))
 
     def _end(self, model: ServedModel, copy: Copy) -> None:
         for watcher in self._watchers:
@@ -136,12 +143,12 @@ class Offloader:
         self._log()
         self._wake()
 
-    def _at(self, time_ps: int, action: Callable[[], None]) -> None:
+    def _at(self, model: ServedModel, time_ps: int, action: Callable[[], None]) -> None:
         def act(_: object) -> None:
-            self.num_pending -= 1
+            model.num_pending -= 1
             action()
 
-        self.num_pending += 1
+        model.num_pending += 1
         Alarm(self._clock, time_ps, TRANSFER).callbacks.append(act)
 
     def _log(self) -> None:

@@ -55,6 +55,7 @@ class RequestQueue:
     def reorder(self) -> None:
         """Ask the policy again for the place of each."""
         self.waiting[:] = sorted((self._policy.order(each), tie, each) for _, tie, each in self.waiting)
+        self.rivalry.places |= {each: (order, each.arrival_order) for order, _, each in self.waiting}
 
     def start(self, run: Callable[[Chunk], None]) -> Bottleneck | None:
         """Give pages to as many as can start, and `run` their first chunks. Returns what held any back.

@@ -7,23 +7,27 @@ from jsim.sim.served_model import ServedModel
 
 
 class Rescue:
+    """For models that share memory."""
+
     def __init__(self, models: Sequence[ServedModel]) -> None:
         self._models = models
         self._rescued_at: dict[Request, int] = {}
         self.num_cache_resets = self.num_deadlocks = 0
 
     def is_needed(self) -> bool:
-        """To be asked once the models have scheduled, and while no copy of an offload tier is under way."""
+        """To be asked once the models have scheduled."""
         has_requests = False
         for model in self._models:
             scheduler, transfers = model.scheduler, model.scheduler.transfers
-            if scheduler.running or len(transfers.holding) > len(transfers.loaded):
+            if scheduler.running or model.num_pending or len(transfers.holding) > len(transfers.loaded):
                 return False
             has_requests |= scheduler.num_requests > 0
         return has_requests
 
     def rescue(self) -> Request | None:
-        """Returns any request that is dropped."""
+        """If it is still needed, and no step of theirs is in flight. Returns any request that is dropped."""
+        if any(model.num_in_flight for model in self._models) or not self.is_needed():
+            return None
         if loaded := [model for model in self._models if model.scheduler.transfers.loaded]:
             self._break_deadlock(loaded[-1], is_last=len(loaded) == 1)
             return None

@@ -215,6 +215,8 @@ class Scheduler:
         self._release(request, finished=finished)
 
     def _release(self, request: Request, *, finished: bool) -> None:
+        if self.rivalry.rivals:
+            self.rivalry.note_release()
         if self._connector:
             self._connector.stop(request, finished=finished)
         if finished and request.do_remote_decode:
@@ -223,8 +225,6 @@ class Scheduler:
         if finished and self._connector:  # as vLLM does before it tells a connector of the pages
             self._cache.free_skipped(request)
         self._cache.release(request, finished=finished)
-        if self.rivalry.rivals:
-            self.rivalry.note_release()
 
     def remove(self, request: Request) -> None:
         """One that has finished, or that waits and is dropped."""

@@ -36,6 +36,8 @@ class ServedModel:
         self.cache, self.tokens = cache, TokenLog()
         self.connector = Connector(cache, tier) if tier else None
         self.num_in_flight = 0
+        self.num_pending = 0
+        """Its offloading copies that have yet to end, and any reason that those give to schedule again."""
         self.last_victim: Request | None = None
         """Of the step last scheduled."""
         self.fast_forward: FastForward | None = None
@@ -55,15 +57,16 @@ class ServedModel:
     def now_ps(self) -> int:
         return self.fast_forward.now_ps() if self.fast_forward else self._clock.now
 
-    def schedule(self) -> Step:
-        step = self._reorder_and_schedule() if self._policy.reorders else self.scheduler.schedule()
-        self.last_victim = step.preempted[-1] if step.preempted else None
-        return step
-
-    def _reorder_and_schedule(self) -> Step:
-        """Steps that only decode leave the queue as it is, so that fast-forward may skip them."""
-        if self.is_queue_stale:
+    def reorder(self) -> None:
+        if self._policy.reorders and self.is_queue_stale:
             self.scheduler.queue.reorder()
+
+    def schedule(self) -> Step:
+        """Steps that only decode leave the queue as it is, so that fast-forward may skip them."""
+        if reorders := self._policy.reorders:
+            self.reorder()
         step = self.scheduler.schedule()
-        self.is_queue_stale = bool(step.preempted) or not all(chunk.is_decode for chunk in step.chunks)
+        self.last_victim = step.preempted[-1] if step.preempted else None
+        if reorders:
+            self.is_queue_stale = bool(step.preempted) or not all(chunk.is_decode for chunk in step.chunks)
         return step

@@ -90,5 +90,5 @@ class SpanLog:
             for number, model in enumerate(self._models):
                 model.tokens.count(own := [span for span in spans if span.step.model == number])
                 self.model_ps[number] += sum(
-                    [span.end_ps - span.start_ps for span in own if span.is_measured]
+                    [span.end_ps - span.start_ps - span.stall_ps for span in own if span.is_measured]
                 )

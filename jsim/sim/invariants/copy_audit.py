@@ -56,6 +56,7 @@ class CopyAudit(ContentAudit):
                 self._fill(cells, 0)
             require(ready_ps >= self._overwritten_until(), "a load writes over a page that is being stored")
             return
+        self._require_own(copy)
         blocks = {(replica, block) for block in copy.ids.tolist()}
         self._host = {place: page for place, page in self._host.items() if place[:2] not in blocks}
         contents = {place: {cell: self._pool[cell] for cell in cells} for place, cells in pages.items()}
@@ -73,6 +74,19 @@ class CopyAudit(ContentAudit):
             require(place in self._host, f"request {copy.request.id} loads a page that has not been stored")
             for cell, value in zip(cells, self._host[place], strict=True):
                 self._pool[cell] = value
+
+    def _require_own(self, copy: Copy) -> None:
+        """Or the fault would show only if the store were ever loaded."""
+        others = (request for request in self.holders if request.model != copy.request.model)
+        taken = {
+            cell
+            for each in others
+            for n, table in self.tables(each)
+            for page in table.held().tolist()
+            for cell in self._cells(n, page)
+        }
+        stored = (cell for cells in self._pages(copy).values() for cell in cells)
+        require(taken.isdisjoint(stored), "a store reads a page that another model has taken")
 
     def _pages(self, copy: Copy) -> dict[_Place, list[int]]:
         pages = {}
