@@ -170,6 +170,8 @@ class LargePages(NamedTuple):
     size_bytes: int
     under: Callable[[Pages], Pages]
     """The large page of each small one."""
+    reclaims: bool = False
+    """Whether one that mixes empty and cached small pages can be evicted."""
 
 
 def _of_one_model(tokens: int) -> NoReturn:

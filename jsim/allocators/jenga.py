@@ -70,7 +70,7 @@ class Jenga(Allocator):
         super().__init__(setup, layout, self._num_large * max(self._ratios))
         self.kernel = Kernel("page_first", prefill_factor, decode_factor)
         self.large_pages = LargePages(
-            self._num_large, self._large_bytes, lambda pages: pages % self._num_large
+            self._num_large, self._large_bytes, lambda pages: pages % self._num_large, reclaim
         )
         self._start_empty()
         if max(self._ratios) == 1:

@@ -27,11 +27,11 @@ def names_of(served: Sequence[ServedName], models: Sequence[Model]) -> list[str]
 
 
 def of_each(messages: dict[str, list[str]]) -> list[str]:
-    """Each once. One that does not hold for all the models says which it is about, unless it does already."""
+    """Each once. One that does not hold for all the models says which it is about, unless it begins so."""
     told = []
     for message in dict.fromkeys(each for own in messages.values() for each in own):
         whose = [name for name, own in messages.items() if message in own]
-        is_clear = len(whose) == len(messages) or all(name in message for name in whose)
+        is_clear = len(whose) == len(messages) or (len(whose) == 1 and message.startswith(f"{whose[0]} "))
         told.append(message if is_clear else f"for {' and '.join(whose)}, {message}")
     return told
 

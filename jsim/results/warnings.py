@@ -6,6 +6,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from jsim.allocators.base import Allocator
+from jsim.allocators.model_share import whole_of
 from jsim.allocators.vllm_blocks import Blocks
 from jsim.cache.manager import KVCacheManager
 from jsim.results.imbalance import imbalance_warnings
@@ -68,8 +69,9 @@ def _unsettled(record: Record, allocator: Allocator) -> list[str]:
         return []
     return [
         f"the run has not settled: stranded memory (empty, but out of other layers' reach) grew throughout, "
-        f"from {means[0]:.0%} of the pool to {means[-1]:.0%}, so a longer run would do worse. Under jenga, "
-        "reclaim=true ends that."
+        f"from {means[0]:.0%} of the pool to {means[-1]:.0%}, so a longer run would do worse."
+        + " Under jenga, reclaim=true ends that."
+        * (not allocator.large_pages.reclaims)
     ]
 
 
@@ -89,12 +91,14 @@ def _to(name: str, caches: Caches) -> str:
 
 def _cause(refusal: Refusal, cache: KVCacheManager) -> str:
     setup = cache.allocator.setup
-    pool = format_bytes(setup.pool_bytes)
+    pool, way_out = f"the KV pool of {format_bytes(setup.pool_bytes)}", "--gpu-memory-utilization"
+    if (whole := whole_of(cache.allocator)).setup.models and whole.separates_models:
+        pool, way_out = f"their model's share of {pool}", "that share, as with static:models=3:1"
     causes = {
         Refusal.TOO_LONG: f"longer than {setup.max_model_len:,} tokens. Raise --max-model-len.",
         Refusal.POOL: (
-            f"too large for the KV pool of {pool}, which holds a prompt of {cache.longest_request:,} tokens. "
-            "Raise --kv-cache-memory-bytes or --gpu-memory-utilization."
+            f"too large for {pool}, which holds a prompt of {cache.longest_request:,} tokens. "
+            f"Raise --kv-cache-memory-bytes or {way_out}."
         ),
         Refusal.BUDGET: (
             f"prompts over {setup.max_num_batched_tokens:,} tokens. "

@@ -60,12 +60,16 @@ class SpanLog:
             self.count()
 
     def begin_idle(self, now_ps: int) -> None:
-        """No step runs. Requests may yet wait: for their cache, or for memory that transfers hold."""
+        """No step runs. Requests may yet wait: for their cache, or for memory that transfers hold.
+
+        A load from the offload tier is to blame even then, as its request could run once it had ended.
+        """
         held, _, waiting = self._state()
         self.ledger.note_idle(now_ps, held, waiting)
         if waiting and self._meters.is_on:
-            causes = (model.scheduler.bottleneck for model in self._models if model.scheduler.waiting)
-            self._stall = next(causes, Bottleneck.TRANSFER), now_ps
+            queues = [model.scheduler for model in self._models if model.scheduler.waiting]
+            is_loading = any(model.connector and model.scheduler.transfers.parked for model in self._models)
+            self._stall = queues[0].bottleneck if queues and not is_loading else Bottleneck.TRANSFER, now_ps
 
     def end_idle(self, now_ps: int) -> None:
         if self._stall:

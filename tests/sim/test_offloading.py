@@ -125,6 +125,18 @@ def test_lost_hits_say_which_tier_lost_them():
     assert run(case(reply_repeated, offloading(prompt_only=False))).loaded_tokens[2] == 8
 
 
+def test_a_prefix_that_lacks_only_its_state_was_not_evicted_from_the_host():
+    rows = [Row(0, 9, 1, A), Row(20, 12, 1, B), Row(40, 12, 1, C), Row(60, 8, 1, A[:7])]
+    record = run(case(rows, groups=(full(), state(2)), pool_bytes=24))
+    assert (record.cached_tokens[3], record.lost_hits[3].no_window_or_state) == (4, 3)
+    assert record.lost_hits[3].evicted == record.lost_hits[3].evicted_from_host == 0
+
+
+def test_time_that_passes_idle_during_a_load_is_put_down_to_it():
+    record = run(case([*THERE_AND_BACK, Row(20, 9, 1, C)]))
+    assert record.meter.limited_ps["transfer"] >= 2 * PS_PER_S
+
+
 @pytest.mark.parametrize(("other", "loaded_bytes"), [(sliding(3), 8 + 2), (state(2), 8 + 2)])
 def test_of_a_window_or_a_state_only_the_end_is_loaded(other, loaded_bytes):
     rows = [Row(0, 9, 1, A), Row(20, 12, 1, B), Row(40, 12, 1, C), Row(60, 9, 1, A)]

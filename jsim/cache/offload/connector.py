@@ -19,7 +19,7 @@ from jsim.cache.state_table import StateTable
 from jsim.cache.token_table import TokenTable
 from jsim.policies.pages import Pages, as_pages, join
 from jsim.request import Chunk, LostHits, Request
-from jsim.units import NEVER
+from jsim.units import NEVER, ceil_div
 
 _MOST_LOADS = 16
 """For one token. Requests can load and preempt one another for ever, so after these one computes."""
@@ -49,7 +49,11 @@ class Connector:
         self._num_stores: Counter[Request] = Counter()
         self._num_loads: dict[Request, Counter[int]] = {}
         """By the tokens that it had."""
+        self._leader = next(
+            (each for each in self._groups if each.reach == NEVER and each.gpu.policy.per_token), None
+        )
         self._stored = History()
+        """What has ever been stored of that group, which resumes only from a whole prefix."""
         for place, group in enumerate(self._groups):
             group.gpu.on_save = partial(self._saved, place)
 
@@ -170,17 +174,17 @@ class Connector:
 
     def _losses(self, request: Request, hit: Hit, tokens: int) -> LostHits:
         """Of what neither tier has now, the host has lost what it once had."""
-        shared = max(
-            hit.junction, 0 if self._notes_junctions else self._lookup.find(request, hit.tokens).shared
-        )
-        lost = self._cache.prefixes.losses(request, hit._replace(tokens=tokens, junction=shared))
-        gone = request.tokens_before(self._stored.longest(request)) - request.tokens_before(
-            max(tokens, shared)
-        )
+        shared = max(tokens, hit.junction)
+        stored = still_there = self._stored.longest(request)
+        if self._leader and stored > shared:
+            host, start = self._leader.host, max(shared, request.text_start) // self._leader.host.block_size
+            ids = self.tier.find(request, host, start, ceil_div(stored, host.block_size), up_to_gap=True)
+            still_there = max(shared, min(stored, (start + len(ids)) * host.block_size))
+        junction = max(hit.junction, still_there)
+        lost = self._cache.prefixes.losses(request, hit._replace(tokens=tokens, junction=junction))
         cause = "evicted" if self._cache.allocator.setup.prefix_caching else "no_prefix_cache"
-        if gone < self._groups[0].host.block_size or not self.may_load(request):  # the host may well have it
-            return lost
-        gone = min(gone, on_gpu := getattr(lost, cause))
+        on_gpu = getattr(lost, cause)
+        gone = min(on_gpu, max(0, request.tokens_before(stored) - request.tokens_before(still_there)))
         return lost._replace(evicted_from_host=gone, **{cause: on_gpu - gone})
 
     def _most_offered(self, request: Request) -> int:
@@ -245,12 +249,9 @@ class Connector:
 
     def _new_store(self, request: Request, parts: list[Part], results: Sequence[Taken]) -> Copy:
         self._num_stores[request] += 1
-        if request.segments:
-            ends = (
-                (part.slots.item(-1) // part.group.host.pages_per_block + 1) * part.group.host.block_size
-                for part in parts
-            )
-            self._stored.note(request, max(ends))
+        for group, slots, *_ in parts if request.segments else ():
+            if group is self._leader:
+                self._stored.note(request, (slots.item(-1) + 1) * group.gpu.block_size)
         return self._copy(request, parts, join([taken.ids for taken in results]), is_load=False)
 
     def _copy(self, request: Request, parts: list[Part], ids: Pages, *, is_load: bool) -> Copy:
