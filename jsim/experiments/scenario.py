@@ -44,6 +44,9 @@ class Scenario:
 
     @property
     def model_names(self) -> list[str]:
+        """For results: as they were given to --served-model. That of --model has its own, and not a path."""
+        if not self.config["served_model"]:
+            return [self.server.deployment.whole.name]
         return [each.name for each in self.server.models]
 
     @property

@@ -58,7 +58,7 @@ class DraftScheduler(BatchingScheduler):
         self._hand_out(step.chunks)
 
     def _held_by_batch(self) -> Held:
-        return self._held
+        return self._held if self._members else (0, 0, 0, 0)  # the last may have finished since
 
     def _can_join(self, request: Request) -> bool:
         last_start = self._final_len[request] - 2

@@ -48,7 +48,7 @@ def test_objects_give_what_their_files_give_and_are_not_changed(tmp_path):
         **SMALL | {"trace": trace, "model": model},
         alloc=f"{ROOT}/examples/partitions.py:first=0.4,evict={ROOT}/examples/keep_hits.py",
     )
-    assert given.requests.equals(filed.requests)
+    assert given.requests.drop(columns="model").equals(filed.requests.drop(columns="model"))
     assert given.timeline.equals(filed.timeline)
     assert given.requests["cached_tokens"].tolist() == [0, 512, 0]
     assert given.summary["alloc"] == "Partitions:first=0.4,evict=KeepHits"

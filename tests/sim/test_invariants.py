@@ -111,7 +111,7 @@ SHARING = ["jenga:lag=0,checkpoint=4", "slab", "max", "static", "vattention:unma
 def test_the_invariants_hold_with_a_tier_and_with_several_models(variations, alloc):
     unit_bytes = unit_for(alloc)
 
-    @settings(max_examples=settings().max_examples // 100)
+    @settings(max_examples=settings().max_examples // 50)
     @given(st.integers(0, 2**32))
     def holds(seed):
         for number, family in enumerate(FAMILIES):
