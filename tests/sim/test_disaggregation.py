@@ -37,6 +37,11 @@ def test_a_busy_decode_replica_goes_on_and_takes_the_request_in_at_its_steps():
     assert (record.ttft_s, record.e2e_s) == ([3, 8 - 3.5], [22, 4.5])
 
 
+def test_a_loaded_request_keeps_its_cache_when_the_only_running_one_preempts_itself():
+    record = run([Row(0, 4, 7), Row(0, 6, 2)], pool_bytes=12, alloc="jenga", link_bytes_per_s=2)
+    assert (record.preemptions, record.num_deadlocks) == ([1, 0], 0)
+
+
 def test_transfers_queue_on_a_link_and_not_across_links():
     rows = [Row(0, 20, 1), Row(0, 20, 1)]
     assert run(rows).ttft_s == run(rows, replicas=2).ttft_s == run(rows, prefill_replicas=2).ttft_s == [4, 6]

@@ -72,6 +72,7 @@ def no_peeking(case: Case) -> None:
 def progress(case: Case) -> None:
     stepper = Stepper(case)
     record, alignment = stepper.run(), stepper.cache.image_alignment or 1
+    require(case.offloading or not record.num_deadlocks, "a cache from a prefill replica was given up")
     reached = {who: end for batch in stepper.batches for who, _, end in batch}
     for n, row in enumerate(case.rows):
         if n in record.refusals:
