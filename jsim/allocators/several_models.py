@@ -20,7 +20,7 @@ def require_allocator(name: str, allocator: type[Allocator]) -> None:
 
 def require_rules(name: str, rules: Mapping[str, Any], order: type[EvictionOrder]) -> None:
     """`rules` are as options, so their `evict` is the name of the `order`."""
-    if order.oracle or rules["evict"] == "marconi":
+    if order.oracle or order.knows_one_model:
         what = (
             "foresees one model's hits" if order.oracle else "weighs a prefix by one model's FLOPs and bytes"
         )

@@ -22,7 +22,7 @@ from jsim.results.cost import costs
 from jsim.results.offloading import offloading, tier_warnings
 from jsim.results.overload import keeping_up, late_turns
 from jsim.results.run import RunData
-from jsim.results.served_models import Outputs, model_column, of_models
+from jsim.results.served_models import model_column, of_models
 from jsim.results.service import completed
 from jsim.results.summary import request_columns, summarize
 from jsim.results.tables import Columns
@@ -64,8 +64,8 @@ def simulate(
     names = scenario.model_names
     caches, smallest = dict(zip(names, wired[0].replicas.caches[0], strict=True)), _smallest(names, wired)
     with progress_bar(count, f"requests under {alloc}", enabled=progress) as advance:
-        watcher, outputs = _Progress(caches, count, advance), Outputs()
-        cluster = cluster_of(scenario, load, wired, watcher, outputs, *watchers)
+        watcher = _Progress(caches, count, advance)
+        cluster = cluster_of(scenario, load, wired, watcher, *watchers)
         record = cluster.run()
     requests = request_columns(source.trace, record) | model_column(names, record)
     if not requests["measured"].any():
@@ -81,7 +81,7 @@ def simulate(
     targets = targets_s(config["goodput"])
     summary = summarize(alloc, requests, record, server.setup.pool_bytes, targets)
     summary["offloading"] = _offloading(scenario.fleet, cluster, record, requests)
-    figures = of_models(names, requests, record, outputs, load, targets)
+    figures = of_models(names, requests, record, targets)
     summary["models"] = [
         each | {"model": as_fields(own.deployment.whole)}
         for each, own in zip(figures, server.models, strict=True)

@@ -149,6 +149,15 @@ def leading_run(present: NDArray[np.bool_]) -> int:
     return len(present)
 
 
+def last_run_end(present: NDArray[np.bool_], length: int) -> int:
+    """Of the runs that are at least so long, or that begin at the start."""
+    if np.count_nonzero(present) == len(present):
+        return len(present)
+    ends = np.append(np.flatnonzero(~present), len(present))
+    long_enough = np.flatnonzero(np.diff(ends) > length)
+    return int(ends[long_enough[-1] + 1] if len(long_enough) else ends[0])
+
+
 def causal_pairs(start: int, end: int) -> int:
     """Each query from `start` up to `end` sees every token from 0 to itself."""
     return (end - start) * (start + end + 1) // 2

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from jsim.policies.layer import LayerPolicy, causal_pairs
+from jsim.policies.layer import LayerPolicy, causal_pairs, last_run_end
 from jsim.policies.retention import KEEP_ALL, Retention
 from jsim.request import Request
 from jsim.units import NEVER, ceil_div
@@ -62,13 +62,7 @@ class SlidingWindow(LayerPolicy):
 
         a window of 2 pages:   # . # # # . # .   -> 5
         """
-        if np.count_nonzero(present) == len(present):
-            return len(present)
-        gaps = np.flatnonzero(~present)
-        ends = np.append(gaps, len(present))
-        needed = ceil_div(self.window - 1 + self._hit_margin, block_size)
-        covers_window = np.flatnonzero(np.diff(ends) > needed)
-        return int(ends[covers_window[-1] + 1] if len(covers_window) else ends[0])
+        return last_run_end(present, ceil_div(self.window - 1 + self._hit_margin, block_size))
 
     def resume_slots(self, hit: int, block_size: int) -> range:
         return range(self.first_needed(hit - self._hit_margin) // block_size, ceil_div(hit, block_size))

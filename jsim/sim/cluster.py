@@ -1,6 +1,7 @@
 """Clients, a router and replicas on one clock. A single server is a cluster of one."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import chain, compress
 
 from jsim.request import Request
@@ -92,7 +93,13 @@ class Cluster:
         end_ps = max(engine.log.last_step_ps for engine in self.engines)
         meter = self._meters.close(end_ps)
         outputs = zip(clients.requests, map(self._output_len.__getitem__, clients.rows), strict=True)
-        meter.count_requests({each: tokens for each, tokens in outputs if each.finish_ps}, self._load)
+        completed = {each: tokens for each, tokens in outputs if each.finish_ps}
+        meter.count_requests(completed, self._load)
+        model_meters = [replace(meter) for _ in engines[0].models]
+        for model, own in enumerate(model_meters):
+            own.count_requests(
+                {each: tokens for each, tokens in completed.items() if each.model == model}, self._load
+            )
         reported = slice(clients.reported.start, clients.reported.stop)
         requests = clients.requests[reported]
         accounts = [engine.log.ledger.close(end_ps) for engine in engines]
@@ -114,6 +121,7 @@ class Cluster:
             meter=meter,
             gaps=pooled(list(chain.from_iterable(tokens))),
             model_gaps=list(map(pooled, tokens)) if len(tokens) > 1 else [],
+            model_meters=model_meters,
             model_ps=list(map(sum, zip(*(engine.log.model_ps for engine in self.engines), strict=True))),
             front_end_busy=max(front_ends_ps, default=0) / (end_ps or 1),
             clients_ran_out=clients.ran_out,

@@ -49,16 +49,17 @@ class Engine:
         """There is a cache and a config for each served model."""
         self.replica, self.allocator = replica, whole_of(caches[0].allocator)
         self._clock, self._executor, self._watchers, self._on_end = clock, executor, watchers, on_end
-        self.offloader, tier, pool_log = None, None, PoolLog(caches)
-        if offloading:
-            tier = OffloadTier(self.allocator, offloading.tier)
-            self.offloader = Offloader(clock, replica, tier, offloading, watchers, self._copy_ended)
+        tier = OffloadTier(self.allocator, offloading.tier) if offloading else None
+        pool_log = PoolLog(caches)
         self.models = [
             ServedModel(clock, cache, config, executor, tier, pool_log, self._finish)
             for cache, config in zip(caches, configs, strict=True)
         ]
-        if self.offloader:
-            self.offloader.models = self.models
+        self.offloader = None
+        if tier and offloading:
+            self.offloader = Offloader(
+                clock, replica, tier, self.models, offloading, watchers, self._copy_ended
+            )
         self.log = SpanLog(self.models, pool_log, executor, meters)
         sharing = [[each] for each in self.models] if self.allocator.separates_models else [self.models]
         self.rescues = list(map(Rescue, sharing))
@@ -222,7 +223,4 @@ class Engine:
 
 def _can_go_on(model: ServedModel) -> bool:
     """After an empty step: whether the next may be otherwise, although nothing has happened."""
-    scheduler = model.scheduler
-    return bool(
-        scheduler.running or (model.last_victim and scheduler.transfers.loaded and not model.connector)
-    )
+    return bool(model.scheduler.running) or (model.has_passed_over_loaded and not model.connector)

@@ -46,13 +46,13 @@ class Offloader:
         clock: Clock,
         replica: int,
         tier: OffloadTier,
+        models: Sequence[ServedModel],
         config: Offloading,
         watchers: Sequence[Watcher],
         wake: Callable[[], None],
     ) -> None:
         self.tier, self.log = tier, TierLog(tier.blocks.usage())
-        self.models: Sequence[ServedModel] = ()
-        """Set by the engine, which makes them with the tier."""
+        self._models = models
         self.step_ps = 0
         """Of the last step that has run. It is the unit of `transfer_steps`, which count idle steps too."""
         self._clock, self._replica, self._watchers, self._wake = clock, replica, watchers, wake
@@ -68,12 +68,12 @@ class Offloader:
 
     def allows_skipping(self, model: ServedModel) -> bool:
         """Whether a decode run can go on without these calls: nobody waits, and no store can lose a page."""
-        return not any(each.num_pending for each in self.models) or (
+        return not any(each.num_pending for each in self._models) or (
             not model.scheduler.waiting and all(store.keeps_its_pages for store in self._stores)
         )
 
     def before_scheduling(self, model: ServedModel) -> None:
-        for other in self.models:
+        for other in self._models:
             if other is not model and _connector(other).finished:  # before this one takes their pages
                 self._store_finished(other)
                 self._log()

@@ -88,6 +88,8 @@ class Record:
     """Between the tokens of the measured requests that were completed."""
     model_gaps: list[Gaps]
     """The same for each served model, if there are several."""
+    model_meters: list[Meter]
+    """For each, `meter` with only that model's requests and output tokens counted."""
     model_ps: list[int]
     """For each, the measured time that its steps took, over all replicas."""
     front_end_busy: float

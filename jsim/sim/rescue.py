@@ -21,7 +21,7 @@ class Rescue:
             scheduler, transfers = model.scheduler, model.scheduler.transfers
             if scheduler.running or model.num_pending or len(transfers.holding) > len(transfers.loaded):
                 return False
-            if model.last_victim and transfers.loaded:  # a step that preempts starts none, but the next will
+            if model.has_passed_over_loaded:
                 return False
             has_requests |= scheduler.num_requests > 0
         return has_requests

@@ -54,6 +54,11 @@ class ServedModel:
             self.fast_forward = FastForward(clock, cache, scheduler, executor, pool_log)
         self._policy.join_replica(self.now_ps, lambda each: each.tokens_before(cache.lookup(each).tokens))
 
+    @property
+    def has_passed_over_loaded(self) -> bool:
+        """A step that preempts starts none of the requests that are loaded, but the next may."""
+        return bool(self.last_victim and self.scheduler.transfers.loaded)
+
     def now_ps(self) -> int:
         return self.fast_forward.now_ps() if self.fast_forward else self._clock.now
 

@@ -10,10 +10,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jsim.cache.index import ABSENT, Mask
+from jsim.cache.index import ABSENT
 from jsim.cache.offload.groups import OffloadedGroup
 from jsim.cache.offload.tier import OffloadTier
-from jsim.policies.layer import leading_run
+from jsim.policies.layer import last_run_end, leading_run
 from jsim.policies.pages import NO_PAGES, Pages
 from jsim.request import Request
 from jsim.units import NEVER, ceil_div
@@ -82,7 +82,7 @@ class TierLookup:
             return (most if start + len(ids) >= stop else (start + len(ids)) * size), ids
         stop = most // size if group.is_state else ceil_div(most, size)
         ids = self._find(request, group, start, stop, up_to_gap=False)
-        while count := _last_run_end(ids != ABSENT, group.reach):
+        while count := last_run_end(ids != ABSENT, group.reach):
             tokens = min(most, (start + count) * size)
             if group.is_state or self._covers(request, group, own_hit, tokens, ids[:count]):
                 return tokens, ids[max(0, count - group.reach) : count]
@@ -113,12 +113,3 @@ class StoredLookup(TierLookup):
         ids = super()._find(request, group, start, stop, up_to_gap=up_to_gap)
         is_stored = (ids != ABSENT) & ~self._tier.blocks.is_storing[ids]
         return ids[: leading_run(is_stored)] if up_to_gap else np.where(is_stored, ids, ABSENT)
-
-
-def _last_run_end(present: Mask, length: int) -> int:
-    """Of the runs that are at least so long, or that begin at the start."""
-    if (leading := leading_run(present)) == len(present):
-        return leading
-    ends = np.append(np.flatnonzero(~present), len(present))
-    long_enough = np.flatnonzero(np.diff(ends) > length)
-    return ends.item(long_enough.item(-1) + 1) if len(long_enough) else leading

@@ -95,9 +95,6 @@ class OrderedPolicy(TierPolicy):
         elif not finished:
             self._end(request, finished=False)
 
-    def report(self) -> dict[str, Any]:
-        return self._order.report()
-
     def _end(self, request: Request, *, finished: bool) -> None:
         if request in self._begun:
             self._begun.remove(request)

@@ -1,7 +1,6 @@
 """What the tier tells the policy that chooses its victims."""
 
 from abc import ABC, abstractmethod
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -56,7 +55,3 @@ class TierPolicy(ABC):
 
     def end(self, request: Request, *, finished: bool) -> None:
         """It has given them up, or has been dropped from the queue."""
-
-    def report(self) -> dict[str, Any]:
-        """The policy's own figures for the summary."""
-        return {}
