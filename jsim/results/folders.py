@@ -15,6 +15,8 @@ from jsim.units import NEVER
 
 FIGURES, FIGURES_INDEX = "figures", "figures.json"
 """Where `jsim plot` draws by default, and its list of what it wrote."""
+REPORT = "report.html"
+"""What `jsim report` writes."""
 
 _HEADERS = {
     "requests.csv": "arrival_s,input_len,image_tokens,output_len,cached_tokens,ttft_s,tpot_s,e2e_s,"
@@ -64,7 +66,11 @@ class Folder:
         out = Path(folder)
         with locked(out, self._require_ours) as target, explained(out), folder_aside(target) as aside:
             yield aside
-            move_in(self.names, aside, target, outdated_figures(target) if self.is_plotted else ())
+            move_in(self.names, aside, target, self.outdated(target))
+
+    def outdated(self, folder: Path) -> list[Path]:
+        """What jsim made from the folder's earlier result, and that nobody has edited since."""
+        return [*_unedited([REPORT], folder), *(_figures_of(folder) if self.is_plotted else ())]
 
     def _require_ours(self, folder: Path) -> None:
         for rival in self.rivals:
@@ -81,12 +87,7 @@ class Folder:
 
     def unedited(self, folder: Path) -> list[Path]:
         """Those of its files that are as jsim wrote them, the mark first."""
-        written, paths = Written(folder), []
-        for name in (name for name in reversed(self.names) if name in written):
-            with suppress(InputError):
-                written.require_unchanged(name)
-                paths.append(folder / name)
-        return paths
+        return _unedited(reversed(self.names), folder)
 
     def _is_whole_in(self, folder: Path) -> bool:
         """Without a record of what jsim wrote. The JSON alone is no proof, as a user may have saved it."""
@@ -100,6 +101,11 @@ class Folder:
             return False
         rows = {"requests.csv": num_requests, "results.csv": len(runs)}
         return all(_is_as_written(folder / name, rows.get(name)) for name in self.names)
+
+
+def _unedited(names: Iterable[str], folder: Path) -> list[Path]:
+    written = Written(folder)
+    return [folder / name for name in names if name in written and not written.is_changed(name)]
 
 
 def _is_as_written(path: Path, num_rows: int | None) -> bool:
@@ -138,7 +144,7 @@ def drawn_from(folder: Path) -> list[str]:
     return list(map(str, sources)) if isinstance(sources, list) else []
 
 
-def outdated_figures(folder: Path) -> list[Path]:
+def _figures_of(folder: Path) -> list[Path]:
     """Those of the folder's result and no other, in it or just below it."""
     paths = []
     for place in (folder, *(index.parent for index in folder.glob(f"*/{FIGURES_INDEX}"))):

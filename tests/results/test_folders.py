@@ -11,6 +11,7 @@ import jsim
 from jsim import InputError
 from jsim.api import runs
 from jsim.plots import folder as figures_folder
+from jsim.results.folders import REPORT, move_in
 from tests import ROOT
 
 RELEASED = ROOT / "tests/data/format-1"
@@ -99,6 +100,26 @@ def test_a_new_result_takes_the_old_figures_away_but_not_the_users_files(kind, f
     (folder / "notes.md").write_text("my caption")
     WRITERS[kind](input_len=500)
     assert set(contents()) - before == {folder / "mine.svg", folder / "notes.md"}
+
+
+@pytest.mark.parametrize("whose", ["jsim's", "edited", "the user's"])
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda n: jsim.run(**SMALL, seed=n, out="out"),
+        lambda n: jsim.sweep(**SMALL, alloc="paged", seeds=n, jobs=1, out="out"),
+    ],
+    ids=["run", "sweep"],
+)
+def test_a_new_result_takes_only_jsims_own_report_away(write, whose):
+    write(1)
+    if whose != "the user's":
+        Path(REPORT).write_text("the first result")
+        move_in([REPORT], Path(), Path("out"))
+    if whose != "jsim's":
+        Path("out", REPORT).write_text("mine")
+    write(2)
+    assert Path("out", REPORT).exists() == (whose != "jsim's")
 
 
 @pytest.mark.slow

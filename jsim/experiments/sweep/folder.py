@@ -15,7 +15,7 @@ from jsim.errors import InputError
 from jsim.experiments.sweep.file import keywords_in, to_toml
 from jsim.experiments.workers import code_digest
 from jsim.replacing import explained, folder_aside, replace_text
-from jsim.results.folders import COMPARISON_FOLDER, RUN_FOLDER, STUDY_FOLDER, SWEEP_FOLDER, outdated_figures
+from jsim.results.folders import COMPARISON_FOLDER, RUN_FOLDER, STUDY_FOLDER, SWEEP_FOLDER
 from jsim.results.json_files import blamed, read_json, to_json, versions
 from jsim.results.ownership import Written, locked
 from jsim.results.paths import StoredPaths
@@ -49,7 +49,7 @@ class SweepFolder:
         self._write_manifest()  # before any run of a new seed, which the old one would have no row for
         if not (folder / RECIPE).exists() or self._recipe_is_ours():
             replace_text(folder / RECIPE, to_toml(self.sweep.manifest, self._paths))
-        self._outdated = [*STUDY_FOLDER.unedited(folder), *outdated_figures(folder)]
+        self._outdated = [*STUDY_FOLDER.unedited(folder), *SWEEP_FOLDER.outdated(folder)]
         """What was made from the runs so far, and goes with the first new one."""
 
     def _begin(self, recipe: File | None) -> None:
