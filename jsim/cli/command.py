@@ -1,6 +1,8 @@
 """From a function and a set of options to a Typer command."""
 
+import logging
 import re
+from collections import Counter
 from collections.abc import Callable, Sequence
 from functools import partial
 from inspect import Parameter, Signature
@@ -12,11 +14,17 @@ from typer.core import TyperCommand, TyperOption
 
 from jsim.cli.menu import SETTINGS, WithExamples, help_of
 from jsim.config.schema import Heading, Option, OptionSet, options_of
+from jsim.errors import InputError
 
 if TYPE_CHECKING:
     from typer._click import Context, HelpFormatter
 
+_log = logging.getLogger("jsim")
+
 _METAVARS = {int: "N", float: "X"}
+_COMPARED = ("alloc", "router")
+"""The options that `jsim compare` takes several of."""
+_NO_AXES = (Heading.OWN, Heading.WORKERS, Heading.OUTPUT)
 
 
 class Output(NamedTuple):
@@ -107,14 +115,14 @@ class _UnderHeadings(WithExamples, TyperCommand):
             if words[-2:-1] == ["--goodput"] and re.fullmatch(r"\w\w+:[^/\\]*", word):
                 words.append("--goodput")
             words.append(word)
-        self._keep_given(ctx, words)
-        return super().parse_args(ctx, words)
-
-    def _keep_given(self, ctx: "Context", words: list[str]) -> None:
-        """Typer builds a validator for each flag, given or not. A command is built for one call only."""
-        given, _, _ = self.make_parser(ctx).parse_args(list(words))
+        given, _, in_order = self.make_parser(ctx).parse_args(list(words))
         if "help" not in given:
+            for each, times in Counter(in_order).items():
+                if times > 1 and isinstance(each, TyperOption) and not (each.multiple or each.is_flag):
+                    _object_to_repeating(each, given[str(each.name)], ctx.command_path)
+            # Typer builds a validator for each flag, given or not. A command is built for one call only.
             self.params = [each for each in self.params if each.name in given or each.required]
+        return super().parse_args(ctx, words)
 
     def format_options(self, ctx: "Context", formatter: "HelpFormatter") -> None:
         flags = [each for each in self.get_params(ctx) if isinstance(each, TyperOption)]
@@ -127,6 +135,15 @@ class _UnderHeadings(WithExamples, TyperCommand):
             if rows:
                 with formatter.section(heading):
                     formatter.write_dl(list(filter(None, rows)))
+
+
+def _object_to_repeating(option: TyperOption, last: str, command: str) -> None:
+    """Click takes the last value, with which a script may override its own. But a user may expect each."""
+    flag = option.opts[0]
+    if option.name in _COMPARED:
+        raise InputError(f"{command} takes one {flag}. Run it once for each, or use jsim compare.")
+    hint = "" if option.rich_help_panel in _NO_AXES else " To try several, use --vary in a sweep."
+    _log.warning("%s is given more than once, and only the last counts: %s.%s", flag, last, hint)
 
 
 def _print(output: Output, *, json: bool) -> None:

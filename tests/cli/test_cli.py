@@ -143,6 +143,20 @@ def test_a_misspelt_command_gets_a_suggestion(jsim):
     assert "Did you mean 'run'?" in err
 
 
+@pytest.mark.parametrize("command", ["run", "search"])
+def test_a_command_for_one_router_refuses_two(jsim, command):
+    status, _, err = jsim(command, "--replicas", "2", "--router", "random", "--router=prefix")
+    assert status == 2
+    assert f"jsim {command} takes one --router." in err
+
+
+def test_a_repeated_option_overrides_with_a_warning(jsim, caplog):
+    _, out, _ = jsim("model", "llama-3.1-8b", "--tp", "4", "--tensor-parallel-size", "2", "--json", "--json")
+    assert out == jsim("model", "llama-3.1-8b", "--tp", "2", "--json")[1]
+    (warning,) = caplog.messages
+    assert warning.startswith("--tensor-parallel-size is given more than once, and only the last counts: 2.")
+
+
 def test_ctrl_c_exits_with_130(jsim, monkeypatch):
     def interrupted(*_):
         raise KeyboardInterrupt
@@ -158,6 +172,7 @@ def test_ctrl_c_exits_with_130(jsim, monkeypatch):
         ("--alloc jenga:lagg=1", "Did you mean 'lag'?"),
         ("--alloc jenga:lag=-1", "jenga:lag must be a whole number"),
         ("--alloc paged:lag=1", "Choices: allocate_first, alpha"),
+        ("--alloc paged --alloc jenga", "takes one --alloc. Run it once for each, or use jsim compare."),
         ("--workload arxiv", "Did you mean 'arxivqa'?"),
         ("--model ministral", "Did you mean 'ministral-8b'?"),
         ("--gpu H100x", "Did you mean 'h100'?"),
