@@ -9,7 +9,7 @@ from typing import Annotated, Any, cast
 from pydantic import AfterValidator
 
 from jsim.config.launch.options import SOURCES, LaunchOptions
-from jsim.config.model import ModelOptions
+from jsim.config.model import AUTO, ModelOptions
 from jsim.config.releases import DEFAULT_ENGINE, release_of
 from jsim.config.schema import Bytes, File, Heading, Name, Tokens, flag_of, options_of
 from jsim.config.served import ServedModels, ServedName
@@ -116,6 +116,11 @@ class ServerOptions(ModelOptions, LaunchOptions):
             raise InputError(
                 "speculative decoding takes one model, whose tokens the draft proposes. Take out the draft, "
                 "or all but one --served-model."
+            )
+        if len(self.served) > 1 and self.max_model_len == AUTO:
+            raise InputError(
+                f"--max-model-len {AUTO} takes one model, as the allocator decides how much of the pool each "
+                "of several can have. Give a length, or leave it out for each model's own."
             )
 
     @property

@@ -109,6 +109,7 @@ def test_a_path_may_have_the_marks_of_an_alias_and_a_list(tmp_path):
         ({"served_model": []}, "name is missing"),
         ({"served_model": ["qwen3-32b", "gemma-2-27b"]}, r"for their weights \(qwen3-32b 61\.0 GiB, gemma"),
         ({"speculative_model": LLAMA}, "speculative decoding takes one model"),
+        ({"max_model_len": "auto"}, "auto takes one model"),
         ({"serve": f"vllm serve {GEMMA}"}, "cannot be used with --serve"),
         ({"pipeline_parallel_size": 2}, "--pipeline-parallel-size"),
     ],
