@@ -97,7 +97,7 @@ class OneRun(Options):
 
     @property
     def allocator(self) -> str:
-        return self.alloc or ("vllm" if self.engine and len(self.served) <= 1 else "jenga")
+        return self.alloc or self.default_allocator
 
 
 class RunOptions(OneRun):

@@ -130,6 +130,11 @@ class ServerOptions(ModelOptions, LaunchOptions):
             return [ServedName(None, str(self.model))]
         return list(map(ServedName.parse, cast(list[str], self.served_model or [])))
 
+    @property
+    def default_allocator(self) -> str:
+        """A real server's own, unless there are several models, which vLLM cannot serve."""
+        return "vllm" if self.engine and len(self.served) <= 1 else "jenga"
+
     def require_one_model(self, command: str) -> None:
         if self.served_model:
             raise InputError(f"jsim {command} takes one model. Give --model in place of --served-model.")

@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 from jsim.allocators.plugins import split_label, split_settings
 from jsim.allocators.registry import ALLOCATORS, DEFAULT_RULES, AllocatorSpec
 from jsim.allocators.several_models import FOR_SEVERAL_MODELS
-from jsim.config.commands import OneRun
 from jsim.config.experiments import Contenders
 from jsim.errors import InputError
 from jsim.experiments.run import simulate
@@ -31,7 +30,7 @@ def contenders(options: Contenders, *, varies_routers: bool = False) -> tuple[di
     if len(options.served) > 1:
         everyone = list(FOR_SEVERAL_MODELS)
     if varies_routers:
-        everyone = [OneRun(engine=options.engine).allocator]
+        everyone = [options.default_allocator]
     specs = {text: AllocatorSpec.parse(text) for text in options.alloc or everyone}
     baseline = options.baseline or next(iter(specs))
     if baseline not in specs:

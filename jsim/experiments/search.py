@@ -45,7 +45,7 @@ _COLD = (
 
 def search_rates(options: SearchOptions) -> list[dict[str, Any]]:
     """An entry for each allocator. A real server has only its own, unless others are named."""
-    own = ["vllm"] if options.engine else None
+    own = [options.default_allocator] if options.engine else None
     specs, baseline = contenders(options.model_copy(update={"alloc": options.alloc or own}))
     specs = matched(specs, options)
     scenario = _warmed(_scenario(options))

@@ -119,6 +119,15 @@ def test_what_cannot_work_is_refused(more, message):
         jsim.run(**BOTH | more)
 
 
+def test_a_release_of_vllm_does_not_make_its_allocator_the_default_for_several_models():
+    options = BOTH | {"engine": "vllm:0.30", "workload": f"fixed:model={GEMMA}+fixed:model={LLAMA}"}
+    routers = jsim.compare(**options, replicas=2, router=["random", "round-robin"]).summaries
+    sizes = jsim.size(**options, request_rate=0.1, ttft_p99=1, jobs=1).summaries
+    assert [each["alloc"] for each in (*routers, *sizes)] == ["jenga"] * 3
+    with pytest.raises(jsim.InputError, match=r"^jenga: .* Raise --num-requests"):
+        jsim.search(**options, ttft_p99=100, jobs=1)
+
+
 def test_capacity_takes_one_model():
     with pytest.raises(jsim.InputError, match="takes one model"):
         jsim.capacity(served_model=[GEMMA, LLAMA])

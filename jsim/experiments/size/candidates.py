@@ -4,8 +4,9 @@ from itertools import product
 from typing import Any, NamedTuple
 
 from jsim.allocators.registry import AllocatorSpec
-from jsim.config.commands import OneRun, Options
+from jsim.config.commands import Options
 from jsim.config.experiments import SweepOptions
+from jsim.config.launch.meaning import ENGINE
 from jsim.config.schema import options_of, values_of
 from jsim.config.size import SizeOptions
 from jsim.config.validation import FROM_TEXT
@@ -34,8 +35,8 @@ def candidates_of(options: SizeOptions, input_cache: InputCache) -> list[Candida
     for name in ("alloc", "seed"):  # a sweep has other ways to vary these
         if name in vary and name in options.given:
             raise InputError(f"--{name} is both given and varied. Leave out one of them.")
-    default = OneRun(engine="vllm" if options.engine or "engine" in vary else None).allocator
-    allocs = vary.pop("alloc", None) or options.alloc or [default]
+    server = options.model_copy(update={"engine": ENGINE}) if "engine" in vary else options
+    allocs = vary.pop("alloc", None) or options.alloc or [server.default_allocator]
     seeds = [{"seed": options_of(Options)["seed"].check(each, FROM_TEXT)} for each in vary.pop("seed", ())]
     fixed = values_of(options, Options)
     launch: dict[str, Any] = {"serve": options.launch}
