@@ -41,12 +41,6 @@ def paired_ratios(runs: Sequence[Summary], others: Sequence[Summary], metric: st
     return [run[metric] / other[metric] for run, other in pairs]
 
 
-def seed_means(runs: Sequence[Summary], metric: str | None, beside: Iterable[str]) -> dict[str, float]:
-    """As columns: the metric with its interval, and the means of others beside it."""
-    ends = over_seeds(runs, metric).columns(metric) if metric else {}
-    return ends | {name: over_seeds(runs, name).mean for name in beside}
-
-
 def mean_interval(values: Iterable[float | None]) -> Interval:
     """By Student's t. Missing values are passed over."""
     known = _known(values)

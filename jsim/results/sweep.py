@@ -16,7 +16,7 @@ from jsim.results.bounds import Bound, speedup_bound
 from jsim.results.contenders import ROUTER, as_row
 from jsim.results.flat import Summary, flattened, is_number
 from jsim.results.gains import gains
-from jsim.results.intervals import paired_ratios, ratio_interval, seed_means
+from jsim.results.intervals import over_seeds, paired_ratios, ratio_interval
 from jsim.results.json_files import blamed, read_json
 from jsim.results.paths import DEFAULT
 from jsim.results.stored_options import restored
@@ -26,6 +26,7 @@ from jsim.units import NEVER, format_bytes
 FORMAT_VERSION = 2
 RECIPE = "sweep.toml"
 MANIFEST, JOURNAL = "sweep.json", "runs.jsonl"
+_BESIDE_A_SPEEDUP = ("requests_per_s", "prefix_hit_rate", "waste", "rejected")
 
 Point = dict[str, Any]
 """A value of each axis."""
@@ -39,7 +40,9 @@ class Cell(NamedTuple):
     runs: list[dict[str, Any]]
 
     def means(self) -> dict[str, float]:
-        return seed_means(self.runs, "speedup", ("requests_per_s", "prefix_hit_rate", "waste", "rejected"))
+        """As columns: the speed-up with its interval, and the means of the figures beside it."""
+        beside = {name: over_seeds(self.runs, name).mean for name in _BESIDE_A_SPEEDUP}
+        return over_seeds(self.runs, "speedup").columns("speedup") | beside
 
     @property
     def bound(self) -> Bound | None:

@@ -19,6 +19,7 @@ _FLAG = re.compile(
 )
 _TRUTH = {"true": True, "1": True, "false": False, "0": False}
 _OTHER_DASHES = ("\N{EN DASH}", "\N{EM DASH}", "\N{MINUS SIGN}")
+_NEITHER = "it is neither a vllm serve or docker run line, nor vLLM's YAML config."
 
 
 def read_arguments(words: Sequence[str]) -> tuple[dict[str, Any], list[str]]:
@@ -99,7 +100,7 @@ def by_full_name(table: Mapping[Any, Any]) -> dict[str, Any]:
     values: dict[str, Any] = {}
     for key, value in table.items():
         if not (found := _FLAG.fullmatch(f"--{str(key).lstrip('-')}")) or found["value"] is not None:
-            raise InputError("it is neither a vllm serve or docker run line, nor vLLM's YAML config.")
+            raise InputError(_NEITHER)
         name, negated = full_name(found["name"])
         _set(values, name, found["keys"], not value if negated else value)
     return values
@@ -121,7 +122,7 @@ def read_yaml(text: str) -> dict[str, Any]:
             + (f" at line {mark.line + 1}." if mark else ".")
         ) from None
     if not isinstance(table, dict) or not table:
-        raise InputError("it is neither a vllm serve or docker run line, nor vLLM's YAML config.")
+        raise InputError(_NEITHER)
     if table.keys() & {"services", "apiVersion"}:
         raise InputError("it is a file for Compose or Kubernetes. Give the command that is in it.")
     return by_full_name(table)

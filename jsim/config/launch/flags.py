@@ -2,13 +2,13 @@
 
 import tomllib
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, get_args
 
 from jsim.errors import InputError
 
 Class = Literal["options", "worked_out", "kernels", "memory", "refused", "passed_over"]
 
-_CLASSES: tuple[Class, ...] = ("options", "worked_out", "kernels", "memory", "refused", "passed_over")
+_CLASSES: tuple[Class, ...] = get_args(Class)
 _TABLE = tomllib.loads(Path(__file__).with_name("flags.toml").read_text(encoding="utf-8"))
 
 
