@@ -7,6 +7,7 @@ from collections.abc import Mapping, ValuesView
 from itertools import count
 from typing import Any
 
+from jsim.config.axis_names import key_of
 from jsim.config.in_memory import InMemory
 from jsim.config.schema import PLUGIN_OPTIONS
 from jsim.errors import InputError
@@ -24,7 +25,7 @@ class Namer:
         return {key: self._value(str(key), value) for key, value in given.items()}
 
     def _value(self, key: str, value: Any) -> Any:
-        option = key.rpartition(":")[2].strip().lstrip("-").replace("-", "_")
+        option = key_of(key)
         if option in ("vary", "case") and isinstance(value, Mapping):
             return self.keywords(value)
         if option in ("case", "trace", *_MODELS, *PLUGIN_OPTIONS) and _is_several(value):

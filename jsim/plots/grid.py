@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
+from jsim.config.axis_names import column_of
 from jsim.config.settings import write_value
 from jsim.errors import InputError, unknown
 from jsim.plots.canvas import Drawn
@@ -85,8 +86,7 @@ class Grid:
             raise InputError("there is no allocator and point to draw: all failed, or have yet to run.")
 
     def _known(self, axis: str) -> str:
-        whose, colon, key = axis.rpartition(":")
-        if (name := whose + colon + key.replace("-", "_")) not in self.axes:
+        if (name := column_of(axis)) not in self.axes:
             raise unknown("axis", axis, self.axes)
         return name
 

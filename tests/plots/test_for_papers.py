@@ -153,3 +153,9 @@ def test_notes_count_only_the_seeds_that_ran_and_differ(sweep):
     assert last.startswith("Only 2 of the 3 seeds")
     assert last.endswith("paged at window 4,096, request_rate 0.1.")
     assert "In effect one seed" in next(seed_notes(3, [runs[0] | {"seed": seed} for seed in range(3)]))
+
+
+def test_an_axis_is_named_in_a_figure_as_it_was_in_the_sweep():
+    grid = jsim.sweep(alloc="vllm", workload="fixed", num_requests=2, vary="tp=1,2", jobs=1)
+    table = plots.table(grid, "requests_per_s", where={"tp": 2})
+    assert table.data["tensor_parallel_size"].tolist() == [2]

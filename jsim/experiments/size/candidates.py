@@ -12,7 +12,7 @@ from jsim.config.size import SizeOptions
 from jsim.config.validation import FROM_TEXT
 from jsim.errors import InputError
 from jsim.experiments.input_cache import InputCache
-from jsim.experiments.sweep.axes import named_values
+from jsim.experiments.sweep.axes import given_and_varied, named_values
 from jsim.experiments.sweep.inputs import Inputs
 from jsim.experiments.sweep.plan import Plan
 
@@ -34,7 +34,7 @@ def candidates_of(options: SizeOptions, input_cache: InputCache) -> list[Candida
         )
     for name in ("alloc", "seed"):  # a sweep has other ways to vary these
         if name in vary and name in options.given:
-            raise InputError(f"--{name} is both given and varied. Leave out one of them.")
+            raise given_and_varied(f"--{name}")
     server = options.model_copy(update={"engine": ENGINE}) if "engine" in vary else options
     allocs = vary.pop("alloc", None) or options.alloc or [server.default_allocator]
     seeds = [{"seed": options_of(Options)["seed"].check(each, FROM_TEXT)} for each in vary.pop("seed", ())]

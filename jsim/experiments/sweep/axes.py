@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from jsim.allocators.registry import AllocatorSpec
+from jsim.config.axis_names import column_of
 from jsim.config.commands import Options
 from jsim.config.launch.options import SOURCES
 from jsim.config.schema import options_of
@@ -24,7 +25,6 @@ CASE_AXES = (CASE, SENSITIVITY, *SOURCES)
 """A study's changes are such tables too, and so become launch lines and logs."""
 
 _OPTIONS = options_of(Options)
-_ALIASES = {option.alias.lstrip("-"): name for name, option in _OPTIONS.items() if option.alias}
 _ELSEWHERE = {"alloc": "Repeat --alloc instead.", "seed": "Give --seeds instead.", "seeds": "Give --seeds."}
 
 
@@ -86,10 +86,20 @@ def _split(text: str, flag: str) -> tuple[str, list[str]]:
         raise InputError(f"{flag} {name}: {error}.") from None
 
 
-def column_of(name: str) -> str:
-    whose, colon, key = name.strip().rpartition(":")
-    key = key.lstrip("-").replace("-", "_")
-    return whose + colon + _ALIASES.get(key, key)
+def given_and_varied(name: str) -> InputError:
+    return InputError(f"{name} is both given and varied. Leave out one of them.")
+
+
+def require_values(name: str, given: Sequence[Any]) -> None:
+    if not given or "" in given:
+        raise InputError(f"--vary {name} has an empty value.")
+
+
+def axis_of(name: str, values: Sequence[Any]) -> Axis:
+    """Of values in their plain form, in which two spellings of one are equal."""
+    if len(set(values)) < len(values):
+        raise InputError(f"--vary {name} has a value twice.")
+    return Axis(name, tuple(values))
 
 
 def read_axes(vary: Mapping[str, Sequence[Any]], specs: Sequence[AllocatorSpec]) -> list[Axis]:
@@ -123,8 +133,7 @@ def _axis(name: str, given: Sequence[Any], specs: Sequence[AllocatorSpec]) -> Ax
     require_utf8(name)
     if name in _ELSEWHERE:
         raise InputError(f"{name} cannot be an axis. {_ELSEWHERE[name]}")
-    if not given or "" in given:
-        raise InputError(f"--vary {name} has an empty value.")
+    require_values(name, given)
     if any(isinstance(each, Mapping | list) for each in given):
         raise InputError(f"a value of {name} must be a number or a text, not a list or a table.")
     if grouped := [each for each in given if isinstance(each, str) and re.fullmatch(r"0\d\d", each)]:
@@ -142,10 +151,7 @@ def _axis(name: str, given: Sequence[Any], specs: Sequence[AllocatorSpec]) -> Ax
         values = [probe.set_in(takers[0], each).given.get(key) for each in given]
     else:
         raise _unknown_axis(name, specs)
-    values = [write_value(each) if isinstance(each, list | tuple) else each for each in values]
-    if len(set(values)) < len(values):
-        raise InputError(f"--vary {name} has a value twice.")
-    return Axis(name, tuple(values))
+    return axis_of(name, [write_value(each) if isinstance(each, list | tuple) else each for each in values])
 
 
 def _unknown_axis(name: str, specs: Sequence[AllocatorSpec]) -> InputError:

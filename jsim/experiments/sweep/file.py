@@ -7,13 +7,14 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from jsim.config.axis_names import column_of
 from jsim.config.experiments import SweepOptions
 from jsim.config.files import load_toml
 from jsim.config.launch.options import SOURCES
 from jsim.config.schema import options_of
 from jsim.config.validation import validated, with_known_keys
 from jsim.errors import InputError, errors_in
-from jsim.experiments.sweep.axes import cases_without, column_of, named_values
+from jsim.experiments.sweep.axes import cases_without, named_values
 from jsim.results.paths import DEFAULT, StoredPaths, with_paths
 
 FORMAT_VERSION = 1

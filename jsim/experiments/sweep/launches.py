@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from jsim.config.axis_names import column_of
 from jsim.config.commands import Options
 from jsim.config.launch.launch import Launch
 from jsim.config.launch.line import is_file
@@ -16,7 +17,7 @@ from jsim.config.schema import flag_of, options_of
 from jsim.config.server import ServerOptions
 from jsim.errors import InputError, errors_in
 from jsim.experiments.logged_pool import with_logged_pool_checked
-from jsim.experiments.sweep.axes import CASE_AXES, column_of, named_values
+from jsim.experiments.sweep.axes import CASE_AXES, given_and_varied, named_values
 
 _OPTIONS = options_of(Options)
 _SERVER = options_of(ServerOptions).keys()
@@ -30,7 +31,7 @@ def with_launches_read(given: dict[str, Any]) -> dict[str, Any]:
     if len(bringing) > 1:
         raise InputError("only one axis may have launch lines or logs. Pair them in a sweep file's cases.")
     if both := [name for name in SOURCES if name in vary and given.get(name) is not None]:
-        raise InputError(f"{flag_of(both[0])} is both given and varied. Leave out one of them.")
+        raise given_and_varied(flag_of(both[0]))
     in_cases = {key for name in tables if name not in bringing for case in tables[name] for key in case}
 
     def read(values: Mapping[str, Any]) -> Launch:

@@ -15,7 +15,7 @@ from jsim.config.settings import write_value
 from jsim.errors import InputError
 from jsim.experiments.compare import contenders, matched
 from jsim.experiments.sweep import routers
-from jsim.experiments.sweep.axes import Axis, named_values, read_axes
+from jsim.experiments.sweep.axes import Axis, given_and_varied, named_values, read_axes
 from jsim.experiments.workload import DEFAULT_WORKLOAD
 from jsim.workloads.catalog import names_in, settings_in, with_setting
 
@@ -78,9 +78,9 @@ class Plan:
         varied = {axis.name for axis in self.axes}
         for option in options_of(Options).values():
             if option.name in varied and self._fixed[option.name] != option.default:
-                raise InputError(f"{option.flag} is both given and varied. Leave out one of them.")
+                raise given_and_varied(option.flag)
         if both := varied & settings_in(self._fixed["workload"] or ""):
-            raise InputError(f"{min(both)} is both given and varied. Leave out one of them.")
+            raise given_and_varied(min(both))
         for cases in (axis.cases for axis in self.axes):
             for case, settings in cases.items():
                 if both := varied & {each.name for each in settings}:

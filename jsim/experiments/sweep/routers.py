@@ -9,7 +9,7 @@ from jsim.config.experiments import SweepOptions
 from jsim.config.settings import only_setting, write_value
 from jsim.errors import InputError, unknown
 from jsim.experiments.compare import router_named
-from jsim.experiments.sweep.axes import Axis, named_values
+from jsim.experiments.sweep.axes import Axis, axis_of, given_and_varied, named_values, require_values
 from jsim.results.contenders import ROUTER
 from jsim.results.paths import DEFAULT
 from jsim.sim.routers.registry import ROUTERS, RouterSpec
@@ -23,7 +23,7 @@ def with_router_axis(options: SweepOptions) -> SweepOptions:
     vary, changes = named_values(options.vary), dict[str, Any]()
     if isinstance(options.router, list):
         if ROUTER in vary:
-            raise InputError("--router is both given and varied. Leave out one of them.")
+            raise given_and_varied("--router")
         vary[ROUTER], changes[ROUTER] = options.router, SweepOptions.model_fields[ROUTER].default
     vary |= {name: _rejoined(vary[name]) for name in ROUTER_OPTIONS if name in vary}
     if first := router_named(options.baseline, [each for each in vary.get(ROUTER, ()) if type(each) is str]):
@@ -50,18 +50,17 @@ def setting_axes(fixed: Mapping[str, Any], vary: Mapping[str, Sequence[Any]]) ->
     for name, given in vary.items():
         whose, _, key = name.rpartition(":")
         if own := [text for text in texts if split_settings(text)[0] == whose]:
-            axes[name] = Axis(name, _checked(name, own, given))
+            axes[name] = _axis(name, own, given)
         elif whose in ROUTERS.built_in:
             raise InputError(f"--vary {name}: {key} is a setting of {whose}. Give --router {whose} too.")
     return axes
 
 
-def _checked(name: str, routers: Sequence[str], given: Sequence[Any]) -> tuple[Any, ...]:
+def _axis(name: str, routers: Sequence[str], given: Sequence[Any]) -> Axis:
     whose, _, key = name.rpartition(":")
     if key not in (known := RouterSpec.parse(whose).options):
         raise unknown(f"{whose} option", key, known)
-    if not given or "" in given:
-        raise InputError(f"--vary {name} has an empty value.")
+    require_values(name, given)
     for text in routers:
         if only_setting(split_settings(text)[1], key):
             raise InputError(f"{key} of {text} is set in two places. Set it or vary it, once.")
@@ -69,9 +68,7 @@ def _checked(name: str, routers: Sequence[str], given: Sequence[Any]) -> tuple[A
         None if each in (None, DEFAULT) else RouterSpec.parse(with_setting(whose, name, each)).options[key]
         for each in given
     ]
-    if len(set(values)) < len(values):
-        raise InputError(f"--vary {name} has a value twice.")
-    return tuple(values)
+    return axis_of(name, values)
 
 
 def with_setting(router: str, axis: str, value: Any) -> str:
