@@ -3,8 +3,9 @@
 from collections.abc import Iterable, Mapping, Sequence
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
+from jsim.api.answers import answered
 from jsim.api.calls import Printable, keywords_of, warn_of_each
 from jsim.api.runs import Result
 from jsim.config.experiments import (
@@ -15,11 +16,12 @@ from jsim.experiments.compare import Contender, compare_all, contenders, matched
 from jsim.experiments.input_cache import InputCache
 from jsim.experiments.scenario import prepare
 from jsim.experiments.search import search_rates
+from jsim.results.answers import SearchData
 from jsim.results.comparison import ComparisonData
 from jsim.results.contenders import are_routers, as_rows
-from jsim.results.flat import Summary, flattened
-from jsim.results.folders import COMPARISON_FOLDER
-from jsim.results.tables import columns_of, frame
+from jsim.results.flat import Summary
+from jsim.results.folders import COMPARISON_FOLDER, SEARCH_FOLDER
+from jsim.results.tables import frame
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -65,23 +67,8 @@ def _draw(rows: Sequence[Summary], stem: Path | None = None) -> "Figure":
     return (draw_routers if are_routers(rows) else draw_comparison)(rows, stem)
 
 
-class Search(Printable):
+class Search(SearchData, Printable):
     """Each allocator's highest rate. docs/search.md defines every field."""
-
-    def __init__(self, summaries: list[dict[str, Any]]) -> None:
-        self.summaries = summaries
-        """What `jsim search --json` prints."""
-
-    @property
-    def table(self) -> "pd.DataFrame":
-        """A row for each allocator: its `request_rate`, and the run at that rate."""
-        is_scaled = any("time_scale" in each for each in self.summaries)
-        own = ("alloc", "request_rate", *["time_scale"] * is_scaled, "speedup", "speedup_bound")
-        rows = [
-            flattened(each.get("summary", {})) | {key: each.get(key) for key in (*own, "error")}
-            for each in self.summaries
-        ]
-        return frame(columns_of(rows, own, ["error"]))
 
     def __rich__(self) -> "RenderableType":
         from jsim.report.allocators import search_view
@@ -140,7 +127,7 @@ def search(options: SearchOptions) -> Search:
     Raises:
         InputError: An option or a file cannot be used, or no allocator has such a rate.
     """
-    result = Search(search_rates(options))
+    result = answered(SEARCH_FOLDER, options, lambda keywords: Search(keywords, search_rates(options)))
     warn_of_each(result.summaries)
     return result
 

@@ -1,11 +1,15 @@
 """Opening and drawing what a command wrote: `load` and `plot`."""
 
 import os
+from collections.abc import Callable
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from jsim.api.calls import keywords_of
-from jsim.api.comparisons import Comparison
+from jsim.api.capacities import Capacity
+from jsim.api.comparisons import Comparison, Search
 from jsim.api.runs import Result
+from jsim.api.sizes import Sizing
 from jsim.api.sweeps import Sweep
 from jsim.config.experiments import PlotOptions
 from jsim.config.schema import File
@@ -13,33 +17,60 @@ from jsim.config.validation import require_known
 from jsim.errors import InputError, expanded, file_errors
 from jsim.experiments.progress import progress_bar
 from jsim.experiments.sweep.axes import named_values
-from jsim.results.comparison import ComparisonData
-from jsim.results.folders import FIGURES
+from jsim.results.answers import AnswerData
+from jsim.results.folders import (
+    COMPARISON_FOLDER,
+    FIGURES,
+    RUN_FOLDER,
+    SWEEP_FOLDER,
+    Folder,
+    kind_in,
+    plotted_kinds,
+)
 from jsim.results.json_files import blamed
 from jsim.results.run import RunData
-from jsim.results.sweep import SweepData
+from jsim.results.sweep import SweepData, read_sweep
+
+if TYPE_CHECKING:
+    from jsim.plots.choice import Choice
 
 
-def load(folder: File) -> Result | Comparison | Sweep:
-    """Open the `out` of a run, a comparison or a sweep, as the call that wrote it returned it.
+Saved = Result | Comparison | Sweep | Sizing | Search | Capacity
+
+
+def load(folder: File) -> Saved:
+    """Open the `out` of `run`, `compare`, `sweep`, `size`, `search` or `capacity`, as that call returned it.
 
         jsim.load("windows").speedups
 
     Raises:
         InputError: The folder holds no result, a damaged one, or one in a newer format.
     """
-    from jsim.results.loading import load_folder  # pandas loads more slowly than a count ends
-
     with file_errors(), blamed(path := expanded(os.fspath(folder))):
-        result = _public(load_folder(path))
+        result = _READERS[kind_in(path)](path)
         str(result)  # which reads the summaries through, so that no second list of their fields is needed
     return result
 
 
-def _public(data: RunData | ComparisonData | SweepData) -> Result | Comparison | Sweep:
-    if isinstance(data, RunData):
-        return Result(data.summary, data.columns)
-    return Comparison(data) if isinstance(data, ComparisonData) else Sweep(data)
+def _run(folder: Path) -> Result:
+    from jsim.results.loading import read_run  # pandas loads more slowly than a count ends
+
+    data = read_run(folder)
+    return Result(data.summary, data.columns)
+
+
+def _comparison(folder: Path) -> Comparison:
+    from jsim.results.loading import read_comparison
+
+    return Comparison(read_comparison(folder))
+
+
+_READERS: dict[Folder, Callable[[Path], Saved]] = {
+    RUN_FOLDER: _run,
+    COMPARISON_FOLDER: _comparison,
+    SWEEP_FOLDER: lambda folder: Sweep(read_sweep(folder)),
+    **{answer.kind: answer.read for answer in (Sizing, Search, Capacity)},
+}
 
 
 @keywords_of(PlotOptions)
@@ -54,28 +85,36 @@ def plot(options: PlotOptions) -> list[Path]:
         InputError: The folder or an option cannot be used, or a file that jsim did not write is in the way.
     """
     from jsim.plots.canvas import WIDTHS_IN
-    from jsim.plots.choice import for_runs, for_sweep
     from jsim.plots.folder import FORMATS, write_figures
     from jsim.plots.legends import PLACES
-    from jsim.plots.sources import relabelled
 
     if not options.folder:
-        raise InputError("give the folder of a run, a comparison or a sweep.")
+        raise InputError(f"give the folder of {plotted_kinds()}.")
     endings = dict.fromkeys(each.lower().lstrip(".") for each in options.format or FORMATS)
     formats = [require_known("format", FORMATS, ending) for ending in endings]
     legend = require_known("place for a legend", PLACES, options.legend)
-    result = load(options.folder)
-    source = relabelled(result.by_router() if isinstance(result, SweepData) else result, options.label or {})
-    if isinstance(source, SweepData):
-        choice = for_sweep(source, options.metric, named_values(options.where, "--where"), options.over)
-    elif options.where:
-        raise InputError(f"--where goes with a sweep, and {options.folder} holds none.")
-    elif options.over and isinstance(source, RunData):
-        raise InputError(f"--over goes with a comparison or a sweep, and {options.folder} holds one run.")
-    else:
-        choice = for_runs(source, options.metric, options.over)
     folder = expanded(os.fspath(options.folder))
+    choice = _choice(load(options.folder), options)
     out = Path(options.out or Path(options.folder, FIGURES))
     widths = [options.columns] if options.columns else list(WIDTHS_IN)
     with progress_bar(len(choice.figures) * len(widths), "figures", enabled=options.progress) as advance:
         return write_figures(choice, folder, out, formats, widths, legend, advance)
+
+
+def _choice(result: Saved, options: PlotOptions) -> "Choice":
+    from jsim.plots.choice import for_answer, for_runs, for_sweep
+    from jsim.plots.sources import relabelled
+
+    if isinstance(result, AnswerData):
+        for name in sorted(options.given & {"label", "metric", "over", "where"}):
+            raise InputError(f"{options.folder} holds a {result.kind.what}, which takes no --{name}.")
+        with blamed(str(options.folder)):
+            return for_answer(result)
+    source = relabelled(result.by_router() if isinstance(result, SweepData) else result, options.label or {})
+    if isinstance(source, SweepData):
+        return for_sweep(source, options.metric, named_values(options.where, "--where"), options.over)
+    if options.where:
+        raise InputError(f"--where goes with a sweep, and {options.folder} holds none.")
+    if options.over and isinstance(source, RunData):
+        raise InputError(f"--over goes with a comparison or a sweep, and {options.folder} holds one run.")
+    return for_runs(source, options.metric, options.over)

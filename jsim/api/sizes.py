@@ -2,39 +2,23 @@
 
 from typing import TYPE_CHECKING, Any
 
+from jsim.api.answers import answered
 from jsim.api.calls import Printable, keywords_of, warn
 from jsim.config.schema import options_of
 from jsim.config.size import SizeOptions
 from jsim.experiments.size.run import size_candidates
+from jsim.experiments.sweep.axes import named_values
 from jsim.experiments.sweep.launches import with_launches_read
-from jsim.results.cost import COSTS
-from jsim.results.flat import flattened
+from jsim.results.answers import SizingData
+from jsim.results.folders import SIZE_FOLDER
 from jsim.results.size import warnings_of
-from jsim.results.tables import columns_of, frame
 
 if TYPE_CHECKING:
-    import pandas as pd
     from rich.console import RenderableType
 
 
-class Sizing(Printable):
+class Sizing(SizingData, Printable):
     """Each candidate's fewest replicas, the cheapest first. docs/sizing.md defines every field."""
-
-    def __init__(self, summaries: list[dict[str, Any]]) -> None:
-        self.summaries = summaries
-        """What `jsim size --json` prints."""
-
-    @property
-    def table(self) -> "pd.DataFrame":
-        """A row for each candidate: its settings, `replicas`, `gpus` and costs, and the run with so many."""
-        own = (*self.summaries[0]["point"], "alloc", "replicas", "gpus", *COSTS)
-        rows = [
-            flattened(each["summary"] or {})
-            | {key: each[key] for key in (*own, "reason")}
-            | {"sustained_replicas": each["sustained"] and each["sustained"]["replicas"]}
-            for each in self.summaries
-        ]
-        return frame(columns_of(rows, own, ["sustained_replicas", "reason"]))
 
     def __rich__(self) -> "RenderableType":
         from jsim.report.size import size_view
@@ -46,7 +30,8 @@ class Sizing(Printable):
 
 
 def _with_launches(given: dict[str, Any]) -> dict[str, Any]:
-    return with_launches_read(given | {"vary": options_of(SizeOptions)["vary"].check(given.get("vary"))})
+    vary = named_values(options_of(SizeOptions)["vary"].check(given.get("vary")))
+    return with_launches_read(given | {"vary": vary})
 
 
 @keywords_of(SizeOptions, _with_launches)
@@ -61,6 +46,6 @@ def size(options: SizeOptions) -> Sizing:
     Raises:
         InputError: An option or a file cannot be used, or no candidate can be run at all.
     """
-    result = Sizing(size_candidates(options))
+    result = answered(SIZE_FOLDER, options, lambda keywords: Sizing(keywords, size_candidates(options)))
     warn(warnings_of(result.summaries))
     return result

@@ -80,7 +80,13 @@ class CompareOptions(RouterContenders):
     progress: Switch = PROGRESS
 
 
-class CapacityOptions(ServerOptions, RequestOptions):
+class AnswerOptions(ServerOptions):
+    out: File | None = Heading.OUTPUT.option(
+        "The folder in which to save the answer and its table, for jsim plot and jsim report.", metavar="DIR"
+    )
+
+
+class CapacityOptions(AnswerOptions, RequestOptions):
     alloc: SeveralAllocators = _ALL_OR_THE_ENGINES
 
 
@@ -103,7 +109,7 @@ class LatencyTargets(OptionSet):
             raise InputError("give a target: --ttft-p99, --tpot-p99 or both, in seconds.")
 
 
-class SearchOptions(LatencyTargets, Contenders, WorkerOptions):
+class SearchOptions(LatencyTargets, Contenders, AnswerOptions, WorkerOptions):
     alloc: SeveralAllocators = _ALL_OR_THE_ENGINES
     burstiness: Burstiness | None = Heading.LOAD.option(  # type: ignore[assignment]
         "Generate random arrival times in place of a trace's: 1 is a Poisson process, and less is burstier."
@@ -173,7 +179,7 @@ class CheckOptions(OptionSet):
 
 
 class PlotOptions(OptionSet):
-    folder: File | None = Heading.OWN.option("The folder of a run, a comparison, a sweep or a study.")
+    folder: File | None = Heading.OWN.option("The folder in which a command saved its result with --out.")
     out: File | None = Heading.OUTPUT.option(
         "The folder in which to save the figures. By default FOLDER/figures.", metavar="DIR"
     )

@@ -1,12 +1,18 @@
 """The options of `jsim size`."""
 
 from jsim.config.commands import ALLOCATOR, Options
-from jsim.config.experiments import LatencyTargets, SeveralAllocators, SeveralRouters, WorkerOptions
+from jsim.config.experiments import (
+    AnswerOptions,
+    LatencyTargets,
+    SeveralAllocators,
+    SeveralRouters,
+    WorkerOptions,
+)
 from jsim.config.fleet import ROUTER
 from jsim.config.schema import Axes, Heading
 
 
-class SizeOptions(LatencyTargets, Options, WorkerOptions):
+class SizeOptions(LatencyTargets, Options, AnswerOptions, WorkerOptions):
     vary: Axes | None = Heading.OWN.option(
         "A setting in which the candidates differ, with its values: gpu=h100,h200, tp=2,4, "
         "router=round-robin,kv-aware or any other axis of a sweep. Repeat it for every combination.",

@@ -6,6 +6,7 @@
 docs/plots.md is the guide. Later releases keep the names in `__all__`; the submodules are private.
 """
 
+from jsim.plots.answers import capacity_bars, latency_against_target, rate_bars, size_bars
 from jsim.plots.bars import ledger_bars, metric_bars, speedup_bars
 from jsim.plots.canvas import data_of, new_axes, notes_of, place_legend, save
 from jsim.plots.curves import heat_map, latency_against_rate, metric_lines
@@ -18,9 +19,11 @@ from jsim.plots.tables import Table, table
 __all__ = [
     "Table",
     "batch_over_time",
+    "capacity_bars",
     "data_of",
     "heat_map",
     "latency_against_rate",
+    "latency_against_target",
     "latency_cdf",
     "ledger_bars",
     "ledger_over_time",
@@ -33,8 +36,10 @@ __all__ = [
     "notes_of",
     "page_map",
     "place_legend",
+    "rate_bars",
     "relabelled",
     "save",
+    "size_bars",
     "speedup_bars",
     "table",
 ]

@@ -8,7 +8,9 @@ from typing import NamedTuple
 
 from matplotlib.axes import Axes
 
+from jsim.plots.answers import capacity_bars, latency_against_target, rate_bars, size_bars
 from jsim.plots.bars import ledger_bars, metric_bars, speedup_bars
+from jsim.plots.canvas import Drawn
 from jsim.plots.curves import heat_map, latency_against_rate, metric_lines
 from jsim.plots.grid import Grid, Where
 from jsim.plots.replicas import load_by_replica, metric_by_replica
@@ -24,10 +26,13 @@ from jsim.plots.runs import (
 )
 from jsim.plots.sources import rebased
 from jsim.plots.tables import Table, against_axis, every_point, table
+from jsim.report.answers import answer_table, notes_on_answer
 from jsim.report.captions import notes_on_runs, notes_on_sweep
 from jsim.report.notes import set_by_load
 from jsim.report.phrases import has_loads, is_fleet
+from jsim.report.tables import Layout
 from jsim.report.words import names_of
+from jsim.results.answers import AnswerData, CapacityData, SearchData, SizingData
 from jsim.results.comparison import ComparisonData
 from jsim.results.contenders import are_routers
 from jsim.results.flat import has_tier, is_relative, served
@@ -82,6 +87,25 @@ def _of_runs(source: RunData | ComparisonData) -> _Figures:
             yield f"replicas{whose}", partial(load_by_replica, run)
             for metric in _BY_REPLICA if run is source else ():
                 yield f"{metric}-by-replica", partial(metric_by_replica, run, metric)
+
+
+def for_answer(answer: AnswerData) -> Choice:
+    notes = notes_on_answer(answer)
+    table = Table(answer_table(answer), Layout(), Drawn(answer.table, notes.copy))
+    return Choice(dict(_of_answer(answer)), {"table": table}, notes)
+
+
+def _of_answer(answer: AnswerData) -> _Figures:
+    match answer:
+        case SearchData():
+            yield "rate", partial(rate_bars, answer)
+        case CapacityData():
+            yield "capacity", partial(capacity_bars, answer)
+        case SizingData():
+            yield "size", partial(size_bars, answer)
+            for latency in answer.summaries[0]["targets"]:
+                if any(each["summary"] and each["summary"][latency]["p99"] for each in answer.summaries):
+                    yield f"{latency}_p99", partial(latency_against_target, answer, latency)
 
 
 def for_sweep(

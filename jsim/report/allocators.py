@@ -12,24 +12,39 @@ from jsim.report.notes import failures
 from jsim.report.phrases import bounds_explained, figure, label, or_dash, over_baseline, percent, subject
 from jsim.report.pool import logged_lines, pool_view
 from jsim.report.provenance import release_notes
+from jsim.report.size import targets_told
+from jsim.report.tables import TextTable
 from jsim.results.flat import Summary, served
 from jsim.results.shortfall import LATENCIES
 from jsim.sim.ledger import WASTE
 from jsim.units import format_bytes, format_seconds
 
 _LIMITS = {**LATENCIES, "overloaded": "overload", "turns_behind": "late turns"}
+_P99 = [f"p99 {name}" for name in LATENCIES.values()]
 _FROM_SIZES = "The counts are simulated from sizes alone, and do not depend on step times."
 
 
 def search_view(answers: Sequence[Summary]) -> RenderableType:
-    first, *_ = found = served(answers)
-    is_scaled = "time_scale" in first
-    has_rivals = len(answers) > 1
+    headings, rows, _ = search_table(answers)
+    return view(
+        bold(search_title(answers)),
+        table(headings, rows),
+        footer((each["summary"] for each in served(answers)), search_notes(answers)),
+    )
+
+
+def search_title(answers: Sequence[Summary]) -> str:
+    first = served(answers)[0]
+    return f"{subject(first['summary'])}: the highest rate with {targets_told(first)}"
+
+
+def search_table(answers: Sequence[Summary]) -> TextTable:
+    found = served(answers)
+    is_scaled, has_rivals = "time_scale" in found[0], len(answers) > 1
     rates = ("req/s", "time scale" if is_scaled else "served", *["speed-up"] * has_rivals)
     hits = hit_columns(each["summary"] for each in found)
-    headings = ("", *rates, *hits, *(f"p99 {name}" for name in LATENCIES.values()), "limit")
-    rows = (
-        (
+    rows = [
+        [
             label(each),
             figure(each["request_rate"]),
             f"{each['time_scale']:g}" if is_scaled else figure(each["served_per_s"]),
@@ -37,47 +52,54 @@ def search_view(answers: Sequence[Summary]) -> RenderableType:
             *(percent(each["summary"][name]) for name in hits.values()),
             *(or_dash(format_seconds, each["summary"][name]["p99"]) for name in LATENCIES),
             ", ".join(_LIMITS[name] for name in each["missed_above"]),
-        )
+        ]
         for each in found
-    )
-    targets = (f"{LATENCIES[name]} {format_seconds(most)}" for name, most in first["targets"].items())
-    count = first["num_warmups"]
-    notes = [
-        explained([*rates, *hits, "limit"]),  # whoever set the targets knows the latencies
+    ]
+    return TextTable(["", *rates, *hits, *_P99, "limit"], rows, 1)
+
+
+def search_notes(answers: Sequence[Summary]) -> list[str]:
+    """Whoever set the targets knows the latencies, so those columns are not explained."""
+    found = served(answers)
+    count = found[0]["num_warmups"]
+    return [
+        explained([each for each in search_table(answers).headings if each not in _P99]),
         f"The first {count:,} requests warm the server up, and are left out." if count else "",
         *bounds_explained(found),
         *failures(answers),
     ]
-    return view(
-        bold(f"{subject(first['summary'])}: the highest rate with p99 {' and '.join(targets)}"),
-        table(headings, rows),
-        footer((each["summary"] for each in found), notes),
-    )
 
 
 def capacity_view(title: str, summaries: Sequence[Summary]) -> RenderableType:
-    headings = ("", "fit", "bytes each", "waste", "mostly as", "left free", "longest")
-    rows = (
-        (
+    counted, (headings, rows, _) = served(summaries), capacity_table(summaries)
+    return view(
+        bold(title),
+        table(headings, ((name, bold(fit), *rest) for name, fit, *rest in rows), left=(0, 4)),
+        lines(logged_lines(counted)),
+        pool_view(counted[0]) if counted else "",
+        section("Notes", bullets(capacity_notes(summaries))),
+    )
+
+
+def capacity_table(summaries: Sequence[Summary]) -> TextTable:
+    rows = [
+        [
             label(each),
-            bold(f"{each['requests']:,}"),
+            f"{each['requests']:,}",
             or_dash(format_bytes, each["bytes_per_request"]),
             or_dash(percent, each["waste"]),
             max(WASTE, key=each["request_bytes"].get) if each["waste"] else "",
             or_dash(format_bytes, each["free_bytes"]),
             f"{each['longest_request']:,}",
-        )
+        ]
         for each in served(summaries)
-    )
-    counted = served(summaries)
-    notes = [*failures(summaries), explained(headings), " ".join([_FROM_SIZES, *release_notes(counted)])]
-    return view(
-        bold(title),
-        table(headings, rows, left=(0, 4)),
-        lines(logged_lines(counted)),
-        pool_view(counted[0]) if counted else "",
-        section("Notes", bullets(notes)),
-    )
+    ]
+    return TextTable(["", "fit", "bytes each", "waste", "mostly as", "left free", "longest"], rows, 1)
+
+
+def capacity_notes(summaries: Sequence[Summary]) -> list[str]:
+    basis = " ".join([_FROM_SIZES, *release_notes(served(summaries))])
+    return [*failures(summaries), explained(capacity_table(summaries).headings), basis]
 
 
 def check_view(report: Summary) -> RenderableType:

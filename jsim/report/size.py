@@ -3,16 +3,18 @@
 from collections.abc import Iterator, Sequence
 
 from rich.console import RenderableType
-from rich.table import Table
 
 from jsim.report.columns import hit_columns
 from jsim.report.footer import footer
 from jsim.report.layout import PointTable, bold, bullets, lines, section, view
 from jsim.report.phrases import counted, figure, listed, model_names, offloading_to, or_dash, percent
+from jsim.report.tables import TextTable
 from jsim.results.flat import Summary
 from jsim.results.shortfall import LATENCIES
 from jsim.results.size import said_of, settings_of
 from jsim.units import format_seconds
+
+TOO_FEW, NONE_ENOUGH = "* Too few if the traffic goes on", "No count is enough"
 
 _COSTS = {
     "usd_per_hour": "$/hour",
@@ -23,46 +25,66 @@ _PER_MILLION = "$/M is dollars per million tokens: of the outputs, and of prompt
 
 
 def size_view(entries: Sequence[Summary]) -> RenderableType:
-    found = [each for each in entries if each["summary"]]
+    found = _found(entries)
     short = [each for each in found if each["one_short"]]
 
-    def reasons(pairs: list[tuple[Summary, str]]) -> Table:
-        return bullets(said_of(entry, entries, reason) for entry, reason in pairs)
+    def fitted(table: TextTable) -> PointTable:
+        return PointTable(table.headings, table.rows, table.names, table.names)
 
     one_short: list[RenderableType] = [
         bold("One replica short"),
-        _table([(each, each["one_short"]["summary"]) for each in short], entries, costs=False),
-        reasons([(each, each["one_short"]["reason"]) for each in short]),
+        fitted(_table([(each, each["one_short"]["summary"]) for each in short], entries, costs=False)),
+        bullets(said_of(each, entries, each["one_short"]["reason"]) for each in short),
     ]
-    is_priced = any(each["usd_per_hour"] for each in found)
     return view(
-        bold(_title(entries, is_priced)),
-        _table([(each, each["summary"]) for each in found], entries, costs=is_priced) if found else "",
-        section(
-            "* Too few if the traffic goes on",
-            reasons([(each, why) for each in found if (why := each["sustained"]["reason"])]),
-        ),
+        bold(size_title(entries)),
+        fitted(size_table(entries)) if found else "",
+        section(TOO_FEW, bullets(why_too_few(entries))),
         lines(one_short if short else ()),
-        section(
-            "No count is enough", reasons([(each, each["reason"]) for each in entries if each["reason"]])
-        ),
-        footer((each["summary"] for each in found), _notes(found, is_priced)),
+        section(NONE_ENOUGH, bullets(why_none(entries))),
+        footer((each["summary"] for each in found), size_notes(entries)),
     )
 
 
-def _title(entries: Sequence[Summary], is_priced: bool) -> str:
+def _found(entries: Sequence[Summary]) -> list[Summary]:
+    return [each for each in entries if each["summary"]]
+
+
+def is_priced(entries: Sequence[Summary]) -> bool:
+    return any(each["usd_per_hour"] for each in entries)
+
+
+def why_too_few(entries: Sequence[Summary]) -> list[str]:
+    return [said_of(each, entries, why) for each in _found(entries) if (why := each["sustained"]["reason"])]
+
+
+def why_none(entries: Sequence[Summary]) -> list[str]:
+    return [said_of(each, entries, each["reason"]) for each in entries if each["reason"]]
+
+
+def targets_told(entry: Summary) -> str:
+    """Of a sizing or of a search."""
+    targets = entry["targets"].items()
+    return "p99 " + " and ".join(f"{LATENCIES[name]} {format_seconds(most)}" for name, most in targets)
+
+
+def size_title(entries: Sequence[Summary]) -> str:
     first, run = entries[0], entries[0]["summary"]
-    targets = " and ".join(f"{LATENCIES[name]} {format_seconds(s)}" for name, s in first["targets"].items())
     if not run:
-        return f"No number of replicas was found that meets p99 {targets}"
-    order = (", the cheapest first" if is_priced else ", the fewest GPUs first") * (len(entries) > 1)
+        return f"No number of replicas was found that meets {targets_told(first)}"
+    order = (", the cheapest first" if is_priced(entries) else ", the fewest GPUs first") * (len(entries) > 1)
     varied = first["point"].keys() & {"trace", "workload", "dataset", "model", "served_model", "case"}
     tier = "" if "kv_offloading_size" in first["point"] else offloading_to(run)
     subject = "The" if varied else f"{run['source']['name']} with {listed(model_names(run))}{tier}: the"
-    return f"{subject} fewest replicas with p99 {targets}{order}"
+    return f"{subject} fewest replicas with {targets_told(first)}{order}"
 
 
-def _table(runs: Sequence[tuple[Summary, Summary]], entries: Sequence[Summary], *, costs: bool) -> PointTable:
+def size_table(entries: Sequence[Summary]) -> TextTable:
+    """Of the candidates that have a count."""
+    return _table([(each, each["summary"]) for each in _found(entries)], entries, costs=is_priced(entries))
+
+
+def _table(runs: Sequence[tuple[Summary, Summary]], entries: Sequence[Summary], *, costs: bool) -> TextTable:
     """Of entries, each with the summary that is to be shown."""
     axes, shown = list(settings_of(entries[0], entries)), _COSTS if costs else {}
     hits = hit_columns(run for _, run in runs)
@@ -70,7 +92,8 @@ def _table(runs: Sequence[tuple[Summary, Summary]], entries: Sequence[Summary], 
     rows = [
         [
             *settings_of(entry, entries).values(),
-            _replicas(run["fleet"]) + "*" * (run is entry["summary"] and bool(entry["sustained"]["reason"])),
+            replicas_told(run["fleet"])
+            + "*" * (run is entry["summary"] and bool(entry["sustained"]["reason"])),
             f"{run['fleet']['gpus']:,}",
             *(or_dash("{:,.2f}".format if name == "usd_per_hour" else figure, run[name]) for name in shown),
             *(or_dash(format_seconds, run[name]["p99"]) for name in LATENCIES),
@@ -78,17 +101,17 @@ def _table(runs: Sequence[tuple[Summary, Summary]], entries: Sequence[Summary], 
         ]
         for entry, run in runs
     ]
-    return PointTable(headings, rows, len(axes), names=len(axes))
+    return TextTable(headings, rows, len(axes))
 
 
-def _replicas(fleet: Summary) -> str:
+def replicas_told(fleet: Summary) -> str:
     prefill = fleet["prefill"]
     return f"{prefill['replicas']:,}P + {fleet['replicas']:,}D" if prefill else f"{fleet['replicas']:,}"
 
 
-def _notes(found: Sequence[Summary], is_priced: bool) -> Iterator[str]:
-    runs = [each["summary"] for each in found]
-    if is_priced:
+def size_notes(entries: Sequence[Summary]) -> Iterator[str]:
+    runs = [each["summary"] for each in _found(entries)]
+    if is_priced(entries):
         yield _PER_MILLION
     elif len({str(each["config"]["gpu"]).lower() for each in runs}) > 1:
         yield (

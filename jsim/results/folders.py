@@ -1,6 +1,7 @@
 """The kinds of result folder, and how a new result takes an earlier one's place."""
 
 import csv
+import json
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -36,14 +37,29 @@ class Folder:
 
     what: str
     names: tuple[str, ...]
-    rivals: tuple[str, ...] = ()
-    """The JSON files of the kinds that it must not share a folder with."""
     is_plotted: bool = False
-    """Whether `jsim plot` draws it, so that a new one outdates the figures in its folder."""
+    """Whether `jsim.load` opens it and `jsim plot` draws it, so that a new one outdates the figures."""
 
     @property
     def mark(self) -> str:
         return self.names[-1]
+
+    def is_in(self, folder: Path) -> bool:
+        """Even if damaged. Other JSON under the mark's name, such as what `--json` printed, is the user's."""
+        if not (path := folder / self.mark).is_file():
+            return False
+        try:
+            content = json.loads(path.read_bytes())
+        except (ValueError, RecursionError):
+            return True
+        return isinstance(content, dict) and "jsim_version" in content
+
+    def require_no_rival(self, folder: Path) -> None:
+        """Two kinds cannot share a folder if a file's name is in both, or if either could be opened as it."""
+        for other in (kind for kind in KINDS if kind != self):
+            is_rival = (self.is_plotted and other.is_plotted) or set(self.names) & set(other.names)
+            if is_rival and other.is_in(folder):
+                raise InputError(f"{folder} holds a {other.what}. Choose another --out.")
 
     @contextmanager
     def reserved(
@@ -73,9 +89,7 @@ class Folder:
         return [*_unedited([REPORT], folder), *(_figures_of(folder) if self.is_plotted else ())]
 
     def _require_ours(self, folder: Path) -> None:
-        for rival in self.rivals:
-            if (folder / rival).exists():
-                raise InputError(f"{folder} holds a {_KINDS[rival]}. Choose another --out.")
+        self.require_no_rival(folder)
         written = Written(folder)
         for name in self.names:
             written.require_unchanged(name)
@@ -154,25 +168,52 @@ def _figures_of(folder: Path) -> list[Path]:
     return paths
 
 
-_SWEEP, _COMPARISON, _RUN = "sweep.json", "comparison.json", "summary.json"
-_KINDS = {_SWEEP: "sweep", _COMPARISON: "comparison", _RUN: "run", FIGURES_INDEX: "set of figures"}
-SWEEP_FOLDER = Folder("sweep", ("results.csv", "speedups.csv", _SWEEP), is_plotted=True)
-RUN_FOLDER = Folder("run", (*_HEADERS, _RUN), (_SWEEP, _COMPARISON), is_plotted=True)
-COMPARISON_FOLDER = Folder(
-    "comparison",
-    (*_HEADERS, "results.csv", "comparison.png", "comparison.pdf", _COMPARISON),
-    (_SWEEP, _RUN),
-    is_plotted=True,
-)
-STUDY_FOLDER = Folder(
-    "study",
-    (
-        *(f"figure.{ending}" for ending in ("pdf", "svg", "png", "csv")),
-        *(f"table.{ending}" for ending in ("csv", "md", "tex")),
-        "notes.md",
-        "study.json",
+def plotted_kinds() -> str:
+    """In words: a run, a comparison, and so on."""
+    *most, last = (f"a {kind.what}" for kind in KINDS if kind.is_plotted)
+    return f"{', '.join(most)} or {last}"
+
+
+def kind_in(folder: Path) -> Folder:
+    """That of the result which `jsim.load` opens."""
+    if not folder.is_dir():
+        raise InputError(f"there is no folder {folder}.")
+    marked = [kind for kind in KINDS if kind.is_plotted and (folder / kind.mark).is_file()]
+    if not marked:
+        raise InputError(f"{folder} is no --out of {plotted_kinds()}.")
+    held = [kind for kind in marked if kind.is_in(folder)] if len(marked) > 1 else marked
+    if len(held) > 1:
+        raise InputError(
+            f"{folder} has both {held[0].mark} and {held[1].mark}. Move one result to a folder of its own."
+        )
+    return (held or marked)[0]
+
+
+_TABLES = tuple(f"table.{ending}" for ending in ("csv", "md", "tex"))
+KINDS = (
+    RUN_FOLDER := Folder("run", (*_HEADERS, "summary.json"), is_plotted=True),
+    COMPARISON_FOLDER := Folder(
+        "comparison",
+        (*_HEADERS, "results.csv", "comparison.png", "comparison.pdf", "comparison.json"),
+        is_plotted=True,
     ),
-    (FIGURES_INDEX,),
+    SWEEP_FOLDER := Folder("sweep", ("results.csv", "speedups.csv", "sweep.json"), is_plotted=True),
+    SIZE_FOLDER := Folder("sizing", ("results.csv", "size.json"), is_plotted=True),
+    SEARCH_FOLDER := Folder("search", ("results.csv", "search.json"), is_plotted=True),
+    CAPACITY_FOLDER := Folder("capacity count", ("results.csv", "capacity.json"), is_plotted=True),
+    STUDY_FOLDER := Folder(
+        "study",
+        (
+            *(f"figure.{ending}" for ending in ("pdf", "svg", "png", "csv")),
+            *_TABLES,
+            "notes.md",
+            "study.json",
+        ),
+    ),
+    GPU_CHECK_FOLDER := Folder("check", ("check.json",)),
+    VALIDATION_FOLDER := Folder(
+        "validation", ("steps.csv", "validation.png", "validation.pdf", "validation.json")
+    ),
+    Folder("set of figures", (*_TABLES, "notes.md", FIGURES_INDEX)),
 )
-GPU_CHECK_FOLDER = Folder("check", ("check.json",))
-VALIDATION_FOLDER = Folder("validation", ("steps.csv", "validation.png", "validation.pdf", "validation.json"))
+"""A study's folder also holds its sweep. Of a set of figures, only the files that every set has are named."""

@@ -1,4 +1,4 @@
-"""Opening a result's folder again."""
+"""Opening the folder of a run or of a comparison again."""
 
 import io
 import re
@@ -14,11 +14,10 @@ from jsim.results.comparison import ComparisonData, identities_of
 from jsim.results.contenders import identity
 from jsim.results.damage import damage
 from jsim.results.flat import served
-from jsim.results.folders import COMPARISON_FOLDER, RUN_FOLDER, SWEEP_FOLDER
+from jsim.results.folders import COMPARISON_FOLDER, RUN_FOLDER
 from jsim.results.json_files import blamed, read_json
 from jsim.results.run import RunData
 from jsim.results.stored_options import restored
-from jsim.results.sweep import SweepData, read_sweep
 from jsim.results.tables import as_cell, columns_in
 from jsim.sim import page_map
 from jsim.sim.ledger import LOAD, STATES
@@ -32,25 +31,12 @@ _TABLES = {
 _TEXTS = ("alloc", "router", "name", "model", "status", "reason", "holds")
 
 
-def load_folder(folder: Path) -> RunData | ComparisonData | SweepData:
-    marks = (SWEEP_FOLDER.mark, COMPARISON_FOLDER.mark, RUN_FOLDER.mark)
-    if not folder.is_dir():
-        raise InputError(f"there is no folder {folder}.")
-    match [name for name in marks if (folder / name).is_file()]:
-        case [SWEEP_FOLDER.mark]:
-            return read_sweep(folder)
-        case [COMPARISON_FOLDER.mark]:
-            return _read_comparison(folder)
-        case [RUN_FOLDER.mark]:
-            own = read_json(folder / RUN_FOLDER.mark, summary.FORMAT_VERSION)
-            tables = {name: _read_table(folder, name) for name in _TABLES}
-            return _run(folder, own, own["format_version"], tables)
-        case [one, other, *_]:
-            raise InputError(f"{folder} has both {one} and {other}. Move one result to a folder of its own.")
-    raise InputError(f"{folder} has no {', '.join(marks)}, so it is no --out of a sweep, comparison or run.")
+def read_run(folder: Path) -> RunData:
+    own = read_json(folder / RUN_FOLDER.mark, summary.FORMAT_VERSION)
+    return _run(folder, own, own["format_version"], {name: _read_table(folder, name) for name in _TABLES})
 
 
-def _read_comparison(folder: Path) -> ComparisonData:
+def read_comparison(folder: Path) -> ComparisonData:
     stored = read_json(path := folder / COMPARISON_FOLDER.mark, comparison.FORMAT_VERSION)
     with blamed(path):
         entries, baseline = stored["summaries"], served(stored["summaries"])[0]["baseline"]

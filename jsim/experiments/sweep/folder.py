@@ -15,14 +15,14 @@ from jsim.errors import InputError
 from jsim.experiments.sweep.file import keywords_in, to_toml
 from jsim.experiments.workers import code_digest
 from jsim.replacing import explained, folder_aside, replace_text
-from jsim.results.folders import COMPARISON_FOLDER, RUN_FOLDER, STUDY_FOLDER, SWEEP_FOLDER
+from jsim.results.folders import STUDY_FOLDER, SWEEP_FOLDER
 from jsim.results.json_files import blamed, read_json, to_json, versions
 from jsim.results.ownership import Written, locked
 from jsim.results.paths import StoredPaths
 from jsim.results.sweep import FORMAT_VERSION, JOURNAL, MANIFEST, RECIPE, SweepData, read_sweep
 from jsim.results.tables import write_csv
 
-_OTHERS = (RUN_FOLDER.mark, COMPARISON_FOLDER.mark, *SWEEP_FOLDER.names, JOURNAL, RECIPE)
+_FILES = (*SWEEP_FOLDER.names, JOURNAL, RECIPE)
 _TABLES = SWEEP_FOLDER.names[:-1]
 _WRITING_SHARE = 0.05
 
@@ -53,7 +53,8 @@ class SweepFolder:
         """What was made from the runs so far, and goes with the first new one."""
 
     def _begin(self, recipe: File | None) -> None:
-        for path in (self._folder / name for name in _OTHERS):
+        SWEEP_FOLDER.require_no_rival(self._folder)
+        for path in (self._folder / name for name in _FILES):
             if path.exists() and not (recipe and path.samefile(Path(recipe).expanduser())):
                 raise InputError(f"{path} exists and is no part of this sweep. Choose another --out.")
 
