@@ -16,7 +16,7 @@ from jsim.plots.style import Look, allocator_styles
 from jsim.plots.units import fit_axis
 from jsim.report.answers import notes_on_answer
 from jsim.report.phrases import counted, figure, over_baseline, percent
-from jsim.report.size import TOO_FEW, is_priced, replicas_told, targets_told, why_too_few
+from jsim.report.size import TOO_FEW, is_priced, replicas_told, targets_told
 from jsim.report.words import Quantity, names_of
 from jsim.results.answers import AnswerData, CapacityData, SearchData, SizingData
 from jsim.results.flat import Summary, served
@@ -44,7 +44,7 @@ def size_bars(sizing: SizingData, *, ax: Axes | None = None) -> Axes:
         if not entry["summary"]:
             return "no count is enough"
         count = f"${entry[metric]:,.2f}" if has_prices else counted(entry["gpus"], "GPU")
-        return count + "*" * bool(entry["sustained"]["reason"])
+        return count + "*" * _is_too_few(entry)
 
     return _bars(
         _drawn(sizing, rows),
@@ -55,7 +55,7 @@ def size_bars(sizing: SizingData, *, ax: Axes | None = None) -> Axes:
             "replicas",
             [replicas_told(each["summary"]["fleet"]) if each["summary"] else "" for each in entries],
         ),
-        ". ".join([f"Within {targets_told(entries[0])}", *[TOO_FEW] * bool(why_too_few(entries))]),
+        _with_the_star(f"Within {targets_told(entries[0])}", entries),
         ax,
     )
 
@@ -73,7 +73,7 @@ def latency_against_target(sizing: SizingData, latency: str | None = None, *, ax
     rows = [
         _candidate(entry)
         | {"row": row, "count": count, "replicas": run["replicas"], "target_s": target_s}
-        | {quantity.column: run["summary"][latency]["p99"]}
+        | {quantity.column: run["summary"][latency]["p99"], "too_few": run is entry and _is_too_few(entry)}
         for row, entry in enumerate(each for each in entries if each["summary"])
         for count, run in zip(_COUNTS, (entry, entry["one_short"]), strict=True)
         if run and run["summary"][latency]["p99"]
@@ -94,12 +94,14 @@ def latency_against_target(sizing: SizingData, latency: str | None = None, *, ax
                 continue
             (marks,) = ax.plot(own[quantity.column], own["row"], ls="none", ms=5, mec="k", mew=0.3, **look)
             keys.append((marks, count))
-            for time_s, row, replicas in own[[quantity.column, "row", "replicas"]].itertuples(index=False):
+            for run in own.to_dict("records"):
+                text = f"{run['replicas']:,}" + "*" * run["too_few"]
                 place: Look = {"xytext": (0, 3.5 if above else -9), "textcoords": "offset points"}
-                ax.annotate(f"{replicas:,}", (time_s, row), ha="center", size=7, **place)
+                ax.annotate(text, (run[quantity.column], run["row"]), ha="center", size=7, **place)
         line = ax.axvline(target_s, color="k", lw=0.8, ls="--", zorder=1)
         canvas.label(ax, quantity.label, "")
-        canvas.legend(ax, [*keys, (line, f"target, {format_seconds(target_s)}")], "The numbers are replicas.")
+        keys.append((line, f"target, {format_seconds(target_s)}"))
+        canvas.legend(ax, keys, _with_the_star("The numbers are replicas", entries))
     return ax
 
 
@@ -179,6 +181,14 @@ def _checked(source: object, kind: type[_Answer]) -> _Answer:
 
 def _drawn(answer: AnswerData, rows: Sequence[Summary]) -> canvas.Drawn:
     return canvas.Drawn(table(rows, ["alloc"]), partial(notes_on_answer, answer))
+
+
+def _is_too_few(entry: Summary) -> bool:
+    return bool(entry["sustained"] and entry["sustained"]["reason"])
+
+
+def _with_the_star(note: str, entries: Sequence[Summary]) -> str:
+    return f"{note}. {TOO_FEW}" if any(map(_is_too_few, entries)) else note
 
 
 def _candidate(entry: Summary) -> dict[str, object]:

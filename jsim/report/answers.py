@@ -9,15 +9,20 @@ from jsim.report.size import NONE_ENOUGH, TOO_FEW, size_notes, size_table, size_
 from jsim.report.tables import TextTable
 from jsim.results.answers import AnswerData, CapacityData, SizingData
 from jsim.results.flat import Summary, served
-from jsim.results.size import warnings_of
+from jsim.results.size import settings_of, warnings_of
 
 
 def answer_table(answer: AnswerData) -> TextTable:
-    """The one that its command prints."""
+    """The one that its command prints, and then a row of dashes for each entry that has no answer."""
+    entries = answer.summaries
     if isinstance(answer, SizingData):
-        return size_table(answer.summaries)
-    table = (capacity_table if isinstance(answer, CapacityData) else search_table)(answer.summaries)
-    return table._replace(headings=["allocator", *table.headings[1:]])
+        headings, rows, names = size_table(entries)
+        without = [list(settings_of(each, entries).values()) for each in entries if not each["summary"]]
+    else:
+        table = capacity_table if isinstance(answer, CapacityData) else search_table
+        (_, *figures), rows, names = table(entries)
+        headings, without = ["allocator", *figures], [[label(each)] for each in entries if "error" in each]
+    return TextTable(headings, rows + [row + ["-"] * (len(headings) - names) for row in without], names)
 
 
 def notes_on_answer(answer: AnswerData) -> list[str]:

@@ -131,3 +131,10 @@ def test_a_sizing_is_drawn_against_its_target_until_another_takes_its_place(answ
         jsim.plot(folder="out", metric="waste")
     answers["size"].save("out")
     assert not list(Path("out/figures").glob("[!.]*"))
+
+
+@pytest.mark.usefixtures("unrendered")
+def test_a_sizing_without_any_count_is_drawn_too():
+    jsim.size(**SERVER | LOAD | {"ttft_p99": 0.001}, num_requests=10, request_rate=1, out="out")
+    jsim.plot(folder="out", format="svg", columns=1)
+    assert Path("out/figures/table.md").read_text().splitlines()[-1].startswith("| - | - |")
