@@ -129,9 +129,10 @@ class AllocatorSpec:
         spec = replace(self, given={**self.allocator.matched_options, **self.given})._with(shared)
         return spec._with({key: value for key, value in rules.items() if key in keywords(spec.evict)})
 
-    def require_prefix_cache(self, setup: Setup) -> None:
+    def require_prefix_cache(self, setup: Setup, built: Allocator) -> None:
         """For an offload tier, which does not need the GPU's to be switched on."""
-        if not self.build(replace(setup, prefix_caching=True)).setup.prefix_caching:
+        caching = built if setup.prefix_caching else self.build(replace(setup, prefix_caching=True))
+        if not caching.setup.prefix_caching:
             way_out = "Give vattention:alias=true" if self.name == "vattention" else "Try --alloc jenga"
             raise InputError(
                 f"{self.name} caches no prefixes of this model, so it cannot resume from one in an offload "

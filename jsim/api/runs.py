@@ -8,7 +8,6 @@ from jsim.api.calls import Printable, keywords_of, warn
 from jsim.config.commands import RunOptions
 from jsim.experiments.run import simulate
 from jsim.experiments.scenario import prepare
-from jsim.results.chrome_trace import chrome_trace
 from jsim.results.folders import RUN_FOLDER
 from jsim.results.run import RunData
 
@@ -60,6 +59,8 @@ def run(options: RunOptions) -> Result:
         options.out, [options.trace, options.dataset, *(x.model for x in options.served)]
     ):
         if options.chrome_trace:
+            from jsim.results.chrome_trace import chrome_trace
+
             with chrome_trace(Path(options.chrome_trace).expanduser(), scenario.model_names) as trace:
                 data = simulate(scenario, options.allocator, spec, options.progress, trace)
                 trace.add_counters(data.columns["timeline"])

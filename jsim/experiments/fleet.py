@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from jsim.config.commands import Options
 from jsim.config.schema import File
@@ -10,12 +10,14 @@ from jsim.errors import InputError
 from jsim.experiments.input_cache import InputCache
 from jsim.experiments.offloading import HostTier
 from jsim.experiments.server import Server, set_up
-from jsim.sim.offloading import Offloading
 from jsim.sim.routers.registry import ROUTERS, RouterSpec
 from jsim.timing.profile import Profile
 from jsim.traces.coarse_clock import coarse_clock
 from jsim.traces.trace import Source
 from jsim.units import format_seconds
+
+if TYPE_CHECKING:
+    from jsim.sim.offloading import Offloading
 
 
 @dataclass(frozen=True)
@@ -28,7 +30,7 @@ class Role:
     host_tier: HostTier | None
 
     @property
-    def offloading(self) -> Offloading | None:
+    def offloading(self) -> "Offloading | None":
         return self.host_tier.offloading if self.host_tier else None
 
     def describe_offloading(self) -> dict[str, Any] | None:

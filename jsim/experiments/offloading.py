@@ -1,17 +1,18 @@
 """From options to a replica's offload tier and its link to the host."""
 
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from jsim.allocators.registry import EVICTION_ORDERS
 from jsim.cache.offload.registry import TierPolicySpec
-from jsim.cache.offload.tier import TierConfig
 from jsim.config.offloading import OffloadingOptions
 from jsim.errors import InputError
 from jsim.experiments.server import Server
-from jsim.sim.offloading import Offloading
 from jsim.timing.profile import BASES, HOST_LINK, Term
 from jsim.units import BYTES_PER_GB, ps_of, round_up
+
+if TYPE_CHECKING:
+    from jsim.sim.offloading import Offloading
 
 
 @dataclass(frozen=True)
@@ -37,7 +38,10 @@ class HostTier:
         return cls(options, server.deployment.parallelism.gpus, policy, *terms)
 
     @property
-    def offloading(self) -> Offloading:
+    def offloading(self) -> "Offloading":
+        from jsim.cache.offload.tier import TierConfig
+        from jsim.sim.offloading import Offloading
+
         options = self.options
         tier = TierConfig(
             size_bytes=options.offloading_bytes,

@@ -32,7 +32,6 @@ from jsim.sim.cluster import Cluster
 from jsim.sim.ledger import Accounts
 from jsim.sim.page_map import page_map
 from jsim.sim.record import Record, Watcher
-from jsim.sim.steady_clients import trial_of
 from jsim.units import PS_PER_S
 
 
@@ -135,6 +134,8 @@ def _load(scenario: Scenario, spec: AllocatorSpec) -> Load:
     trace, load = scenario.source.trace, scenario.load
     if not load.request_rate:
         return load
+    from jsim.sim.steady_clients import trial_of
+
     trial = cluster_of(scenario, trial_of(trace, load), wire(scenario, spec)).run()
     times = [
         (first, last) for first, last in zip(trial.ttft_s, trial.e2e_s, strict=True) if not math.isnan(last)

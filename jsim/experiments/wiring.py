@@ -66,9 +66,10 @@ def cluster_of(scenario: Scenario, load: Load, wired: Sequence[Wired], *watchers
 
 
 def _wire(scenario: Scenario, role: Role, spec: AllocatorSpec) -> Wired:
+    allocators = [spec.build(role.server.setup) for _ in range(role.count)]
     if role.offloading:
-        spec.require_prefix_cache(role.server.setup)
-    caches = [caches_of(spec.build(role.server.setup)) for _ in range(role.count)]
+        spec.require_prefix_cache(role.server.setup, allocators[0])
+    caches = list(map(caches_of, allocators))
     executor = _executor(scenario, role.server, caches[0])
     replicas = Replicas(
         caches,

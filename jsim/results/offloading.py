@@ -2,11 +2,10 @@
 
 from collections.abc import Iterator, Mapping
 from statistics import fmean
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from jsim.allocators.base import Allocator
 from jsim.cache.offload.layout import BlockSize
-from jsim.cache.offload.tier import OffloadTier
 from jsim.results.flat import Summary
 from jsim.results.latencies import distribution
 from jsim.results.limits import SATURATED
@@ -15,9 +14,12 @@ from jsim.sim.record import Record
 from jsim.sim.tier_log import TIER_STATES, Traffic
 from jsim.units import PS_PER_S
 
+if TYPE_CHECKING:
+    from jsim.cache.offload.tier import OffloadTier
+
 
 def offloading(
-    record: Record, completed: Columns, tier: OffloadTier, allocator: Allocator, settings: Mapping[str, Any]
+    record: Record, completed: Columns, tier: "OffloadTier", allocator: Allocator, settings: Mapping[str, Any]
 ) -> dict[str, Any]:
     """Given any one replica's tier, and its allocator. The `settings` come first."""
     traffics, size_bytes = [each.traffic for each in record.tiers], tier.config.size_bytes
@@ -84,7 +86,7 @@ def tier_warnings(tier: Summary | None, asked: BlockSize, longest: int) -> Itera
         )
 
 
-def _groups(tier: OffloadTier, allocator: Allocator) -> list[dict[str, Any]]:
+def _groups(tier: "OffloadTier", allocator: Allocator) -> list[dict[str, Any]]:
     layer_groups = allocator.setup.groups
     return [
         {

@@ -4,16 +4,19 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 from itertools import chain
+from typing import TYPE_CHECKING
 
 from jsim.cache.loads import Loads
 from jsim.cache.lookup import Hit
 from jsim.cache.manager import KVCacheManager
-from jsim.cache.offload.connector import Connector
 from jsim.request import Chunk, Image, Request
 from jsim.sim.encoder_cache import EncoderCache, ImageLimits
 from jsim.sim.speculation import Drafts
 from jsim.timing.executor import Decodes, Step
 from jsim.units import NEVER
+
+if TYPE_CHECKING:
+    from jsim.cache.offload.connector import Connector
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -51,7 +54,7 @@ class Batch:
     """A scheduler has one, which it `clear`s for each step."""
 
     def __init__(
-        self, cache: KVCacheManager, config: BatchConfig, drafts: Drafts, connector: Connector | None
+        self, cache: KVCacheManager, config: BatchConfig, drafts: Drafts, connector: "Connector | None"
     ) -> None:
         self._connector, self._loads = connector, Loads(cache)
         self._cache, self._setup, self._config, self._drafts = cache, cache.allocator.setup, config, drafts

@@ -5,13 +5,16 @@ running:   | the batch: past their prompts, and given to the executor as totals 
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 from jsim.cache.manager import KVCacheManager
-from jsim.cache.offload.connector import Connector
 from jsim.request import Chunk, Request
 from jsim.sim.scheduler import Held, Scheduler, SchedulerConfig
 from jsim.sim.token_log import TokenLog
 from jsim.timing.executor import Step
+
+if TYPE_CHECKING:
+    from jsim.cache.offload.connector import Connector
 
 
 class BatchingScheduler(Scheduler, ABC):
@@ -20,7 +23,7 @@ class BatchingScheduler(Scheduler, ABC):
         cache: KVCacheManager,
         config: SchedulerConfig,
         on_finish: Callable[[Request], None],
-        connector: Connector | None,
+        connector: "Connector | None",
         token_log: TokenLog,
     ) -> None:
         """The `token_log` is told of the batch's tokens, which are in no step's chunks."""

@@ -6,8 +6,6 @@ from jsim.request import Request
 from jsim.sim.clients import Clients, Load, TraceClients
 from jsim.sim.clock import Clock
 from jsim.sim.requests import Requests
-from jsim.sim.session_clients import SessionClients
-from jsim.sim.steady_clients import SteadyClients
 from jsim.traces.trace import Trace
 
 
@@ -23,4 +21,7 @@ def new_clients(
     """A stream of which every request is refused would never end."""
     if not (load.stream and serves_any):
         return TraceClients(clock, trace, requests, load, send)
+    from jsim.sim.session_clients import SessionClients
+    from jsim.sim.steady_clients import SteadyClients
+
     return (SessionClients if load.sessions else SteadyClients)(clock, trace, requests, load, send)

@@ -10,7 +10,6 @@ from jsim.sim.client_choice import new_clients
 from jsim.sim.clients import Load
 from jsim.sim.clock import Clock
 from jsim.sim.disaggregation import Disaggregation, Proxy
-from jsim.sim.foresight import foresee_tier
 from jsim.sim.ledger import Accounts, combined
 from jsim.sim.meter import Meters
 from jsim.sim.record import PrefillRecord, Record, Watcher
@@ -35,7 +34,10 @@ class Cluster:
     ) -> None:
         self.clock = clock = Clock()
         self._load, self._watchers = load, watchers
-        foresee_tier(replicas.caches[0][0], replicas.offloading)
+        if replicas.offloading:
+            from jsim.sim.tier_foresight import foresee_tier
+
+            foresee_tier(replicas.caches[0][0], replicas.offloading.tier)
         requests = make_requests(trace, replicas.caches[0])
         self._meters = meters = Meters(clock, warms_up=load.warms_up)
         self.replicas = ReplicaSet(clock, replicas, meters, watchers, self._answer)

@@ -2,10 +2,10 @@
 
 from collections import deque
 from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING
 
 from jsim.cache.calendar import Calendar
 from jsim.cache.manager import KVCacheManager
-from jsim.cache.offload.connector import Connector
 from jsim.request import Chunk, Request
 from jsim.sim.batch import Bottleneck
 from jsim.sim.batching import BatchingScheduler
@@ -13,6 +13,9 @@ from jsim.sim.decode_batch import DecodeBatch
 from jsim.sim.scheduler import Held, SchedulerConfig
 from jsim.sim.token_log import TokenLog
 from jsim.timing.executor import Step
+
+if TYPE_CHECKING:
+    from jsim.cache.offload.connector import Connector
 
 _PASSING = (Bottleneck.CHECKPOINT, Bottleneck.POLICY)
 """These can end although no page changes hands."""
@@ -25,7 +28,7 @@ class DecodeScheduler(BatchingScheduler):
         cache: KVCacheManager,
         config: SchedulerConfig,
         on_finish: Callable[[Request], None],
-        connector: Connector | None,
+        connector: "Connector | None",
         token_log: TokenLog,
         calendar: Calendar,
     ) -> None:

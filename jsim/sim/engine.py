@@ -4,17 +4,16 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from itertools import count
+from typing import TYPE_CHECKING
 
 from jsim.allocators.model_share import whole_of
 from jsim.cache.manager import KVCacheManager
-from jsim.cache.offload.tier import OffloadTier
 from jsim.cache.pool_log import PoolLog
 from jsim.request import Request
 from jsim.sim.admission import Refusal
 from jsim.sim.clock import SCHEDULE, STEP_END, Alarm, Clock, Process
 from jsim.sim.foresight import future_of, join_orders
 from jsim.sim.meter import Meters
-from jsim.sim.offloading import Offloader, Offloading
 from jsim.sim.record import Watcher
 from jsim.sim.rescue import Rescue
 from jsim.sim.scheduler import SchedulerConfig
@@ -22,6 +21,9 @@ from jsim.sim.served_model import ServedModel
 from jsim.sim.span import Span
 from jsim.sim.span_log import SpanLog
 from jsim.timing.executor import Executor
+
+if TYPE_CHECKING:
+    from jsim.sim.offloading import Offloading
 
 
 class Engine:
@@ -41,7 +43,7 @@ class Engine:
         caches: Sequence[KVCacheManager],
         configs: Sequence[SchedulerConfig],
         executor: Executor,
-        offloading: Offloading | None,
+        offloading: "Offloading | None",
         meters: Meters,
         watchers: Sequence[Watcher],
         on_end: Callable[[Request, Refusal | None], None],
@@ -49,7 +51,7 @@ class Engine:
         """There is a cache and a config for each served model."""
         self.replica, self.allocator = replica, whole_of(caches[0].allocator)
         self._clock, self._executor, self._watchers, self._on_end = clock, executor, watchers, on_end
-        tier = OffloadTier(self.allocator, offloading.tier) if offloading else None
+        tier = offloading.new_tier(self.allocator) if offloading else None
         pool_log = PoolLog(caches)
         self.models = [
             ServedModel(clock, cache, config, executor, tier, pool_log, self._finish)
@@ -57,9 +59,13 @@ class Engine:
         ]
         self.offloader = None
         if tier and offloading:
+            from jsim.sim.offloading import Offloader
+            from jsim.sim.tier_foresight import join_tier_policy
+
             self.offloader = Offloader(
                 clock, replica, tier, self.models, offloading, watchers, self._copy_ended
             )
+            join_tier_policy(tier, self.models, replica, configs[0].enable_chunked_prefill)
         self.log = SpanLog(self.models, pool_log, executor, meters)
         sharing = [[each] for each in self.models] if self.allocator.separates_models else [self.models]
         self.rescues = list(map(Rescue, sharing))

@@ -12,6 +12,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
+from jsim.allocators.base import Allocator
 from jsim.cache.offload.connector import Connector
 from jsim.cache.offload.copies import Copy
 from jsim.cache.offload.tier import OffloadTier, TierConfig
@@ -35,6 +36,9 @@ class Offloading:
     """What each contiguous copy takes besides its bytes."""
     transfer_steps: int | None = None
     """In place of the link: a copy ends so many steps after the one that it began in, and delays nothing."""
+
+    def new_tier(self, allocator: Allocator) -> OffloadTier:
+        return OffloadTier(allocator, self.tier)
 
 
 class Offloader:

@@ -3,16 +3,19 @@
 import math
 from dataclasses import dataclass, field
 from operator import sub
+from typing import TYPE_CHECKING
 
-from jsim.cache.offload.copies import Copy
 from jsim.request import LostHits, Request
 from jsim.sim.admission import Refusal
 from jsim.sim.gaps import Gaps
 from jsim.sim.ledger import Accounts
 from jsim.sim.meter import Meter
 from jsim.sim.span import Span
-from jsim.sim.tier_log import TierAccounts
 from jsim.units import PS_PER_S
+
+if TYPE_CHECKING:
+    from jsim.cache.offload.copies import Copy
+    from jsim.sim.tier_log import TierAccounts
 
 
 class Watcher:
@@ -26,13 +29,13 @@ class Watcher:
     def loaded(self, request: Request, remote: "RemotePrefill") -> None:
         """Its cache has reached its decode replica. The prefill replica still holds its own."""
 
-    def copy_began(self, replica: int, copy: Copy, ready_ps: int) -> None:
+    def copy_began(self, replica: int, copy: "Copy", ready_ps: int) -> None:
         """One to or from the offload tier has joined its link's queue, and can begin at that time.
 
         A store follows the launch of the step that computes it, and a load precedes any that reads it.
         """
 
-    def copy_ended(self, replica: int, copy: Copy) -> None:
+    def copy_ended(self, replica: int, copy: "Copy") -> None:
         """Its host blocks are still locked."""
 
     def left(self, request: Request, now_ps: int, *, is_reported: bool) -> None:
@@ -98,7 +101,7 @@ class Record:
     num_cache_resets: int
     num_deadlocks: int
     """How often a loaded request had to give up its pages, as none had room to go on."""
-    tiers: list[TierAccounts]
+    tiers: list["TierAccounts"]
     """For each replica that has an offload tier. With prefill replicas, only those do."""
     accounts: Accounts | None = field(repr=False)
     """Of the average replica. None if no step was measured."""

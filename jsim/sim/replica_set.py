@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import chain
 from random import Random
+from typing import TYPE_CHECKING
 
 from jsim.allocators.base import Allocator
 from jsim.allocators.model_share import shares_of
@@ -15,7 +16,6 @@ from jsim.sim.clock import Clock
 from jsim.sim.engine import Engine
 from jsim.sim.front_end import FrontEnd
 from jsim.sim.meter import Meters
-from jsim.sim.offloading import Offloading
 from jsim.sim.record import Watcher
 from jsim.sim.routers.base import Router
 from jsim.sim.routers.feed import Feed, as_sent
@@ -24,6 +24,9 @@ from jsim.sim.routers.view import ReplicaView
 from jsim.sim.scheduler import SchedulerConfig
 from jsim.timing.executor import Executor
 from jsim.timing.front_end import FrontEndCost
+
+if TYPE_CHECKING:
+    from jsim.sim.offloading import Offloading
 
 
 @dataclass(frozen=True)
@@ -39,7 +42,7 @@ class Replicas:
     router: Callable[[], Router] = RoundRobin
     gpus: int = 1
     """Of each replica."""
-    offloading: Offloading | None = None
+    offloading: "Offloading | None" = None
 
 
 def caches_of(allocator: Allocator) -> list[KVCacheManager]:

@@ -8,22 +8,25 @@ waiting ──> running
 from collections.abc import Callable, Collection, Iterator
 from heapq import heapify, heappop, heappush
 from itertools import count
+from typing import TYPE_CHECKING
 
 from jsim.cache.lookup import Hit
 from jsim.cache.manager import KVCacheManager
-from jsim.cache.offload.connector import Connector
 from jsim.request import Chunk, Request
 from jsim.sim.batch import Batch, Bottleneck
 from jsim.sim.rivalry import Rivalry
 from jsim.sim.scheduling_policies import SchedulingPolicy
 from jsim.sim.transfers import Entry, Transfers
 
+if TYPE_CHECKING:
+    from jsim.cache.offload.connector import Connector
+
 
 class RequestQueue:
     def __init__(
         self,
         cache: KVCacheManager,
-        connector: Connector | None,
+        connector: "Connector | None",
         policy: SchedulingPolicy,
         batch: Batch,
         running: Collection[Request],

@@ -2,15 +2,18 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from jsim.cache.manager import KVCacheManager
-from jsim.cache.offload.connector import Connector
 from jsim.request import Chunk, Request
 from jsim.sim.batch import Batch, BatchConfig, Bottleneck
 from jsim.sim.request_queue import RequestQueue
 from jsim.sim.scheduling_policies import Fcfs, SchedulingPolicy
 from jsim.sim.speculation import Drafts
 from jsim.timing.executor import Step
+
+if TYPE_CHECKING:
+    from jsim.cache.offload.connector import Connector
 
 Held = tuple[int, int, int, int]
 """The bytes that requests need and their growth in a decode run; their tokens and the growth of those."""
@@ -34,7 +37,7 @@ class Scheduler:
         cache: KVCacheManager,
         config: SchedulerConfig,
         on_finish: Callable[[Request], None],
-        connector: Connector | None,
+        connector: "Connector | None",
     ) -> None:
         self.running: dict[Request, Chunk] = {}
         """In order of admission, each with the tokens that its pages were last fitted to."""

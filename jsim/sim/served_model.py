@@ -2,21 +2,22 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from jsim.cache.calendar import Calendar
 from jsim.cache.decode_pages import DecodePages
 from jsim.cache.manager import KVCacheManager
-from jsim.cache.offload.connector import Connector
-from jsim.cache.offload.tier import OffloadTier
 from jsim.cache.pool_log import PoolLog
 from jsim.request import Request
 from jsim.sim.clock import Clock
 from jsim.sim.decode_scheduler import DecodeScheduler
-from jsim.sim.draft_scheduler import DraftScheduler
 from jsim.sim.fast_forward import FastForward
 from jsim.sim.scheduler import Scheduler, SchedulerConfig
 from jsim.sim.token_log import TokenLog
 from jsim.timing.executor import Executor, Predictor, Step
+
+if TYPE_CHECKING:
+    from jsim.cache.offload.tier import OffloadTier
 
 
 class ServedModel:
@@ -29,12 +30,16 @@ class ServedModel:
         cache: KVCacheManager,
         config: SchedulerConfig,
         executor: Executor,
-        tier: OffloadTier | None,
+        tier: "OffloadTier | None",
         pool_log: PoolLog,
         on_finish: Callable[[Request], None],
     ) -> None:
         self.cache, self.tokens = cache, TokenLog()
-        self.connector = Connector(cache, tier) if tier else None
+        self.connector = None
+        if tier:
+            from jsim.cache.offload.connector import Connector
+
+            self.connector = Connector(cache, tier)
         self.num_in_flight = 0
         self.num_pending = 0
         """Its offloading copies that have yet to end, and any reason that those give to schedule again."""
@@ -47,6 +52,8 @@ class ServedModel:
         if not isinstance(executor, Predictor):
             self.scheduler = Scheduler(*parts)
         elif cache.allocator.setup.num_speculative_tokens:
+            from jsim.sim.draft_scheduler import DraftScheduler
+
             self.scheduler = DraftScheduler(*parts, self.tokens, DecodePages(cache, pool_log))
         else:
             calendar = Calendar(cache, DecodePages(cache, pool_log), may_defer=not executor.prices_pages)

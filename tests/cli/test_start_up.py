@@ -15,6 +15,7 @@ LIBRARIES = ("rich", "pandas", "matplotlib", "scipy", "yaml", "huggingface_hub",
 OTHER_COMMANDS = ("plots", "report", "gpu_validate", "experiments.sweep", "experiments.compare")
 OTHER_INPUTS = ("config.launch.merging", "models.hf", "models.eagle", "workloads.datasets")
 OTHER_POLICIES = ("allocators.jenga", "allocators.slab", "policies.marconi", "policies.belady")
+OTHER_FEATURES = ("cache.offload.tier", "sim.offloading", "sim.draft_scheduler", "sim.stream_clients")
 
 
 @pytest.mark.parametrize(
@@ -30,5 +31,7 @@ def test_a_plain_run_loads_nothing_that_it_does_not_use(tmp_path, requests, used
     subprocess.run(command, cwd=tmp_path, check=True, capture_output=True)
     loaded = set((tmp_path / "modules").read_text().split())
     assert {f"jsim.{used}", "jsim.allocators.paged"} <= loaded
-    ours = [f"jsim.{name}" for name in (*OTHER_COMMANDS, *OTHER_INPUTS, *OTHER_POLICIES, *unused)]
+    ours = [
+        f"jsim.{name}" for name in (*OTHER_COMMANDS, *OTHER_INPUTS, *OTHER_POLICIES, *OTHER_FEATURES, *unused)
+    ]
     assert not loaded & {*LIBRARIES, *ours}

@@ -36,6 +36,13 @@ class OffloadedGroup:
         policy, size = self.gpu.policy.of(request), self.gpu.block_size
         return range(policy.resume_slots(tokens, size).start, policy.slots_for(tokens, size))
 
+    def resume_blocks(self, request: Request, tokens: int) -> range:
+        """The host blocks that those are loaded from."""
+        if self.is_state:
+            return range((stop := tokens // self.host.block_size) - 1, stop)
+        slots, pages = self.resume_slots(request, tokens), self.host.pages_per_block
+        return range(slots.start // pages, ceil_div(slots.stop, pages))
+
 
 def offloaded_groups(cache: KVCacheManager, tier: OffloadTier) -> list[OffloadedGroup]:
     allocator = cache.allocator

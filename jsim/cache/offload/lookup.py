@@ -73,11 +73,11 @@ class TierLookup:
 
     def _longest(self, request: Request, group: OffloadedGroup, own_hit: int, most: int) -> tuple[int, Pages]:
         """The longest hit that one group has, and the blocks that it rests on."""
-        size, pages = group.host.block_size, group.host.pages_per_block
+        size = group.host.block_size
         start = own_hit // size
         if group.reach == NEVER:
-            slots = group.resume_slots(request, most)
-            start, stop = max(start, slots.start // pages), ceil_div(slots.stop, pages)
+            blocks = group.resume_blocks(request, most)
+            start, stop = max(start, blocks.start), blocks.stop
             ids = self._find(request, group, start, stop, up_to_gap=True)
             return (most if start + len(ids) >= stop else (start + len(ids)) * size), ids
         stop = most // size if group.is_state else ceil_div(most, size)

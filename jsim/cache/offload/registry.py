@@ -7,7 +7,6 @@ from typing import Any, Self
 
 from jsim.allocators.plugins import Catalog, digests, split_settings
 from jsim.cache.offload.blocks import HostBlocks
-from jsim.cache.offload.ordered import OrderedPolicy
 from jsim.cache.offload.policy import TierPolicy
 from jsim.config.settings import defaults_of, keywords, read_settings
 from jsim.policies.eviction import EvictionOrder
@@ -45,6 +44,8 @@ class TierPolicySpec:
     def __call__(self, blocks: HostBlocks) -> TierPolicy:
         if issubclass(self.kind, TierPolicy):
             return self.kind(blocks)
+        from jsim.cache.offload.ordered import OrderedPolicy
+
         return OrderedPolicy(blocks, self.name, self.kind, self.options)
 
     def describe(self) -> dict[str, Any]:

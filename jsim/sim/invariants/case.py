@@ -127,11 +127,12 @@ class Case:
         setups = [setup, *(replace(setup, groups=groups) for groups in self.other_models)]
         spec, setup = AllocatorSpec.parse(self.alloc), Setup.of_models(setups)
         configs = [SchedulerConfig(**config, model=number) for number in range(len(setups))]
-        if self.offloading:
-            spec.require_prefix_cache(setup)
 
         def replicas(count: int, offloading: Offloading | None) -> Replicas:
-            caches = [caches_of(spec.build(setup)) for _ in range(count)]
+            allocators = [spec.build(setup) for _ in range(count)]
+            if offloading:
+                spec.require_prefix_cache(setup, allocators[0])
+            caches = list(map(caches_of, allocators))
             return Replicas(caches, configs, executor, router=self.router, offloading=offloading)
 
         count = self.prefill_replicas
