@@ -7,12 +7,13 @@ from rich.columns import Columns
 from rich.console import RenderableType
 from rich.text import Text
 
+from jsim.report.advice import advice_view
 from jsim.report.columns import explained, hit_columns
 from jsim.report.footer import footer
 from jsim.report.layout import Row, bold, lines, section, table, text, view
 from jsim.report.ledger import LedgerBar, key
 from jsim.report.notes import OVERLOAD, are_level, comparison_cautions, matching, overloaded
-from jsim.report.offloading import TIER_HEADINGS, advice, tier_comparison
+from jsim.report.offloading import TIER_HEADINGS, tier_comparison
 from jsim.report.phrases import (
     bounds_explained,
     counted,
@@ -78,7 +79,8 @@ def comparison_view(summaries: Sequence[Summary]) -> RenderableType:
         *tables[1:],
         _limits(runs),
         section("Hits lost, as further shares of the prompt tokens", table(("", ""), lost, left=(0, 1))),
-        footer(runs, [explained(headings), *notes, *comparison_cautions(summaries), *advice(runs)]),
+        advice_view(runs),
+        footer(runs, [explained(headings), *notes, *comparison_cautions(summaries)]),
     )
 
 

@@ -7,9 +7,10 @@ from statistics import median
 from rich.console import RenderableType
 
 from jsim.report.layout import bold, lines, section, table, text
-from jsim.report.phrases import counted, dollars, is_fleet, main_limit, or_dash, percent
+from jsim.report.phrases import LIMIT_NAMES, counted, dollars, is_fleet, main_limit, or_dash, percent
+from jsim.results import imbalance
 from jsim.results.flat import Summary, pairs
-from jsim.results.imbalance import is_imbalanced
+from jsim.results.imbalance import spreads
 from jsim.results.limits import FRONT_END
 from jsim.results.remote_prefills import TTFT_PARTS
 from jsim.units import format_bytes, format_seconds
@@ -34,9 +35,7 @@ _PARTS = {
 
 def sides(summary: Summary) -> dict[str, Sequence[Summary]]:
     """Its replicas, by what those of each side are called. A summary of format 1 has none."""
-    if prefill := summary.get("prefill_replicas"):
-        return {"prefill replica": prefill, "decode replica": summary["replicas"]}
-    return {"replica": summary["replicas"]} if "replicas" in summary else {}
+    return dict(spreads(summary))
 
 
 def cost(summary: Summary) -> str:
@@ -49,18 +48,17 @@ def cost(summary: Summary) -> str:
 
 def least_even(summary: Summary) -> tuple[str, list[int]]:
     """The side that the imbalance is of, and the requests that each of its replicas completed."""
-    counts = {noun: [each["completed"] for each in own] for noun, own in sides(summary).items()}
-    return max(counts.items(), key=lambda side: (max(side[1]) * len(side[1]), len(side[1])))
+    spread = imbalance.least_even(summary)
+    return spread.side, spread.counts
 
 
 def balance(summary: Summary) -> RenderableType:
-    if not any(len(each) > 1 for each in sides(summary).values()):
+    if not any(len(each.replicas) > 1 for each in spreads(summary)):
         return ""
-    noun, counts = least_even(summary)
-    most, total, count = max(counts), sum(counts), len(counts)
-    words = f"the busiest {noun} served {most * count / total:.2f} times an even share of the requests"
-    words += f", and {counts.count(0):,} of {count:,} served none" * (0 in counts)
-    return text(words, "bold red" if is_imbalanced(most, total, count) else "")
+    spread = imbalance.least_even(summary)
+    words = f"the busiest {spread.side} served {spread.imbalance:.2f} times an even share of the requests"
+    words += f", and {spread.counts.count(0):,} of {len(spread.counts):,} served none" * (0 in spread.counts)
+    return text(words, "bold red" if spread.is_uneven else "")
 
 
 def fleet_views(summary: Summary) -> Iterator[RenderableType]:
@@ -68,8 +66,8 @@ def fleet_views(summary: Summary) -> Iterator[RenderableType]:
         return
     if remote := summary.get("disaggregation"):
         yield _first_token(remote, summary["ttft_s"]["mean"])
-    has_limits = main_limit(summary) != FRONT_END.replace("_", " ")  # which no replica knows of
-    for noun, replicas in sides(summary).items():
+    has_limits = main_limit(summary) != FRONT_END  # which no replica knows of
+    for noun, replicas in spreads(summary):
         pool = (
             summary["fleet"]["prefill"]["kv_pool_bytes"]
             if noun == "prefill replica"
@@ -99,7 +97,9 @@ def _first_token(remote: Summary, whole_s: float) -> RenderableType:
 def _replicas(replicas: Sequence[Summary], has_limits: bool) -> RenderableType:
     """A row for each. Of many, those with the most and the fewest requests, and the medians of all."""
     figures = [dict(pairs(each)) for each in replicas]
-    limits = [main_limit(each) if has_limits and "limited_by" in each else "" for each in replicas]
+    limits = [
+        LIMIT_NAMES[main_limit(each)] if has_limits and "limited_by" in each else "" for each in replicas
+    ]
 
     def row(name: str, values: Summary, limit: str) -> list[str]:
         return [name, *(or_dash(show, values.get(key)) for key, (_, show) in _COLUMNS.items()), limit]

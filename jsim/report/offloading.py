@@ -1,4 +1,4 @@
-"""An offload tier as a person reads it: what it did, what to try, and what its figures rest on."""
+"""An offload tier as a person reads it: what it did, and what its figures rest on."""
 
 from collections.abc import Iterator, Sequence
 
@@ -8,7 +8,6 @@ from rich.text import Text
 from jsim.report.layout import facts, lines, section, table
 from jsim.report.phrases import counted, is_fleet, label, listed, or_dash, percent, plugin_text
 from jsim.results.flat import Summary
-from jsim.results.lost_hits import remedies
 from jsim.units import format_bytes, format_seconds
 
 TIER_HEADINGS = ("block", "bytes loaded", "bytes stored", "copy", "wait", "stalled")
@@ -78,11 +77,6 @@ def tier_comparison(runs: Sequence[Summary]) -> RenderableType:
         if (tier := run.get("offloading"))
     ]
     return section("The offload tier", table(("", *TIER_HEADINGS), rows))
-
-
-def advice(runs: Sequence[Summary]) -> list[str]:
-    """For the hits that any of them lost to eviction."""
-    return list(dict.fromkeys(words for run in runs for _, words in remedies(run)))
 
 
 def tier_notes(runs: Sequence[Summary]) -> Iterator[str]:

@@ -6,7 +6,9 @@ from pathlib import Path
 
 from jsim.allocators.plugins import split_label, split_settings
 from jsim.config.goodput import targets_s
+from jsim.results.diagnoses.settings import Settings
 from jsim.results.flat import Summary, several_models
+from jsim.results.limits import waits_for_host
 from jsim.units import format_bytes, format_seconds
 
 TIMES = "\N{MULTIPLICATION SIGN}"
@@ -17,32 +19,35 @@ _TARGETS = {"ttft_s": "TTFT", "tpot_s": "TPOT", "e2e_s": "E2EL"}
 LOSSES = {
     "evicted": "evicted",
     "evicted_from_host": "evicted from the host",
-    "alignment": "block alignment",
-    "no_window_or_state": "no window or state",
-    "no_prefix_cache": "no prefix cache",
+    "alignment": "in a partial block",
+    "no_window_or_state": "window or state not kept",
+    "no_prefix_cache": "not cached at all",
     "other_replica": "on another replica",
 }
-"""As a legend names them."""
-_LOST_TO = {
-    "evicted": "eviction",
-    "evicted_from_host": "eviction from the host",
-    "alignment": "block alignment",
-    "no_window_or_state": "an uncached sliding window or recurrent state",
-    "no_prefix_cache": "having no prefix cache",
-    "other_replica": "being cached on another replica",
-}
-_NEVER_STORED = "eviction from the GPU with no copy on the host"
+"""What became of the tokens of lost hits."""
 _LIMITS = {
-    "memory": "memory",
-    "token_budget": "the token budget",
-    "sequence_cap": "the cap on running requests",
-    "checkpoint": "saving state checkpoints",
+    "memory": "room in the KV pool",
+    "token_budget": "computing prompts",
+    "sequence_cap": "--max-num-seqs",
+    "checkpoint": "saving recurrent states",
     "scheduling_policy": "the scheduling policy",
-    "transfer": "the link",
+    "transfer": "the link between replicas",
     "gpu": "the GPU's speed",
     "front_end": "the front end",
     "arrivals": "nothing (room for more)",
 }
+LIMIT_NAMES = {
+    "memory": "KV pool",
+    "token_budget": "prefill",
+    "sequence_cap": "--max-num-seqs",
+    "checkpoint": "saving states",
+    "scheduling_policy": "scheduling policy",
+    "transfer": "transfers",
+    "gpu": "GPU speed",
+    "front_end": "front end",
+    "arrivals": "nothing",
+}
+"""In a word or two, for a column or an axis."""
 _LEAST_TIME = 0.05
 _LEAST_SHOWN = 0.0005
 
@@ -181,28 +186,27 @@ def subject(summary: Summary) -> str:
 def limits(summary: Summary, whole: str = " of the time") -> str:
     """The causes that had a part of the time worth telling. Of a run, or of one replica."""
     shares = _largest(summary["limited_by"], _LEAST_TIME, whole)
-    words = _LIMITS | ({"transfer": _with_a_tier(summary)} if summary.get("offloading") else {})
+    words = _LIMITS | ({"transfer": "copies to and from the host"} if waits_for_host(summary) else {})
     return ", ".join(f"{words[cause]} {share:.0%}{of}" for cause, share, of in shares)
 
 
-def _with_a_tier(summary: Summary) -> str:
-    return "the link or " * bool(summary["disaggregation"]) + "copies to and from the host"
-
-
 def main_limit(summary: Summary) -> str:
-    """In a word or two, for a column."""
-    cause = max(summary["limited_by"], key=summary["limited_by"].get)
-    return {"arrivals": "nothing", "gpu": "GPU"}.get(cause, str(cause).replace("_", " "))
+    return str(max(summary["limited_by"], key=summary["limited_by"].get))
 
 
 def dollars(amount: float) -> str:
     return f"${amount:,.2f}" if amount >= 0.1 else f"${amount:.2g}"
 
 
+def losses(summary: Summary) -> dict[str, str]:
+    """`LOSSES`, in the words that fit its model and its offload tier."""
+    own = {"no_window_or_state": f"{Settings(summary).resumes_from} not kept"}
+    return LOSSES | own | ({"evicted": "evicted and not on the host"} if summary.get("offloading") else {})
+
+
 def lost_hits(summary: Summary, whole: str = " of prompt tokens") -> str:
-    shares = _largest(summary["lost_hits"], _LEAST_SHOWN, whole)
-    words = _LOST_TO | ({"evicted": _NEVER_STORED} if summary.get("offloading") else {})
-    return ", ".join(f"{share:.1%}{of} to {words[cause]}" for cause, share, of in shares)
+    shares, words = _largest(summary["lost_hits"], _LEAST_SHOWN, whole), losses(summary)
+    return ", ".join(f"{share:.1%}{of} ({words[cause]})" for cause, share, of in shares)
 
 
 def _largest(shares: Mapping[str, float], least: float, whole: str) -> list[tuple[str, float, str]]:

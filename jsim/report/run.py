@@ -3,12 +3,13 @@
 from rich.console import RenderableType
 from rich.text import Text
 
+from jsim.report.advice import advice_view
 from jsim.report.fleet import balance, cost, fleet_views
 from jsim.report.footer import footer
 from jsim.report.layout import bold, facts, lines, table, text, view
 from jsim.report.ledger import LOOKS, LedgerBar, key
 from jsim.report.notes import OVERLOAD
-from jsim.report.offloading import advice, tier_view
+from jsim.report.offloading import tier_view
 from jsim.report.phrases import (
     counted,
     figure,
@@ -55,7 +56,8 @@ def run_view(summary: Summary) -> RenderableType:
         *fleet_views(summary),
         _ledger(summary),
         tier_view(summary),
-        footer([summary], advice([summary])),
+        advice_view([summary]),
+        footer([summary]),
     )
 
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from jsim.allocators.plugins import split_label, split_settings
 from jsim.errors import InputError, unknown
-from jsim.report.phrases import figure, listed, percent
+from jsim.report.phrases import LIMIT_NAMES, LOSSES, figure, listed, percent
 from jsim.results.flat import is_rate, is_relative, is_share, split_metric
 from jsim.results.sensitivity import AS_STATED, SENSITIVITY
 from jsim.results.sweep import value_text
@@ -84,6 +84,7 @@ _PARTS = {
     "limited_by_": ("limited by {}", "of the time"),
     "allocator_allocation_shares_": ("{}", "of allocations"),
 }
+_CAUSES = {"lost_hits_": LOSSES, "limited_by_": LIMIT_NAMES}
 _AXES = {
     "case": "",
     SENSITIVITY: "change",
@@ -214,7 +215,8 @@ def _words_and_unit(metric: str) -> tuple[str, str]:
             return f"{metric[len(name) + 1 :]} {words}".strip(), "s"
     for prefix, (words, unit) in _PARTS.items():
         if metric.startswith(prefix):
-            return words.format(metric.removeprefix(prefix).replace("_", " ")), unit
+            part = metric.removeprefix(prefix)
+            return words.format(_CAUSES.get(prefix, {}).get(part, part.replace("_", " "))), unit
     return _METRICS.get(metric, (metric.removeprefix("allocator_").replace("_", " "), ""))
 
 

@@ -1,18 +1,63 @@
-"""The warning that a router has sent one replica far more than its share."""
+"""How evenly a router spread the requests, and the warning that one replica got far more than its share."""
 
 import math
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from jsim.results.flat import Summary
 from jsim.sim.record import Record
 from jsim.units import format_seconds
 
-LEAST_IMBALANCE = 1.5
+_LEAST_IMBALANCE = 1.5
 _BY_CHANCE = 0.001
 """How often, at most, a router that draws at random may be warned of."""
 _SLOWER, _HARMLESS = 1.25, 2
 """An imbalance under the second is told of only if first tokens take longer there, by the first."""
+
+
+class Spread(NamedTuple):
+    """Of the requests over the replicas of one side."""
+
+    side: str
+    """What one of them is called."""
+    replicas: Sequence[Summary]
+
+    @property
+    def flag(self) -> str:
+        return "--decode-router" if self.side == "decode replica" else "--router"
+
+    @property
+    def counts(self) -> list[int]:
+        return [each["completed"] for each in self.replicas]
+
+    @property
+    def share(self) -> float:
+        """The busiest one's."""
+        return max(self.counts) / sum(self.counts)
+
+    @property
+    def imbalance(self) -> float:
+        """The busiest one's requests over an even share."""
+        return len(self.replicas) * max(self.counts) / sum(self.counts)
+
+    @property
+    def is_uneven(self) -> bool:
+        return is_imbalanced(max(self.counts), sum(self.counts), len(self.replicas))
+
+
+def spreads(summary: Summary) -> list[Spread]:
+    """The side that decodes comes last. A summary of format 1 has none."""
+    if prefill := summary.get("prefill_replicas"):
+        return [Spread("prefill replica", prefill), Spread("decode replica", summary["replicas"])]
+    return [Spread("replica", summary["replicas"])] if "replicas" in summary else []
+
+
+def least_even(summary: Summary) -> Spread:
+    """The side that a summary's `imbalance` is of."""
+    return max(spreads(summary), key=lambda each: (each.imbalance, len(each.replicas)))
 
 
 def imbalance_warnings(record: Record) -> list[str]:
@@ -25,7 +70,7 @@ def imbalance_warnings(record: Record) -> list[str]:
     ttft_s = np.array(record.ttft_s)
     counts = np.array(record.measured) & ~np.isnan(np.array(record.e2e_s))
     return [
-        f"{told} Compare {flag} least-loaded, which spreads them."
+        f"{told} Compare another {flag}."
         for noun, (replicas, count, flag) in sides.items()
         if (told := _told(noun, np.array(replicas)[counts], count, ttft_s[counts]))
     ]
@@ -54,7 +99,7 @@ def is_imbalanced(most: int, requests: int, replicas: int) -> bool:
     Chernoff's bound on a binomial's tail is exp(-n D), where D is the divergence of the two shares.
     """
     share, even = most / requests, 1 / replicas
-    if share < LEAST_IMBALANCE * even:
+    if share < _LEAST_IMBALANCE * even:
         return False
     divergence = sum(p * math.log(p / q) for p, q in ((share, even), (1 - share, 1 - even)) if p)
     return requests * divergence > math.log(replicas / _BY_CHANCE)

@@ -4,6 +4,7 @@ A request passes a front end, one replica or two, and perhaps a link. The part w
 sets the pace, and the others wait for it. So a run's limits are that part's, and not a mean over all.
 """
 
+from jsim.results.flat import Summary
 from jsim.sim.batch import Bottleneck
 from jsim.sim.meter import GPU, Meter
 from jsim.sim.record import Record
@@ -35,6 +36,14 @@ def of_replica(record: Record, meter: Meter) -> dict[str, float]:
     if max(record.prefill.link_busy if record.prefill else 0, _load_busy(record, meter)) > SATURATED:
         return shares | {_MEMORY: 0.0, _TRANSFER: shares[_TRANSFER] + shares[_MEMORY]}
     return shares
+
+
+def waits_for_host(summary: Summary) -> bool:
+    """Whether it has a link to the host, and that is busier than any between its replicas."""
+    if not (tier := summary.get("offloading")):
+        return False
+    remote = summary["disaggregation"]
+    return not remote or max(tier["load_busy"] or 0, tier["store_busy"] or 0) > remote["link_busy"]
 
 
 def _load_busy(record: Record, meter: Meter) -> float:

@@ -75,8 +75,7 @@ def tier_warnings(tier: Summary | None, asked: BlockSize, longest: int) -> Itera
         if (busy := tier[f"{direction}_busy"] or 0) > SATURATED:
             yield (
                 f"the link to the host carried {direction}s for {busy:.0%} of the run, so they queued for "
-                "it, and the tier may cost more time than it saves. Compare a run without it, or send fewer "
-                "bytes with --kv-cache-dtype fp8."
+                "it, and the tier may cost more time than it saves. Compare a run without it."
             )
     if count := tier["deadlocks"]:
         yield (

@@ -4,9 +4,13 @@ from collections.abc import Iterator, Mapping
 from statistics import fmean
 from typing import NamedTuple
 
+from jsim.results.diagnoses.diagnosis import NOTABLE, Diagnosis
+from jsim.results.diagnoses.limits import FASTER, all_waits, imbalance, slow_replies
+from jsim.results.diagnoses.lost_hits import lost_hits, prefix_routers
+from jsim.results.diagnoses.settings import Settings
 from jsim.results.flat import Summary
-from jsim.results.imbalance import LEAST_IMBALANCE
-from jsim.results.lost_hits import remedies
+from jsim.results.imbalance import spreads
+from jsim.results.limits import waits_for_host
 from jsim.results.tables import Columns
 from jsim.units import format_seconds
 
@@ -14,19 +18,7 @@ PERCENTILE = 99
 LATENCIES = {"ttft_s": "TTFT", "tpot_s": "TPOT"}
 
 _Targets = Mapping[str, float]
-_FASTER = "a faster GPU or a higher --tp"
-_WAITS = {
-    "memory": "room in the KV pool; a larger GPU, a higher --tp or a smaller --kv-cache-dtype gives more",
-    "token_budget": f"other prompts to be computed; {_FASTER} shortens that",
-    "sequence_cap": "a place in the batch; raise --max-num-seqs",
-    "transfer": "the link; raise --link-bandwidth",
-    "front_end": "the front end; raise --api-server-count",
-    "checkpoint": "state checkpoints to be saved; save them less often",
-    "scheduling_policy": "the scheduling policy to start them; try another",
-}
-_HOST = "copies to and from the host; a faster link, or a larger --kv-offloading-block-size, shortens those"
-_NOTABLE = 0.05
-"""A share of the time, or of the prompt tokens."""
+_MOST_CAUSES = 2
 
 
 class Alone(NamedTuple):
@@ -53,7 +45,7 @@ def missed(summary: Summary, requests: Columns, targets_s: _Targets) -> list[str
 
 def busiest_share(summary: Summary) -> float:
     """Of the requests, on the replicas that are being counted."""
-    return float(max(each["completed"] for each in summary["replicas"]) / summary["completed"])
+    return spreads(summary)[-1].share
 
 
 def has_decode_to_spare(summary: Summary) -> bool:
@@ -63,7 +55,7 @@ def has_decode_to_spare(summary: Summary) -> bool:
         return False
     has_fewer_links = 2 * prefill["replicas"] * prefill["gpus_each"] > fleet["gpus"]
     causes = ("memory", "sequence_cap", "token_budget", *["transfer"] * has_fewer_links)
-    return fmean(sum(each["limited_by"][cause] for cause in causes) for each in decoders) < _NOTABLE
+    return fmean(sum(each["limited_by"][cause] for cause in causes) for each in decoders) < NOTABLE
 
 
 def falls_short(summary: Summary, targets_s: _Targets) -> str:
@@ -97,21 +89,21 @@ def even_alone(alone: Alone, targets_s: _Targets) -> str:
     return (
         f"With a replica to itself, {example}. So p99 {LATENCIES[alone.latency]} is at least "
         f"{format_seconds(alone.least_s)} with any count, for a target of "
-        f"{format_seconds(targets_s[alone.latency])}. Raise the target, or try {_FASTER}."
+        f"{format_seconds(targets_s[alone.latency])}. Raise the target, or try {FASTER}."
     )
 
 
 def one_replica_gets_them(summary: Summary) -> str:
-    flag = "--decode-router" if summary["fleet"]["prefill"] else "--router"
+    spread = spreads(summary)[-1]
     return (
-        f"The router sends {busiest_share(summary):.0%} of the requests to one replica, about as many as "
-        f"with a quarter of the replicas, so no higher count was tried. Try another {flag}."
+        f"The router sends {spread.share:.0%} of the requests to one replica, about as many as "
+        f"with a quarter of the replicas, so no higher count was tried. Try another {spread.flag}."
     )
 
 
 def prefill_falls_short(summary: Summary) -> str:
-    link = "--kv-offloading-bandwidth" if _waits_for_host(summary) else "--link-bandwidth"
-    way = link if _main_wait(summary) == "transfer" else "--prefill-tp"
+    link = "--kv-offloading-bandwidth" if waits_for_host(summary) else "--link-bandwidth"
+    way = link if _main_wait(summary).cause == "transfer" else "--prefill-tp"
     return (
         "The prefill side falls short, so more decode replicas would not help. Raise --prefill-replicas or "
         f"{way}."
@@ -121,8 +113,7 @@ def prefill_falls_short(summary: Summary) -> str:
 def levels_off(half: Summary, summary: Summary, latency: str, targets_s: _Targets) -> str:
     before = f"with {half['fleet']['replicas']:,} it is {format_seconds(half[latency]['p99'])}"
     ways = (
-        " ".join(_imbalance_and_lost_hits(summary))
-        or f"Raise the target, or try another --router, {_FASTER}."
+        " ".join(_imbalance_and_lost_hits(summary)) or f"Raise the target, or try another --router, {FASTER}."
     )
     return (
         f"{_with(summary)}, {_p99(summary, latency, targets_s)}, and {before}. There are by then as many "
@@ -134,8 +125,8 @@ def hits_fall(half: Summary, summary: Summary, alone: Alone, targets_s: _Targets
     return (
         f"{_misses(summary, targets_s)} With the prefix hits that its requests get, p99 TTFT would be at "
         f"least {format_seconds(alone.least_s)} even if none waited. More replicas only lower the hits, "
-        f"from {half['prefix_hit_rate']:.1%} with half as many to {summary['prefix_hit_rate']:.1%}. Try a "
-        "--router that follows prefixes, such as kv-aware or session."
+        f"from {half['prefix_hit_rate']:.1%} with half as many to {summary['prefix_hit_rate']:.1%}. "
+        f"Try {'; or '.join(prefix_routers(Settings(summary))) or FASTER}."
     )
 
 
@@ -156,20 +147,8 @@ def _misses(summary: Summary, targets_s: _Targets) -> str:
     return f"{', '.join(others)}, {'and ' * (len(faults) > 1)}{last}."
 
 
-def _main_wait(summary: Summary) -> str:
-    return max(_WAITS, key=lambda cause: summary["limited_by"].get(cause, 0))
-
-
-def _waited_for(summary: Summary, cause: str) -> str:
-    return _HOST if cause == "transfer" and _waits_for_host(summary) else _WAITS[cause]
-
-
-def _waits_for_host(summary: Summary) -> bool:
-    """Whether it has a link to the host, and that is busier than any between its replicas."""
-    if not (tier := summary["offloading"]):
-        return False
-    remote = summary["disaggregation"]
-    return not remote or max(tier["load_busy"] or 0, tier["store_busy"] or 0) > remote["link_busy"]
+def _main_wait(summary: Summary) -> Diagnosis:
+    return max(all_waits(Settings(summary)), key=lambda each: each.share)
 
 
 def _causes(summary: Summary, latencies: list[str]) -> Iterator[str]:
@@ -183,36 +162,16 @@ def _causes(summary: Summary, latencies: list[str]) -> Iterator[str]:
     if parts and parts["transfer_s"] > summary["ttft_s"]["mean"] / 2:
         yield "Raise --link-bandwidth."
     elif latencies != ["tpot_s"] or summary["overloaded"]:
-        if (share := summary["limited_by"].get(wait := _main_wait(summary), 0)) >= _NOTABLE:
-            yield f"For {share:.0%} of the time, requests{where} wait for {_waited_for(summary, wait)}."
+        if (wait := _main_wait(summary)).is_notable:
+            yield str(wait._replace(extent=wait.extent + where, remedies=wait.remedies or [FASTER]))
         else:
-            yield f"There is seldom a queue, so it is long prompts or bursts that are late; try {_FASTER}."
+            yield f"There is seldom a queue, so it is long prompts or bursts that are late; try {FASTER}."
     if "tpot_s" in latencies:
-        yield _slow_tokens(summary)
+        yield str(slow_replies(Settings(summary)))
     yield from _imbalance_and_lost_hits(summary)
 
 
-def _slow_tokens(summary: Summary) -> str:
-    if summary["preemptions"] > summary["completed"] * (100 - PERCENTILE) / 100:
-        return (
-            f"Replies stall in {summary['preemptions']:,} preemptions, as the KV pool is too small for them."
-        )
-    step_s, batch = summary["decode_step_s"], f"{summary['mean_decode_batch']:,.1f} requests"
-    if summary["fleet"]["prefill"] or (step_s and summary["tpot_s"]["p99"] < 2 * step_s):
-        return f"A step decodes {batch} on average; a lower --max-num-seqs, {_FASTER} shortens it."
-    return (
-        "Replies slow down in the steps that also compute prompts; a lower --max-num-batched-tokens shortens "
-        "those, and --prefill-replicas moves them elsewhere."
-    )
-
-
 def _imbalance_and_lost_hits(summary: Summary) -> Iterator[str]:
-    if (times := busiest_share(summary) * summary["fleet"]["replicas"]) >= LEAST_IMBALANCE:
-        yield f"The router sends one replica {times:.1f} times an even share of the requests."
-    for share, remedy in remedies(summary):
-        yield f"{share:.0%} of the prompt tokens are computed again because they were evicted. {remedy}"
-    if (share := summary["lost_hits"]["other_replica"]) >= _NOTABLE:
-        yield (
-            f"{share:.0%} of the prompt tokens are computed again because only another replica had them; a "
-            "router that gives prefixes more weight may keep those hits."
-        )
+    run = Settings(summary)
+    found = [each for each in (*imbalance(run), *lost_hits(run)) if each.is_notable and each.remedies]
+    return map(str, sorted(found, key=lambda each: -each.share)[:_MOST_CAUSES])

@@ -51,8 +51,7 @@ def run_warnings(record: Record, allocator: Allocator, caches: Caches) -> list[s
     if record.prefill and record.prefill.link_busy > SATURATED:
         warnings.append(
             f"the busiest link carried caches for {record.prefill.link_busy:.0%} of the run, so requests "
-            "queued for it, and held memory on both sides meanwhile. Raise --link-bandwidth, or send fewer "
-            "bytes with --kv-cache-dtype fp8."
+            "queued for it, and held memory on both sides meanwhile. Raise --link-bandwidth."
         )
     return warnings + imbalance_warnings(record) + _unsettled(record, allocator)
 
@@ -91,7 +90,10 @@ def _to(name: str, caches: Caches) -> str:
 
 def _cause(refusal: Refusal, cache: KVCacheManager) -> str:
     setup = cache.allocator.setup
-    pool, way_out = f"the KV pool of {format_bytes(setup.pool_bytes)}", "--gpu-memory-utilization"
+    pool, way_out = (
+        f"the KV pool of {format_bytes(setup.pool_bytes)}",
+        "--gpu-memory-utilization if that is not set",
+    )
     if (whole := whole_of(cache.allocator)).setup.models and whole.separates_models:
         pool, way_out = f"their model's share of {pool}", "that share, as with static:models=3:1"
     causes = {

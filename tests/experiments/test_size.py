@@ -166,7 +166,7 @@ def test_the_search_ends_once_replicas_outnumber_the_requests(tmp_path):
     trace = shared_prompts(tmp_path / "t.jsonl", [0] + [10 * (1 + n // 2) for n in range(20)])
     (entry,) = size(**CHUNKED | trace | {"max_num_seqs": 1, "num_warmups": 1}, ttft_p99=0.15)
     assert "With 16 replicas, p99 TTFT is 1.00 s" in entry["reason"]
-    assert "only another replica had them" in entry["reason"]
+    assert "while another had their prefix" in entry["reason"]
 
 
 def test_the_search_ends_once_the_router_loses_the_hits_that_the_target_needs(tmp_path):

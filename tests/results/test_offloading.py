@@ -8,7 +8,6 @@ import pytest
 
 import jsim
 from jsim import plots
-from jsim.results.lost_hits import remedies
 from jsim.results.offloading import tier_warnings
 
 TOKEN_BYTES, PROMPT = 128 * 1024, 1024
@@ -58,13 +57,11 @@ def test_a_warm_up_is_left_out_of_the_traffic(case):
 def test_lost_hits_name_the_tier_and_the_setting_to_try(case):
     without, small = (jsim.run(**case | {"kv_offloading_size": size}) for size in (None, "192MiB"))
     assert (without.summary["offloading"], without.summary["loaded_hit_rate"]) == (None, 0)
-    assert "add a tier in host memory with --kv-offloading-size" in words(without)
+    assert "Try --kv-offloading-size 1," in words(without)
     assert small.summary["lost_hits"]["evicted_from_host"] == without.summary["lost_hits"]["evicted"] > 0.4
     assert small.summary["offloading"]["evicted_bytes"]
-    assert "to eviction from the host" in words(small)
-    assert "raise --kv-offloading-size" in words(small)
-    never_stored = small.summary | {"lost_hits": {"evicted": 0.2, "evicted_from_host": 0}}
-    assert ["--no-kv-offloading-prompt-only" in each for _, each in remedies(never_stored)] == [True]
+    assert "(evicted from the host)" in words(small)
+    assert "Try a larger --kv-offloading-size" in words(small)
 
 
 def test_a_saturated_link_is_the_limit_and_is_warned_of(case):

@@ -1,0 +1,39 @@
+"""What to try next: the few largest diagnoses of a run, or of several."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+
+from rich.console import RenderableType
+
+from jsim.report.layout import bullets, section
+from jsim.report.phrases import label, listed
+from jsim.results.diagnoses import diagnose
+from jsim.results.diagnoses.diagnosis import Diagnosis
+from jsim.results.flat import Summary
+
+_MOST = 3
+
+
+def advice_view(runs: Sequence[Summary]) -> RenderableType:
+    """Empty if all is well."""
+    found = diagnose(runs[0]) if len(runs) == 1 else _by_whose(runs)
+    return section("What to try", bullets(map(str, _reasons_once(found[:_MOST]))))
+
+
+def _by_whose(runs: Sequence[Summary]) -> list[Diagnosis]:
+    """The same advice is given once, with all whom it is for. The tables above it have the shares."""
+    whose = defaultdict(list)
+    found = ((each, label(run)) for run in runs for each in diagnose(run))
+    for each, name in sorted(found, key=lambda pair: -pair[0].share):
+        whose[each._replace(share=0, extent="", remedies=tuple(each.remedies))].append(name)
+    return [
+        each._replace(what=f"under {'all' if len(names) == len(runs) else listed(names)}, {each.what}")
+        for each, names in whose.items()
+    ]
+
+
+def _reasons_once(diagnoses: Iterable[Diagnosis]) -> Iterator[Diagnosis]:
+    told: set[str] = set()
+    for each in diagnoses:
+        yield each._replace(remedies=[x.partition(", ")[0] if x in told else x for x in each.remedies])
+        told.update(each.remedies)
