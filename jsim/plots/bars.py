@@ -20,7 +20,7 @@ from jsim.plots.rows import beside, height_in, hit_bars, labelled_bars, name_row
 from jsim.plots.runs import drawn, runs_in
 from jsim.plots.sources import rebased
 from jsim.plots.style import STATE_FILLS, Style, allocator_styles
-from jsim.plots.tables import comparison_figures, with_bound
+from jsim.plots.tables import comparison_figures
 from jsim.report.captions import caption
 from jsim.report.phrases import percent, subject
 from jsim.report.tables import cell
@@ -167,19 +167,18 @@ def draw_comparison(summaries: Sequence[Summary], stem: Path | None = None) -> F
         speed, hits, ledger = figure.subplots(1, 3, sharey=True, width_ratios=(1.1, 1.1, 1.4))
         name_rows(speed, places, names)
         room = 1 if data["rejected"].any() else 0.3
-        outcomes = (outcome(run, summaries) for run in summaries)
         styles = allocator_styles(data["alloc"])
-        labelled_bars(speed, data, Quantity("requests_per_s"), styles, outcomes, room)
+        labelled_bars(speed, data, Quantity("requests_per_s"), styles, map(outcome, summaries), room)
         speed.set_xlabel("throughput (requests/s), and speed-up")
         hit_bars(hits, places, data, first["lost_hits"])
         _ledger(ledger, places, data, "")
     return figure
 
 
-def outcome(run: Summary, summaries: Sequence[Summary]) -> str:
+def outcome(run: Summary) -> str:
     if "error" in run:
         return "cannot serve it"
-    gain = cell(Quantity("speedup", run["baseline"]), with_bound(run, summaries))
+    gain = cell(Quantity("speedup", run["baseline"]), run)
     parts = run["speedup"] and gain, run["rejected"] and f"rejected {run['rejected']:,}"
     return ", ".join(filter(None, parts))
 

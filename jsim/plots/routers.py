@@ -52,9 +52,7 @@ def draw_routers(rows: Sequence[Summary], stem: Path | None = None) -> Figure:
         latencies = {"ttft_s_mean": first, "ttft_s_p99": tail}
         if not are_level(runs):
             del latencies["ttft_s_mean"]
-            labelled_bars(
-                first, data, Quantity("requests_per_s"), styles, (outcome(x, rows) for x in rows), 0.4
-            )
+            labelled_bars(first, data, Quantity("requests_per_s"), styles, map(outcome, rows), 0.4)
             first.set_xlabel("requests/s, and speed-up")
         for metric, ax in latencies.items():
             labelled_bars(ax, data, Quantity(metric), styles, texts_of(format_seconds, data[metric]), 0.4)

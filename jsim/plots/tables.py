@@ -1,6 +1,6 @@
 """Tables as papers print them."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
@@ -19,7 +19,6 @@ from jsim.plots.sources import rebased
 from jsim.report.phrases import has_loads
 from jsim.report.tables import Layout, TextTable, cell, footnotes, to_html, to_latex, to_markdown
 from jsim.report.words import Quantity, axis_label, names_of, tick_texts
-from jsim.results.bounds import speedup_bound
 from jsim.results.comparison import ComparisonData
 from jsim.results.contenders import are_routers, kind_of
 from jsim.results.flat import Summary, flattened, has_tier, is_number, is_relative, served
@@ -141,8 +140,7 @@ def _main(rows: Sequence[Summary]) -> list[str]:
 
 def comparison_figures(source: RunData | ComparisonData, quantities: Sequence[Quantity]) -> pd.DataFrame:
     """A row for each allocator. There is no ratio where there is no speed-up."""
-    summaries = summaries_in(source)
-    runs = {each["alloc"]: flattened(with_bound(each, summaries)) for each in summaries}
+    runs = {each["alloc"]: flattened(each) for each in summaries_in(source)}
     known = {key for run in runs.values() for key, value in run.items() if value is None or is_number(value)}
     rows: list[dict[str, Any]] = [{"alloc": alloc} for alloc in runs]
     for quantity in quantities:
@@ -157,12 +155,6 @@ def comparison_figures(source: RunData | ComparisonData, quantities: Sequence[Qu
             if quantity.over and quantity.is_throughput:
                 row["speedup_bound"] = run.get("speedup_bound") or ""
     return data_frame(rows, ["alloc"])
-
-
-def with_bound(run: Summary, summaries: Iterable[Summary]) -> Summary:
-    """One of a comparison's summaries, with whether its speed-up is only a bound."""
-    baseline = next((each for each in served(summaries) if each["alloc"] == run.get("baseline")), None)
-    return {**run, "speedup_bound": baseline and speedup_bound(run, baseline)}
 
 
 def every_point(grid: Grid, metrics: Sequence[str] | None) -> Table:
