@@ -45,6 +45,7 @@ __all__ = [
     "sweep",
     "trace_stats",
     "validate_gpu",
+    "write_report",
     "write_trace",
 ]
 
@@ -62,6 +63,7 @@ if TYPE_CHECKING:
         trace_stats,
         write_trace,
     )
+    from jsim.api.reports import write_report
     from jsim.api.runs import Result, run
     from jsim.api.sizes import Sizing, size
     from jsim.api.studies import Study, list_studies, study
@@ -81,6 +83,7 @@ else:  # Loaded on first use, so that a run does not wait for the others, nor `j
             "describe_profile",
             "fit_profile",
         ),
+        "reports": ("write_report",),
         "runs": ("run", "Result"),
         "sizes": ("size", "Sizing"),
         "studies": ("study", "list_studies", "Study"),

@@ -38,9 +38,9 @@ class Printable(ABC):
 
     def _repr_html_(self) -> str:
         """What Jupyter shows."""
-        from jsim.report.layout import html
+        from jsim.report.markup import for_notebook
 
-        return html(self.__rich__())
+        return for_notebook(self.__rich__())
 
 
 def keywords_of(

@@ -34,7 +34,7 @@ from jsim.results.json_files import versions, write_json
 from jsim.results.ownership import locked
 from jsim.results.paths import StoredPaths
 from jsim.results.tables import frame
-from jsim.results.validation import ValidationData
+from jsim.results.validation import CHECK_FORMAT_VERSION, ValidationData
 from jsim.timing.profile import Profile
 from jsim.timing.profile_file import ROOT, load_profile
 
@@ -44,7 +44,6 @@ if TYPE_CHECKING:
 
     from jsim.gpu_validate.kernels.choice import Kernels
 
-_CHECK_FORMAT_VERSION = 1
 _GPU_MODEL = "ministral-8b"
 _SHORT_CALIBRATION_S = 120.0
 
@@ -109,9 +108,8 @@ def check_gpu(options: GpuCheckOptions) -> list[dict[str, Any]]:
     if options.out:
         stored = StoredPaths(options.out, [{"model": models, "alloc": list(allocs)}]).texts(rows)
         with GPU_CHECK_FOLDER.writing(options.out) as aside:
-            write_json(
-                aside / "check.json", versions(_CHECK_FORMAT_VERSION) | kernels.describe() | {"runs": stored}
-            )
+            about = versions(CHECK_FORMAT_VERSION) | kernels.describe() | {"block_size": options.block_size}
+            write_json(aside / GPU_CHECK_FOLDER.mark, about | {"runs": stored})
     return rows
 
 

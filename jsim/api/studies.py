@@ -41,7 +41,7 @@ class Study(StudyData, Printable):
     def __rich__(self) -> "RenderableType":
         from jsim.report.study import study_view
 
-        return study_view(self)
+        return study_view(self.summary, self.sweep)
 
     def __repr__(self) -> str:
         return f"<Study {self.name}: {len(self.rows):,} figures from {self.sweep.manifest['runs']:,} runs>"
@@ -74,20 +74,21 @@ def study(options: StudyOptions) -> Study:
     keywords |= {name: getattr(options, name) for name in ("out", "jobs", "cluster", "progress")}
     if options.seeds:
         keywords["seeds"] = options.seeds
+    kind = {"quick": options.quick, "built_in": options.name == file.name}
     with STUDY_FOLDER.reserved(options.out):
-        result = Study(file.name, file.design, sweep(**keywords), quick=options.quick)
+        result = Study(file.name, file.design, sweep(**keywords), **kind)
         if options.out:
             design = StoredPaths(options.out, [keywords]).texts(file.design)
-            _write(file.name, design, Path(options.out), quick=options.quick)
+            _write(file.name, design, Path(options.out), **kind)
     return result
 
 
-def _write(name: str, design: Design, out: Path, *, quick: bool) -> None:
+def _write(name: str, design: Design, out: Path, **kind: bool) -> None:
     """From the runs as they are stored, whose names have no absolute path."""
     from jsim.plots.folder import write_study
 
     try:
-        stored = StudyData(name, design, read_sweep(out.expanduser()), quick=quick)
+        stored = StudyData(name, design, read_sweep(out.expanduser()), **kind)
         write_study(stored, design.panels, out, _again)
     except InputError as error:
         raise InputError(f"{error} The runs are kept, and the same command goes on from them.") from None

@@ -18,13 +18,13 @@ _HELP = """Simulate the KV cache of an LLM server, and see where every byte goes
 
 jsim run --workload arxivqa --alloc jenga
 jsim compare --workload arxivqa --out runs/all
-jsim plot runs/all
+jsim report runs/all
 jsim capacity --model ministral-8b --input-len 100000
 jsim run --help
 """
 _COMMANDS = {
     "Simulate": {"run": "runs"} | dict.fromkeys(("compare", "capacity", "search", "size"), "experiments"),
-    "Experiment": dict.fromkeys(("sweep", "study", "plot"), "experiments"),
+    "Experiment": dict.fromkeys(("sweep", "study", "plot", "report"), "experiments"),
     "Prepare inputs": dict.fromkeys(("model", "trace", "profile", "fit"), "inputs"),
     "Test an allocator": {"check": "experiments", "gpu": "harness"},
 }

@@ -1,4 +1,4 @@
-"""The commands that make many runs, and `jsim plot`."""
+"""The commands that make many runs, and `jsim plot` and `jsim report`."""
 
 from typing import Any
 
@@ -13,6 +13,7 @@ from jsim.config.experiments import (
     StudyOptions,
     SweepOptions,
 )
+from jsim.config.report import ReportOptions
 from jsim.config.schema import flag_of
 from jsim.config.size import SizeOptions
 
@@ -121,6 +122,21 @@ def plot(**options: Any) -> Output:
     return Output(list(map(str, paths)), "\n".join(lines))
 
 
+@command(ReportOptions, argument="FOLDER")
+def report(**options: Any) -> Output:
+    """Write a page to share, with the answer and how to repeat it.
+
+    FOLDER is the --out of any result. The page is one HTML file, which needs no network.
+
+    jsim report runs/all
+    jsim report grid --out windows.html
+    """
+    from jsim.report.phrases import printable
+
+    path = str(jsim.write_report(**options))
+    return Output(path, f"Wrote {printable(path)}")
+
+
 @command(CheckOptions)
 def check(**options: Any) -> Output:
     """Put an allocator or an eviction order through the invariants.
@@ -132,5 +148,5 @@ def check(**options: Any) -> Output:
     """
     from jsim.report.allocators import check_view
 
-    report = jsim.check_allocator(**options)
-    return Output(report, check_view(report), report["passed"])
+    outcome = jsim.check_allocator(**options)
+    return Output(outcome, check_view(outcome), outcome["passed"])

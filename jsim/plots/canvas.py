@@ -141,10 +141,34 @@ def save(figure: Any, *paths: str | PathLike[str], dpi: int = 300) -> None:
         warnings.simplefilter("always")
         for path in map(Path, paths):
             figure.savefig(path, dpi=dpi, metadata=_UNDATED.get(path.suffix))
-    if any("missing from" in str(each.message) for each in raised):
+    if _lacks_letters(raised):
         logging.getLogger("jsim").warning(
             "a label has letters that the font lacks. Set font.family in a matplotlibrc."
         )
+
+
+@contextmanager
+def drawing_for_a_browser() -> Iterator[Axes]:
+    with mpl.rc_context(_PAPER), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".*(missing from|currently does not support)")
+        yield new_axes()
+
+
+def for_a_browser(figure: Any) -> tuple[bytes, str]:
+    """As PNG, which is far smaller where there are hatches; or as SVG if the font lacks a letter, which the
+    browser then finds. The second is the format."""
+    with mpl.rc_context(_SETTINGS), warnings.catch_warnings(record=True) as raised:
+        warnings.simplefilter("always")
+        figure.savefig(content := io.BytesIO(), format="png", dpi=270)
+        if not _lacks_letters(raised):
+            return content.getvalue(), "png"
+        mpl.rcParams["svg.fonttype"] = "none"
+        figure.savefig(content := io.BytesIO(), format="svg", dpi=270, metadata=_UNDATED[".svg"])
+        return content.getvalue(), "svg"
+
+
+def _lacks_letters(raised: Iterable[warnings.WarningMessage]) -> bool:
+    return any("missing from" in str(each.message) for each in raised)
 
 
 @contextmanager

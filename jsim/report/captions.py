@@ -44,7 +44,7 @@ def caption(summaries: Sequence[Summary]) -> list[str]:
     overload = behind and f"The server was overloaded under {behind}. {OVERLOAD}"
     notes = (
         *provenance(summaries),
-        *_scenario(runs),
+        *scenario_notes(runs),
         overload,
         matching(runs),
         *bound_notes(runs, runs[0].get("baseline")),
@@ -81,7 +81,7 @@ def sweep_settings(manifest: Summary, summaries: Sequence[Summary]) -> list[str]
         return []
     notes = (
         *seed_notes(manifest["seeds"], runs),
-        *_scenario(runs),
+        *scenario_notes(runs),
         *_cases(manifest, runs),
         matching(runs),
         *_in_full(runs),
@@ -122,7 +122,7 @@ def bound_notes(runs: Sequence[Summary], over: str | None) -> Iterator[str]:
             )
 
 
-def _scenario(runs: Sequence[Summary]) -> Iterator[str]:
+def scenario_notes(runs: Sequence[Summary]) -> Iterator[str]:
     def told(fact: Callable[[Summary], Any], show: Callable[[Any], str] = "{:,}".format) -> str:
         return _values(map(fact, runs), show)
 
@@ -133,7 +133,7 @@ def _scenario(runs: Sequence[Summary]) -> Iterator[str]:
     )
     yield from tier_settings(runs)
     if known := [run["working_set_over_pool"] for run in runs if run.get("working_set_over_pool")]:
-        yield f"The working set is {_span(known, figure)} times the pool."
+        yield f"The working set is {span(known, figure)} times the pool."
     for name, own in _grouped(runs, lambda run: run["source"]["name"]).items():
         settings = _settings([dict(_source_settings(run["source"])) for run in own], "{}={}".format)
         yield f"Workload: {name}{f', with {settings}' if settings else ''}."
@@ -166,8 +166,8 @@ def _warm_up(runs: Sequence[Summary]) -> str:
     seconds, requests = ([run.get(key, 0) for run in runs] for key in ("warmup_s", "left_out"))
     if not any(seconds) and not any(requests):
         return "none, so the cache starts empty"
-    time = f"{_span(seconds, '{:,.1f}'.format)} s" * any(seconds)
-    return " and ".join(filter(None, (time, f"{_span(requests, '{:,}'.format)} requests" * any(requests))))
+    time = f"{span(seconds, '{:,.1f}'.format)} s" * any(seconds)
+    return " and ".join(filter(None, (time, f"{span(requests, '{:,}'.format)} requests" * any(requests))))
 
 
 def _cases(manifest: Summary, runs: Sequence[Summary]) -> Iterator[str]:
@@ -188,11 +188,15 @@ def _in_full(runs: Sequence[Summary]) -> Iterator[str]:
     ]
     configs = [{each.flag: run["config"].get(each.name) for each in changed} for run in runs]
     yield f"Options, as they ran: {_settings(configs, '{} {}'.format)}. The rest are at their defaults."
+    yield from plugin_notes(runs)
+    yield from (f"Warning{whose and f' ({whose})'}: {warning}" for whose, warning in warnings_of(runs))
+
+
+def plugin_notes(runs: Sequence[Summary]) -> Iterator[str]:
     by_alloc = _grouped(map(as_run, runs), lambda run: run["alloc"])
     for alloc, name in names_of(by_alloc).items():
         yield from _allocator(name, [run["allocator"] for run in by_alloc[alloc]])
     yield from _routers(runs)
-    yield from _warnings(runs)
 
 
 def _routers(runs: Sequence[Summary]) -> Iterator[str]:
@@ -217,31 +221,36 @@ def _allocator(name: str, reports: Sequence[Summary]) -> Iterator[str]:
         yield f"{name}: {what.get(tuning, f'tuning {tuning}, so alpha stayed')} {alpha}{share}."
 
 
-def _warnings(runs: Sequence[Summary]) -> Iterator[str]:
-    """The most common first."""
+def warnings_of(runs: Sequence[Summary]) -> Iterator[tuple[str, str]]:
+    """The most common first, each after the runs that it is of, unless it is of all."""
     raised = defaultdict(list)
     for run in runs:
         for warning in run.get("warnings", ()):
             raised[warning].append(run)
     for warning, own in sorted(raised.items(), key=lambda each: -len(each[1])):
-        yield f"Warning{f' ({some_of(own)})' if len(own) < len(runs) else ''}: {warning}"
+        yield some_of(own) if len(own) < len(runs) else "", warning
 
 
 def _settings(tables: Sequence[Mapping[str, Any]], pair: Callable[[str, str], str]) -> str:
     """Each key with the values that it has in any of the tables."""
     keys = dict.fromkeys(key for table in tables for key, value in table.items() if value is not None)
-    return "; ".join(pair(key, _values((table.get(key) for table in tables), _plain)) for key in keys)
+    return "; ".join(pair(key, values_in_words(table.get(key) for table in tables)) for key in keys)
+
+
+def values_in_words(values: Iterable[Any]) -> str:
+    """Those that a setting has in some runs."""
+    return _values(values, _plain)
 
 
 def _values(values: Iterable[Any], show: Callable[[Any], str]) -> str:
     """Many numbers are given as their range."""
     distinct = list({str(value): value for value in values}.values())
     if len(distinct) > _MOST_LISTED and all(map(is_number, distinct)):
-        return _span(distinct, show)
+        return span(distinct, show)
     return listed(map(show, distinct), "or")
 
 
-def _span(values: Sequence[float], show: Callable[[float], str]) -> str:
+def span(values: Sequence[float], show: Callable[[float], str]) -> str:
     return " to ".join(dict.fromkeys((show(min(values)), show(max(values)))))
 
 

@@ -7,6 +7,7 @@ from typing import Any
 from rich.console import RenderableType
 from rich.text import Text
 
+from jsim.report.footer import Trust
 from jsim.report.layout import Row, bold, lines, table, text, view
 from jsim.report.phrases import percent, printable
 from jsim.report.provenance import server_notes
@@ -23,6 +24,10 @@ _PROFILE_USES = {
     "profile.toml": "predicts the harness: pass it to jsim gpu validate",
     "server.toml": "predicts a real server",
 }
+_CHECKED = (
+    "The errors are measured, with real kernels. The requests are synthetic and the pool is tight, so that "
+    "pages are preempted, shared and evicted. Nothing is timed."
+)
 _OUTCOMES: Mapping[str, tuple[str, Callable[[Any], str]]] = {
     "requests_per_s": ("requests/s", "{:,.3f}".format),
     "output_tokens_per_s": ("output tokens/s", "{:,.1f}".format),
@@ -42,14 +47,15 @@ def gpu_check_view(runs: Sequence[Summary]) -> RenderableType:
     failures += [
         Text(f"{printable(run['alloc'])} fails on {printable(run['model'])} with an offload tier.", "red")
         for run in runs
-        if run["offloading"] and not run["offloading"]["passed"]
+        if run.get("offloading") and not run["offloading"]["passed"]
     ]
     passed = sum(run["passed"] for run in runs)
     verdict = (
         f"{passed} of {len(runs)} runs on {runs[0]['device']} gave the logits of transformers to within "
         f"{runs[0]['tolerance']:g}, for each of their {sum(run['tokens'] for run in runs):,} tokens."
     )
-    return view(*tables, lines([*failures, verdict, *_offloaded(runs)], "" if passed == len(runs) else "red"))
+    outcome = lines([*failures, verdict, *_offloaded(runs)], "" if passed == len(runs) else "red")
+    return view(*tables, outcome, Trust([_CHECKED]))
 
 
 def _checked(run: Summary) -> Row:
@@ -61,12 +67,12 @@ def _checked(run: Summary) -> Row:
         f"{run['preemptions']:,}",
         f"{run['prefix_hit_rate']:.0%}",
         f"{run['evicted_tokens']:,}",
-        f"{run['offloading']['loaded_tokens']:,}" if run["offloading"] else "",
+        f"{run['offloading']['loaded_tokens']:,}" if run.get("offloading") else "",
     )
 
 
 def _offloaded(runs: Sequence[Summary]) -> Iterator[str]:
-    if not (tiers := [run["offloading"] for run in runs if run["offloading"]]):
+    if not (tiers := [run["offloading"] for run in runs if run.get("offloading")]):
         return
     stored, loaded = Counter[str](), Counter[str]()
     for tier in tiers:
@@ -152,7 +158,8 @@ def validation_view(summary: Summary) -> RenderableType:
         bold(replay_title(summary)),
         table(("step error", "steps", "median", "p90", "bias"), rows),
         table(("", "predicted", "measured", "error"), _outcomes(summary)) if summary["measured"] else "",
-        lines([agreement, lines(replay_provenance(summary), "dim")]),
+        agreement,
+        Trust(replay_provenance(summary)),
     )
 
 

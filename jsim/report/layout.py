@@ -1,4 +1,7 @@
-"""What views are made of. Any string may hold a user's text, so none is read as markup or sent raw."""
+"""What views are made of. Any string may hold a user's text, so none is read as markup or sent raw.
+
+Rich prints them, and `markup` makes HTML of them.
+"""
 
 import io
 from collections.abc import Container, Iterable, Mapping, Sequence
@@ -7,7 +10,6 @@ from itertools import groupby, zip_longest
 
 from rich.console import Console, ConsoleOptions, Group, RenderableType, RenderResult
 from rich.table import Column, Table
-from rich.terminal_theme import TerminalTheme
 from rich.text import Text
 
 from jsim.report.phrases import printable
@@ -17,12 +19,6 @@ Row = Iterable[RenderableType]
 _GAP = "  "
 _MOST_PROSE = 98
 """The longest line of running text, however wide the terminal is."""
-_GREY, _RED, _ORANGE, _GREEN = (128, 128, 128), (214, 69, 65), (214, 104, 24), (46, 148, 74)
-_YELLOW, _BLUE, _MAGENTA, _CYAN = (176, 128, 0), (64, 124, 224), (180, 84, 196), (0, 145, 158)
-_AFTER_RED = (_GREEN, _YELLOW, _BLUE, _MAGENTA, _CYAN, _GREY)
-_ANY_THEME = TerminalTheme(_GREY, _GREY, [_GREY, _RED, *_AFTER_RED], [_GREY, _ORANGE, *_AFTER_RED])
-"""A terminal's colours, in tones that can be read on white and on black. Plain text has the page's own."""
-_HTML = '<pre style="white-space:pre;overflow-x:auto;line-height:1.3;font-family:monospace">{code}</pre>'
 
 
 def text(words: str, style: str = "") -> Text:
@@ -100,9 +96,13 @@ def facts(values: Mapping[str, RenderableType | None]) -> Table:
     return table(("", ""), ((bold(label), each) for label, each in values.items() if each), left=(0, 1))
 
 
+class Bullets(Table):
+    """A list, whose last column has the paragraphs."""
+
+
 def bullets(paragraphs: Iterable[str]) -> Table:
     """Each that is not empty, wrapped beside its dash."""
-    whole = Table.grid(Column(no_wrap=True), Column(overflow="fold", max_width=_MOST_PROSE), padding=(0, 1))
+    whole = Bullets.grid(Column(no_wrap=True), Column(overflow="fold", max_width=_MOST_PROSE), padding=(0, 1))
     for each in filter(None, paragraphs):
         whole.add_row("-", text(each))
     return whole
@@ -117,9 +117,3 @@ def plain_text(whole: RenderableType) -> str:
     written = io.StringIO()
     Console(file=written, width=80, color_system=None, force_jupyter=False).print(whole)
     return "\n".join(line.rstrip() for line in written.getvalue().splitlines())
-
-
-def html(whole: RenderableType) -> str:
-    console = Console(file=io.StringIO(), width=100, record=True, force_jupyter=False, legacy_windows=False)
-    console.print(whole, highlight=False)
-    return console.export_html(theme=_ANY_THEME, code_format=_HTML, inline_styles=True)

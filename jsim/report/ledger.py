@@ -52,8 +52,17 @@ class LedgerBar:
         yield bar
 
 
-def key(state: str) -> Table:
-    """Its glyph and its name."""
-    pair = Table.grid(padding=(0, 1))
-    pair.add_row(LedgerBar({state: 1}, 1), state)
-    return pair
+@dataclass(frozen=True)
+class Key:
+    """A state's glyph and its name."""
+
+    state: str
+
+    def __rich__(self) -> Table:
+        pair = Table.grid(padding=(0, 1))
+        pair.add_row(LedgerBar({self.state: 1}, 1), self.state)
+        return pair
+
+
+def key(state: str) -> Key:
+    return Key(state)

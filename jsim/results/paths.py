@@ -49,22 +49,30 @@ def with_paths(values: Mapping[str, Any], locate: Callable[[str], str]) -> dict[
     return {name: moved(name, value) for name, value in values.items()}
 
 
+def files_in(values: Mapping[str, Any]) -> list[str]:
+    """Whatever in the options may name a file."""
+    names: list[str] = []
+
+    def note(name: str) -> str:
+        names.append(name)
+        return name
+
+    with_paths(values, note)
+    return names
+
+
 class StoredPaths:
     """How the paths in these options are written in the folder."""
 
     def __init__(self, folder: str | os.PathLike[str], options: Iterable[Mapping[str, Any]]) -> None:
         self._relative = partial(relative, Path(folder).expanduser().resolve())
         self._rooted: dict[str, str] = {}
-        for values in options:
-            with_paths(values, self._note)
+        for name in (name for values in options for name in files_in(values)):
+            path = Path(name).expanduser()
+            if path.is_absolute() or (_home().name in path.parts and os.path.lexists(path)):
+                self._rooted[name] = self._rooted[str(path)] = self._relative(name)
         longest_first = "|".join(map(re.escape, sorted(self._rooted, key=len, reverse=True)))
         self._pattern = re.compile(rf"(?<![\w./~])(?:{longest_first})(?![\w-])")
-
-    def _note(self, name: str) -> str:
-        path = Path(name).expanduser()
-        if path.is_absolute() or (_home().name in path.parts and os.path.lexists(path)):
-            self._rooted[name] = self._rooted[str(path)] = self._relative(name)
-        return name
 
     def options(self, values: Mapping[str, Any]) -> dict[str, Any]:
         return with_paths(values, self._relative)
@@ -105,6 +113,12 @@ def relative(folder: Path, name: str) -> str:
         return f"./{path.name}"
     way = Path(os.path.relpath(path, folder)).as_posix()
     return way if way.partition("/")[0] in (".", "..") else f"./{way}"
+
+
+def without_home(text: str) -> str:
+    """For what format 1 stored as it was typed."""
+    home = _home()
+    return text.replace(f"{home}{os.sep}", f"~{os.sep}") if home.name else text
 
 
 def _home() -> Path:

@@ -2,13 +2,15 @@
 
 import math
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Annotated, Any
 
 from pydantic import Field, StrictBool
 
 from jsim.config.validation import Table, one_of
 from jsim.errors import unknown
-from jsim.results.json_files import versions
+from jsim.results.folders import STUDY_FOLDER
+from jsim.results.json_files import read_json, versions
 from jsim.results.measures import Measure, Measuring, Row, Where
 from jsim.results.sensitivity import AS_STATED, SENSITIVITY, Range
 from jsim.results.sweep import SweepData, by_cell, metrics_of
@@ -57,14 +59,14 @@ class Design(Table):
 
 
 class StudyData:
-    def __init__(self, name: str, design: Design, sweep: SweepData, *, quick: bool) -> None:
+    def __init__(self, name: str, design: Design, sweep: SweepData, *, quick: bool, built_in: bool) -> None:
+        self._built_in = built_in
         self.name, self.question, self.source = name, design.question, design.source
         self.sweep = sweep
         """Its runs."""
         self.quick = quick
         """Whether it was run at a size that shows only that it works."""
-        self.changes = [each for each in sweep.axes.get(SENSITIVITY, ()) if each != AS_STATED]
-        """Those of the settings that its figures should not depend on."""
+        self.changes = changes_in(sweep)
         self.ranges = _ranges(sweep, design.measures)
         self.rows = [each.stated for each in self.ranges]
 
@@ -72,10 +74,9 @@ class StudyData:
     def summary(self) -> dict[str, Any]:
         """What `jsim study --json` prints, and study.json holds."""
         about = {"name": self.name, "question": self.question, "source": self.source, "quick": self.quick}
-        table = [
-            {key: x if x == x else None for key, x in row.items()} for row in map(self._fields, self.ranges)
-        ]
-        return versions(FORMAT_VERSION) | about | {"table": table}
+        rows = (self._fields(each) | _for_the_view(each.stated) for each in self.ranges)
+        table = [{key: x if x == x else None for key, x in row.items()} for row in rows]
+        return versions(FORMAT_VERSION) | about | {"built_in": self._built_in, "table": table}
 
     def columns(self) -> Columns:
         return columns_of(list(map(self._fields, self.ranges)))
@@ -103,6 +104,24 @@ class StudyData:
             "no_figure_under": "; ".join(moved.without_figure),
             "range_verdict": "" if self.quick else moved.verdict,
         }
+
+
+def _for_the_view(row: Row) -> dict[str, Any]:
+    """What table.csv does not have."""
+    targets = {"least": row.measure.least, "most": row.measure.most}
+    return {"own_point": row._replace(at={}).place} | {
+        name: each if math.isfinite(each) else None for name, each in targets.items()
+    }
+
+
+def changes_in(sweep: SweepData) -> list[str]:
+    """Those of the settings that a study's figures should not depend on."""
+    return [each for each in sweep.axes.get(SENSITIVITY, ()) if each != AS_STATED]
+
+
+def read_answer(folder: Path) -> dict[str, Any]:
+    """The summary of the study in the folder."""
+    return read_json(folder / STUDY_FOLDER.mark, FORMAT_VERSION)
 
 
 def _ranges(sweep: SweepData, measures: Sequence[Measure]) -> list[Range]:

@@ -9,15 +9,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jsim.results.flat import Summary
-from jsim.results.folders import VALIDATION_FOLDER
-from jsim.results.json_files import versions, write_json
-from jsim.results.paths import StoredPaths
+from jsim.results.folders import GPU_CHECK_FOLDER, VALIDATION_FOLDER
+from jsim.results.json_files import read_json, versions, write_json
+from jsim.results.paths import StoredPaths, located
 from jsim.results.summary import request_columns, summarize
-from jsim.results.tables import Columns, write_csv
+from jsim.results.tables import Columns, columns_in, write_csv
 from jsim.sim.record import Record
 from jsim.traces.trace import Trace
 
 FORMAT_VERSION = 1
+CHECK_FORMAT_VERSION = 1
 
 _STEP_KINDS = ("decode", "prefill", "mixed")
 _TOTALS = ("completed", "makespan_s", "requests_per_s", "output_tokens_per_s", "prefix_hit_rate")
@@ -38,6 +39,19 @@ class ValidationData:
             write_csv(aside / "steps.csv", self.columns)
             draw(summary, self.columns, aside / "validation")
             write_json(aside / VALIDATION_FOLDER.mark, summary)
+
+
+def read_validation(folder: Path) -> ValidationData:
+    import pandas as pd
+
+    summary = read_json(folder / VALIDATION_FOLDER.mark, FORMAT_VERSION)
+    # The format stayed when its paths came to count from the folder, and its options to name a release.
+    config = located(summary["config"], folder, 1 + ("engine" in summary["config"]))
+    return ValidationData(summary | {"config": config}, columns_in(pd.read_csv(folder / "steps.csv")))
+
+
+def read_check(folder: Path) -> dict[str, Any]:
+    return read_json(folder / GPU_CHECK_FOLDER.mark, CHECK_FORMAT_VERSION)
 
 
 def validation_of(

@@ -1,0 +1,84 @@
+"""A command line, and what it needs in order to run."""
+
+import os
+import shlex
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from jsim.allocators.plugins import SUFFIX, split_label, split_settings
+from jsim.allocators.registry import ALLOCATORS, EVICTION_ORDERS
+from jsim.config.schema import PLUGIN_OPTIONS, flag_of
+from jsim.config.settings import only_setting, write_value
+from jsim.errors import expanded
+from jsim.report.phrases import listed
+from jsim.results.paths import StoredPaths, files_in
+from jsim.sim.routers.registry import ROUTERS
+from jsim.sim.scheduling_policies import SCHEDULING_POLICIES
+
+_CATALOGS = (ALLOCATORS, EVICTION_ORDERS, ROUTERS, SCHEDULING_POLICIES)
+_BUILT_IN = {"arc", *(name for each in _CATALOGS for name in each.built_in)}
+_LOCATED = (".", "~")
+_ENDINGS = (SUFFIX, ".toml", ".json", ".jsonl", ".csv", ".gz", ".parquet")
+
+
+class Command(NamedTuple):
+    words: Sequence[str]
+    """Those between `jsim` and the options."""
+    options: Mapping[str, Any]
+    """By keyword. A list repeats its flag."""
+    notes: Sequence[str]
+    """Where to run it, and what it needs."""
+
+    @property
+    def phrases(self) -> Iterator[str]:
+        """Quoted for a shell, each flag with its value."""
+        yield shlex.join(["jsim", *self.words])
+        for name, value in self.options.items():
+            for each in value if isinstance(value, list) else [value]:
+                if isinstance(each, bool):
+                    yield flag_of(name if each else f"no_{name}")
+                else:
+                    yield shlex.join([flag_of(name), write_value(each)])
+
+    def noting(self, *notes: str) -> "Command":
+        return self._replace(notes=[*self.notes, *filter(None, notes)])
+
+
+def command_in(
+    folder: Path, words: Sequence[str], options: Mapping[str, Any], also: Iterable[Mapping[str, Any]] = ()
+) -> Command:
+    """With paths that count from the result's folder, and so name nobody's home.
+
+    It `also` needs the inputs of these options, which a file or a name in the command stands for.
+    """
+    paths = StoredPaths(folder, everything := [options, *also])
+    used = list(map(paths.options, everything))
+    names = list(dict.fromkeys(name for each in used for name in files_in(each)))
+    files = [name for name in names if name.startswith(_LOCATED) or name.endswith(_ENDINGS)]
+    data = [name for name in names if name.startswith("<")]  # as `InMemory` names it
+    objects = listed([*data, *(name for each in used for name in _classes(each))])
+    return Command(words, used[0], list(_where(folder, files))).noting(
+        f"It cannot run as it stands without {objects}, which came from Python and not from a file. In "
+        "Python, pass the same in place of the name, with these options as keywords." * bool(objects)
+    )
+
+
+def _where(folder: Path, files: Sequence[str]) -> Iterator[str]:
+    if not files:
+        yield "Run it in any folder."
+    elif not any(name.startswith(_LOCATED) for name in files):  # format 1 has them as they were typed
+        yield f"Run it where the first command was run. From there it reads {listed(files)}."
+    else:
+        yield f"Run it in the result's folder. From there it reads {listed(files)}."
+        if missing := [name for name in files if not os.path.lexists(folder / expanded(name))]:
+            yield f"When this page was made, there was no {listed(missing, 'or')}."
+
+
+def _classes(options: Mapping[str, Any]) -> Iterator[str]:
+    """The plug-ins that are neither jsim's nor a file."""
+    for value in filter(None, map(options.get, PLUGIN_OPTIONS)):
+        for text in value if isinstance(value, list) else [value]:
+            name, settings = split_settings(split_label(text)[0])
+            order = only_setting(settings, "evict").partition("=")[2].strip()
+            yield from (x for x in (name, order) if x and x not in _BUILT_IN and not x.endswith(SUFFIX))

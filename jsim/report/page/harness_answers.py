@@ -1,0 +1,35 @@
+"""What a validation or a check on a device comes to."""
+
+from collections.abc import Sequence
+
+from jsim.report.phrases import counted, listed, percent
+from jsim.results.flat import Summary
+
+_ON_A_CPU = "It ran on a CPU, and says nothing of a GPU's kernels."
+
+
+def validation_answer(summary: Summary) -> list[str]:
+    error, measured, wrong = summary["step_error"]["all"], summary["measured"], summary["ledger_mismatches"]
+    said = (
+        f"Over {counted(error['steps'], 'step')} on {summary['device']}, the predicted time of a step is off "
+        f"by {percent(error['median'])} at the median, and by at most {percent(error['p90'])} in nine of ten."
+    )
+    if measured:
+        off = summary["predicted"]["requests_per_s"] / measured["requests_per_s"] - 1
+        said += f" The predicted throughput is {percent(abs(off))} too {'high' if off > 0 else 'low'}."
+    return [
+        said,
+        "The replay was cut short, so there is no throughput to compare." * (not measured),
+        f"The simulated memory was not what the device held in {counted(wrong, 'step')}." * bool(wrong),
+        "This is jsim's own harness, and not a real server.",
+        _ON_A_CPU * summary["device"].startswith("CPU"),
+    ]
+
+
+def gpu_check_answer(runs: Sequence[Summary]) -> list[str]:
+    failed = [f"{run['alloc']} on {run['model']}" for run in runs if not run["passed"]]
+    test = f"the output of the transformers library, to within {runs[0]['tolerance']:g} in every logit"
+    said = f"Every run passed: served from each allocator's pages, each model gave {test}."
+    if failed:
+        said = f"{len(failed):,} of {counted(len(runs), 'run')} failed to give {test}: {listed(failed)}."
+    return [said, "This tests correctness, and not speed.", _ON_A_CPU * runs[0]["device"].startswith("CPU")]

@@ -1,0 +1,184 @@
+"""For each kind of result, the shortest command that gives its numbers again.
+
+Only what is stored is read: no model is fetched, and no plug-in is run.
+"""
+
+import csv
+import io
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from jsim.config.commands import Options
+from jsim.config.engine_args import BY_RELEASE, EngineArgs
+from jsim.config.harness import ValidateOptions
+from jsim.config.releases import DEFAULT_ENGINE, release_of
+from jsim.config.schema import OptionSet, options_of
+from jsim.config.settings import write_value
+from jsim.errors import InputError
+from jsim.experiments.refusals import largest_image
+from jsim.experiments.study import questions, read_study
+from jsim.experiments.sweep.file import keywords_in
+from jsim.models.model import Kind
+from jsim.models.toml_file import from_fields
+from jsim.report.page.command import Command, command_in
+from jsim.report.phrases import listed
+from jsim.results.contenders import ROUTER
+from jsim.results.flat import Summary, served
+from jsim.results.paths import files_in, with_paths
+from jsim.results.sweep import RECIPE, SweepData
+from jsim.timing.profile_file import load_profile
+
+_FILLED_IN = sorted({"max_model_len", *BY_RELEASE})
+_OF_A_TINY_MODEL = ("max_model_len", "max_num_batched_tokens")
+"""The harness has defaults of its own for these."""
+_MEASURED = "It measures anew, so its figures will be like these only on the same kind of device."
+
+
+def needed(summary: Summary, declared: type[Options] = Options) -> dict[str, Any]:
+    """A run's options but the allocator, without those that would be the same if they were not given."""
+    config = summary["config"]
+    options = changed(config, declared)
+    if options.get("engine") == DEFAULT_ENGINE:
+        del options["engine"]
+    with suppress(InputError):  # without its GPU's file the defaults are not known, and all stay
+        if options.get(name := "scheduler_reserve_full_isl") == getattr(
+            release_of(config.get("engine")), name
+        ):
+            del options[name]
+        profile = load_profile(config["gpu"])
+        profile = profile.with_memory(config["gpu_memory"]) if config.get("gpu_memory") else profile
+        models = [from_fields(each["model"], "the model") for each in summary.get("models") or [summary]]
+
+        def servers(values: Mapping[str, Any]) -> list[object]:
+            given = declared.model_construct(**values)
+            return [
+                EngineArgs.of(
+                    given,
+                    profile.name,
+                    profile.sheet.memory_gib,
+                    model_len=model.max_model_len,
+                    has_state=model.has(Kind.STATE),
+                    unsplit_tokens=0 if model.splits_images else largest_image(model),
+                )
+                for model in models
+            ]
+
+        as_run = servers(options)
+        for name in _FILLED_IN:
+            if servers(fewer := {key: options[key] for key in options if key != name}) == as_run:
+                options = fewer
+    return options
+
+
+def changed(values: Mapping[str, Any], declared: type[OptionSet] = Options) -> dict[str, Any]:
+    """Those that are not at their declared defaults, but the allocator."""
+    return {
+        name: values[name]
+        for name, option in options_of(declared).items()
+        if name != "alloc" and values.get(name) not in (None, option.default)
+    }
+
+
+def run_command(folder: Path, summary: Summary) -> Command:
+    return command_in(folder, ["run"], {"alloc": as_given(summary, "alloc")} | needed(summary))
+
+
+def as_given(entry: Summary, option: str) -> str:
+    """Its allocator or router as it was typed, with any label, but with the paths that its `config` has."""
+    paths = {Path(each).name: each for each in files_in({option: entry.get("config", {}).get(option)})}
+    return str(with_paths({option: entry[option]}, lambda file: paths.get(Path(file).name, file))[option])
+
+
+def contenders(entries: Sequence[Summary], baseline: Summary | None) -> dict[str, Any]:
+    """The allocators and routers of entries that stand side by side, and their baseline if not the first."""
+    options: dict[str, Any] = {}
+    for option in ("alloc", ROUTER) if ROUTER in entries[0] else ("alloc",):
+        with_runs_last = [*entries, *served(entries)]
+        texts = {each[option]: as_given(each, option) for each in with_runs_last}
+        options[option] = list(texts.values())
+        if baseline and baseline[option] != entries[0][option]:
+            options["baseline"] = texts[baseline[option]]
+    return options
+
+
+def comparison_command(folder: Path, entries: Sequence[Summary], baseline: str) -> Command:
+    first = served(entries)[0]
+    own = contenders(entries, next(each for each in entries if each.get("name", each["alloc"]) == baseline))
+    own |= {"matched": True} if first.get("unmatched") is not None else {}
+    return command_in(folder, ["compare"], own | {k: v for k, v in needed(first).items() if k not in own})
+
+
+def axes_as_typed(axes: Mapping[str, Iterable[Any]]) -> list[str]:
+    """As --vary takes them."""
+
+    def typed(values: Iterable[Any]) -> str:
+        csv.writer(line := io.StringIO(), lineterminator="").writerow(map(write_value, values))
+        return line.getvalue()
+
+    return [f"{name}={typed(values)}" for name, values in axes.items()]
+
+
+def sweep_command(folder: Path, sweep: SweepData) -> Command:
+    """Flags cannot give cases. And only the sweep's own file says where the files of its axes are."""
+    keywords, configs = keywords_in(sweep.manifest), [each["config"] for each in served(sweep.summaries)]
+    grid = {name: keywords[name] for name in ("alloc", "vary")}
+    if any("cases" in axis for axis in sweep.manifest["axes"]) or any(map(_is_a_path, files_in(grid))):
+        return command_in(folder, ["sweep", RECIPE], {"out": "again"}, [{"trace": f"./{RECIPE}"}, *configs])
+    usual = {"baseline": keywords["alloc"][0], "matched": False, "seeds": 1}
+    own = {name: keywords[name] for name, default in usual.items() if keywords[name] != default}
+    options = {"alloc": grid["alloc"], **own, "vary": axes_as_typed(grid["vary"]), **changed(keywords)}
+    return command_in(folder, ["sweep"], options, configs)
+
+
+def _is_a_path(name: str) -> bool:
+    return bool(Path(name).suffix) or Path(name).name != name
+
+
+def study_command(folder: Path, study: Summary, sweep: SweepData) -> Command:
+    """A study of 0.1.0 does not say whether it was a user's own."""
+    name, seeds = study["name"], sweep.manifest["seeds"]
+    if not study.get("built_in", True) or name not in questions():
+        options = {"quick": True} if study["quick"] else {"seeds": seeds}
+        return Command(["study", f"{name}.toml"], options, []).noting(
+            f"Run it in the folder that has {name}.toml, which is not part of the result. Without that file, "
+            f"jsim sweep {RECIPE} --out again in the result's folder repeats the runs."
+        )
+    file = read_study(name)
+    options = {"seeds": seeds} if seeds != file.keywords.get("seeds", 1) else {}
+    options = ({"quick": True} if study["quick"] else options) | ({"data": "DATA"} if file.data else {})
+    public = listed(f"{each} (from {where})" for each, where in file.data.items())
+    return Command(["study", name], options, ["Run it in any folder."]).noting(
+        public and f"In place of DATA, name a folder that has {public}."
+    )
+
+
+def validation_command(folder: Path, summary: Summary, tiny_models: Collection[str]) -> Command:
+    config = summary["config"]
+    options = {"alloc": as_given(summary, "alloc"), **_device([summary])} | needed(summary, ValidateOptions)
+    if (model := Path(config["model"])).stem in tiny_models:
+        options |= {name: config[name] for name in _OF_A_TINY_MODEL}
+        options |= {"model": model.stem} if model.parent.name == "tiny" else {}
+    options |= {"load_format": "auto"} if summary["weights"] == "checkpoint" else {}
+    return command_in(folder, ["gpu", "validate"], options).noting(_MEASURED)
+
+
+def gpu_check_command(folder: Path, check: Summary) -> Command:
+    of_runs = partial(_distinct, check["runs"])
+    options = {"alloc": of_runs("alloc"), "model": of_runs("model"), **_device(check["runs"])}
+    options |= {"block_size": check["block_size"]} if check.get("block_size") else {}
+    return command_in(folder, ["gpu", "check"], options).noting(_MEASURED)
+
+
+def _distinct(runs: Sequence[Summary], field: str) -> list[str]:
+    return list(dict.fromkeys(run[field] for run in runs))
+
+
+def _device(runs: Sequence[Summary]) -> dict[str, str]:
+    """Flash attention is what a GPU takes by itself where it can."""
+    backend, *others = _distinct(runs, "backend")
+    is_cpu = runs[0]["device"].startswith("CPU")
+    is_chosen = not others and backend in (("triton",) if is_cpu else ("triton", "torch"))
+    return ({"device": "cpu"} if is_cpu else {}) | ({"backend": backend} if is_chosen else {})
