@@ -21,10 +21,10 @@ def advice_view(runs: Sequence[Summary]) -> RenderableType:
 
 
 def _by_whose(runs: Sequence[Summary]) -> list[Diagnosis]:
-    """The same advice is given once, with all whom it is for. The tables above it have the shares."""
+    """Each run's largest comes before any run's second, and the same advice is given once for all."""
     whose = defaultdict(list)
-    found = ((each, label(run)) for run in runs for each in diagnose(run))
-    for each, name in sorted(found, key=lambda pair: -pair[0].share):
+    found = ((rank, each, label(run)) for run in runs for rank, each in enumerate(diagnose(run)))
+    for _, each, name in sorted(found, key=lambda entry: (entry[0], -entry[1].share)):
         whose[each._replace(share=0, extent="", remedies=tuple(each.remedies))].append(name)
     return [
         each._replace(what=f"under {'all' if len(names) == len(runs) else listed(names)}, {each.what}")

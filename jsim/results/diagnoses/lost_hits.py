@@ -97,7 +97,7 @@ def _windows(run: Settings) -> Iterator[str]:
         yield f"{_retention(run, 'all')}, which caches every window"
     elif run.is_short_of_room:
         yield from _larger_cache(run)
-    if not run.policies["lag"]:
+    if not (run.policies["lag"] or run.summary["source"].get("has_turns")):  # a turn goes on from the end
         lacks = " (vLLM has no such setting)" * (run.allocator == "vllm")
         yield f"{run.alloc_with(lag=_USUAL_LAG)}{lacks}, which keeps the window from before the last question"
 

@@ -9,12 +9,12 @@ from jsim.config.settings import write_value
 from jsim.models.model import WINDOWED, Kind
 from jsim.results.flat import Summary, several_models
 
-SMALLEST_BLOCK = 16
+_SMALLEST_BLOCK = 16
 """That vLLM's attention kernels take."""
 _LOW_UTILIZATION, _HIGH_UTILIZATION = 0.9, 0.95
 
 
-def layer_groups(summary: Summary) -> list[Summary]:
+def _layer_groups(summary: Summary) -> list[Summary]:
     """Of all its served models."""
     return [group for each in several_models(summary) or [summary] for group in each["model"]["groups"]]
 
@@ -28,7 +28,7 @@ class Settings:
         self.policies: Mapping[str, Any] = summary["allocator"]["options"] if self.is_built_in else {}
         """The allocator's options. What one does to a plug-in is not known."""
         self.tier: Summary | None = summary.get("offloading")
-        self.groups = layer_groups(summary)
+        self.groups = _layer_groups(summary)
         self.window: int = max((x["window"] for x in self.groups if x["kind"] in WINDOWED), default=0)
         self.has_states = any(each["kind"] == Kind.STATE for each in self.groups)
         self.prompt_tokens: float = summary.get("tokens_per_request", {}).get("prompt", 0)
@@ -87,15 +87,15 @@ class Settings:
             yield f"--mamba-ssm-cache-dtype bfloat16, {gain}"
 
     def smaller_blocks(self) -> Iterator[str]:
-        follows = self.is_built_in and ALLOCATORS.find(self.allocator).follows_block_size
-        if follows and self.config["block_size"] > SMALLEST_BLOCK and not self.block_is_enlarged:
-            yield f"--block-size {SMALLEST_BLOCK}"
+        if self.config["block_size"] > _SMALLEST_BLOCK and self._follows_block_size():
+            yield f"--block-size {_SMALLEST_BLOCK}"
 
-    @property
-    def block_is_enlarged(self) -> bool:
-        """Whether vLLM did not keep to `--block-size`."""
-        groups = self.summary["allocator"].get("groups", ()) if self.allocator == "vllm" else ()
-        return any(each["block_size"] > self.config["block_size"] for each in groups)
+    def _follows_block_size(self) -> bool:
+        """Under vLLM, states and the kernels of any but plain attention have their say in it."""
+        if self.allocator != "vllm":
+            return self.is_built_in and ALLOCATORS.find(self.allocator).follows_block_size
+        layers = (each for each in self.groups if each["kind"] != Kind.EMBEDDING)
+        return all("attention" in each and "indexer" not in each["attention"] for each in layers)
 
     def larger_pool(self) -> Iterator[str]:
         if self.config["kv_cache_memory_bytes"]:
