@@ -57,7 +57,7 @@ def validated(hint: Any, value: object, *place: str, context: str | None = None)
 def validated_table(
     hints: Mapping[str, Any], required: Iterable[str], values: dict[str, Any], where: str
 ) -> dict[str, Any]:
-    """Field by field, for a file with so many kinds of table that a `Table` for each would slow every run."""
+    """Field by field, for a file with so many kinds of table that a class for each would slow every run."""
     with errors_in(where):
         with_known_keys("field", hints, values)
         if missing := [key for key in required if key not in values]:
@@ -170,7 +170,7 @@ KNOWN_FIELDS = GetPydanticSchema(
 """Of a dataclass that a table fills. Its checks are built only if a file has that table."""
 
 
-class Table(BaseModel):
+class TomlTable(BaseModel):
     """A table of a file. Its checks are built when the first is read."""
 
     model_config = ConfigDict(defer_build=True, protected_namespaces=())

@@ -14,7 +14,7 @@ from jsim.config.validation import (
     KNOWN_FIELDS,
     Between,
     Count,
-    Table,
+    TomlTable,
     checked_as,
     one_of,
     require_known,
@@ -62,7 +62,7 @@ _TableOf = Annotated[_Block, KNOWN_FIELDS]
 _StateBytes = Annotated[int, Between(most=_MAX_BYTES)]
 
 
-class _ShapeTable(Table):
+class _ShapeTable(TomlTable):
     """A dense model with one kind of head can give the last four keys, in place of the tables below."""
 
     hidden_size: Dimension
@@ -107,7 +107,7 @@ class _ShapeTable(Table):
         return dataclasses.replace(Shape(**values), mlps=tuple(mlps))
 
 
-class _GroupTable(Table):
+class _GroupTable(TomlTable):
     """Sizes are of one layer. Give them as bytes, or give one of the tables below to have them worked out."""
 
     kind: Annotated[str, one_of("kind", [kind.value for kind in Kind])]
@@ -182,7 +182,7 @@ def _rule_or_count(value: object, as_count: Callable[[object], int]) -> int | st
     return require_known("image rule", IMAGE_RULES, value) if isinstance(value, str) else as_count(value)
 
 
-class _ModelTable(Table):
+class _ModelTable(TomlTable):
     name: str
     """The file's name is taken if this is left out."""
     max_model_len: Count
@@ -227,7 +227,7 @@ class _ModelTable(Table):
         return self
 
 
-def _require(table: Table, key: str, whose: str = "") -> Any:
+def _require(table: TomlTable, key: str, whose: str = "") -> Any:
     """A field that the table's others call for."""
     if key not in table.model_fields_set:
         raise InputError(f"{whose}{key} is missing.")

@@ -10,7 +10,7 @@ from pydantic import BeforeValidator, Field
 
 from jsim.allocators.plugins import split_label
 from jsim.config.schema import AS_LIST
-from jsim.config.validation import AS_WRITTEN, Between, Table, one_of
+from jsim.config.validation import AS_WRITTEN, Between, TomlTable, one_of
 from jsim.results.bounds import Bound, speedup_bound
 from jsim.results.flat import Summary, flattened, is_rate, is_relative
 from jsim.results.intervals import Interval, mean_interval, paired_ratios, ratio_interval
@@ -31,7 +31,7 @@ Where = dict[str, _Some]
 """The values to keep, of any axes."""
 
 
-class Measure(Table):
+class Measure(TomlTable):
     """Figures to take from a study's sweep: a row for each of its allocators at each point."""
 
     what: str

@@ -11,6 +11,7 @@ import numpy as np
 from pydantic import BaseModel
 
 from jsim.allocators.plugins import SUFFIX
+from jsim.config.axis_names import key_of
 from jsim.config.schema import PLUGIN_OPTIONS
 from jsim.config.served import ServedName
 from jsim.models.catalog import preset_names
@@ -31,7 +32,7 @@ def with_paths(values: Mapping[str, Any], locate: Callable[[str], str]) -> dict[
     built_in = {DEFAULT, *preset_names(), *shipped_names()}
 
     def moved(key: str, value: Any) -> Any:
-        name = key.rpartition(":")[2].strip().lstrip("-").replace("-", "_")
+        name = key_of(key)
         if isinstance(value, dict):
             return {inner: moved(inner, each) for inner, each in value.items()}
         if isinstance(value, list):

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 from pydantic import Field, StrictBool
 
-from jsim.config.validation import Table, one_of
+from jsim.config.validation import TomlTable, one_of
 from jsim.errors import unknown
 from jsim.results.folders import STUDY_FOLDER
 from jsim.results.json_files import read_json, versions
@@ -21,7 +21,7 @@ PANEL_KINDS = {"lines": 1, "bars": 1, "map": 2, "ledger": 0, "timeline": 0, "ran
 """With the axes that each needs."""
 
 
-class Panel(Table):
+class Panel(TomlTable):
     """One plot of a study's figure."""
 
     kind: Annotated[str, one_of("kind", PANEL_KINDS)]
@@ -45,7 +45,7 @@ class Panel(Table):
     """Whether it has a row to itself."""
 
 
-class Design(Table):
+class Design(TomlTable):
     """What a study asks of its sweep."""
 
     question: str
