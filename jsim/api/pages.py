@@ -1,44 +1,68 @@
 """The page of each kind of result."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
-from jsim.api.comparisons import Comparison
+from jsim.api.capacities import Capacity
+from jsim.api.comparisons import Comparison, Search
 from jsim.api.folders import load
 from jsim.api.runs import Result
+from jsim.api.sizes import Sizing
 from jsim.api.sweeps import Sweep
+from jsim.config.experiments import CapacityOptions, SearchOptions
+from jsim.config.size import SizeOptions
+from jsim.errors import InputError
 from jsim.gpu_validate import tiny
-from jsim.plots.choice import for_runs, for_sweep
-from jsim.plots.pictures import picture, pictures_of, stored_picture
+from jsim.plots.choice import for_answer, for_runs, for_sweep
+from jsim.plots.pictures import picture, pictures_of, stored_picture, without_homes
 from jsim.plots.validation import validation_figures
+from jsim.report.footer import Trust
 from jsim.report.harness import gpu_check_view, replay_title, validation_view
+from jsim.report.layout import view
 from jsim.report.page import repeating
 from jsim.report.page.answers import comparison_answer, run_answer
 from jsim.report.page.document import Page, Picture
 from jsim.report.page.harness_answers import gpu_check_answer, validation_answer
-from jsim.report.page.sweep_answers import study_answer, sweep_answer
-from jsim.report.phrases import counted, label, listed, routed, subject
+from jsim.report.page.sizing_answers import capacity_answer, capacity_basis, search_answer, size_answer
+from jsim.report.page.sweep_answers import axis_name, study_answer, sweep_answer
+from jsim.report.phrases import counted, label, listed, model_names, routed, subject
 from jsim.report.study import study_view
-from jsim.report.words import axis_label
+from jsim.results.answers import AnswerData
 from jsim.results.contenders import as_rows, kind_of
-from jsim.results.flat import served
-from jsim.results.folders import GPU_CHECK_FOLDER, STUDY_FOLDER, VALIDATION_FOLDER
+from jsim.results.flat import Summary, served
+from jsim.results.folders import GPU_CHECK_FOLDER, KINDS, STUDY_FOLDER, VALIDATION_FOLDER, plotted_kinds
+from jsim.results.json_files import read_json
 from jsim.results.study import read_answer
 from jsim.results.validation import read_check, read_validation
+from jsim.units import NEVER
 
 _STUDY_CAPTION = "The study's figure. Any stars are published figures, and any whiskers are 95% intervals."
 
 
 def page_of(folder: Path) -> Page:
-    own = {VALIDATION_FOLDER.mark: _validation, GPU_CHECK_FOLDER.mark: _gpu_check}
-    if page := next((page for mark, page in own.items() if (folder / mark).is_file()), None):
-        return page(folder)
+    if folder.is_dir() and not any((folder / kind.mark).is_file() for kind in KINDS if kind.is_plotted):
+        return _of_the_harness(folder)
     match result := load(folder):
         case Result():
             return _run(folder, result)
         case Comparison():
             return _comparison(folder, result)
         case Sweep():
-            return (_study if (folder / STUDY_FOLDER.mark).is_file() else _sweep)(folder, result)
+            return (_study if STUDY_FOLDER.is_in(folder) else _sweep)(folder, result)
+        case Sizing():
+            return _sizing(folder, result)
+        case Search():
+            return _search(folder, result)
+        case Capacity():
+            return _capacity(folder, result)
+
+
+def _of_the_harness(folder: Path) -> Page:
+    """`load` opens none of its results."""
+    for kind, page in ((VALIDATION_FOLDER, _validation), (GPU_CHECK_FOLDER, _gpu_check)):
+        if kind.is_in(folder):
+            return page(folder)
+    raise InputError(f"{folder} is no --out of a study, gpu validate, gpu check, {plotted_kinds()}.")
 
 
 def _run(folder: Path, run: Result) -> Page:
@@ -47,7 +71,7 @@ def _run(folder: Path, run: Result) -> Page:
         title=", ".join(filter(None, (f"{label(summary)} serving {subject(summary)}", routed(summary)))),
         answer=run_answer(summary),
         view=run.__rich__(),
-        pictures=pictures_of(for_runs(run)),
+        pictures=pictures_of(for_runs(without_homes(run))),
         command=repeating.run_command(folder, summary),
         runs=[summary],
         version=summary["jsim_version"],
@@ -60,7 +84,7 @@ def _comparison(folder: Path, comparison: Comparison) -> Page:
         title=f"{counted(len(rows), kind_of(rows))} compared on {subject(runs[0])}",
         answer=comparison_answer(rows),
         view=comparison.__rich__(),
-        pictures=pictures_of(for_runs(comparison)),
+        pictures=pictures_of(for_runs(without_homes(comparison))),
         command=repeating.comparison_command(folder, comparison.summaries, comparison.baseline),
         runs=runs,
         version=runs[0]["jsim_version"],
@@ -69,7 +93,7 @@ def _comparison(folder: Path, comparison: Comparison) -> Page:
 
 def _sweep(folder: Path, sweep: Sweep) -> Page:
     runs = served(sweep.summaries)
-    subjects, axes = set(map(subject, runs)), listed(axis_label(axis) or "cases" for axis in sweep.axes)
+    subjects, axes = set(map(subject, runs)), listed(map(axis_name, sweep.axes))
     return Page(
         title=f"A sweep of {axes or 'seeds'}" + (f": {min(subjects)}" if len(subjects) == 1 else ""),
         answer=sweep_answer(sweep.by_router()),
@@ -82,7 +106,8 @@ def _sweep(folder: Path, sweep: Sweep) -> Page:
 
 
 def _of_sweep(sweep: Sweep) -> list[Picture]:
-    return pictures_of(for_sweep(sweep.by_router(), None, None)) if served(sweep.summaries) else []
+    runs = served(sweep.summaries)
+    return pictures_of(for_sweep(without_homes(sweep.by_router()), None, None)) if runs else []
 
 
 def _study(folder: Path, sweep: Sweep) -> Page:
@@ -97,6 +122,59 @@ def _study(folder: Path, sweep: Sweep) -> Page:
         runs=served(sweep.summaries),
         version=study["jsim_version"],
     )
+
+
+def _sizing(folder: Path, sizing: Sizing) -> Page:
+    return Page(
+        title=f"How many GPUs does it take to serve {_served(_runs_of(sizing))}?",
+        answer=size_answer(sizing.summaries),
+        view=sizing.__rich__(),
+        pictures=pictures_of(for_answer(sizing)),
+        command=repeating.answer_command(folder, "size", SizeOptions, sizing.options),
+        runs=_runs_of(sizing),
+        version=_version(folder, sizing),
+    )
+
+
+def _search(folder: Path, search: Search) -> Page:
+    return Page(
+        title=f"At what rate can the server take {_served(_runs_of(search))}?",
+        answer=search_answer(search.summaries),
+        view=search.__rich__(),
+        pictures=pictures_of(for_answer(search)),
+        command=repeating.answer_command(folder, "search", SearchOptions, search.options),
+        runs=_runs_of(search),
+        version=_version(folder, search),
+    )
+
+
+def _capacity(folder: Path, capacity: Capacity) -> Page:
+    return Page(
+        title=f"How many requests fit? {capacity.title}",
+        answer=capacity_answer(capacity.summaries),
+        view=view(capacity.__rich__(), Trust(capacity_basis(capacity.summaries))),
+        pictures=pictures_of(for_answer(capacity)),
+        command=repeating.answer_command(folder, "capacity", CapacityOptions, capacity.options),
+        runs=served(capacity.summaries),
+        version=_version(folder, capacity),
+    )
+
+
+def _runs_of(answer: AnswerData) -> list[Summary]:
+    """Each with the name and the warnings of its entry."""
+    return [
+        (each["summary"] or {}) | {key: each[key] for key in ("alloc", "point", "warnings") if key in each}
+        for each in served(answer.summaries)
+    ]
+
+
+def _served(runs: Sequence[Summary]) -> str:
+    told = {f"{x['source']['name']} with {listed(model_names(x))}" for x in runs if "source" in x}
+    return told.pop() if len(told) == 1 else "these requests"
+
+
+def _version(folder: Path, answer: AnswerData) -> str:
+    return str(read_json(folder / answer.kind.mark, NEVER)["jsim_version"])
 
 
 def _validation(folder: Path) -> Page:

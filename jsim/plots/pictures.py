@@ -4,21 +4,36 @@ import io
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from matplotlib.axes import Axes
 from PIL import Image
 
+from jsim.allocators.plugins import split_settings
 from jsim.plots import canvas
 from jsim.plots.choice import Choice
+from jsim.plots.runs import summaries_in
+from jsim.plots.sources import relabelled
 from jsim.report.page.document import Picture
+from jsim.report.phrases import label
+from jsim.results.comparison import ComparisonData
+from jsim.results.paths import without_home
+from jsim.results.run import RunData
+from jsim.results.sweep import SweepData
 
+_Source = TypeVar("_Source", bound=RunData | ComparisonData | SweepData)
 _MOST = 6
-_REPEATS = {"latency_against_rate": 2, "metric_lines": 3, "metric_bars": 2, "latency_cdf": 2}
+_REPEATS = {"metric_lines": 3} | dict.fromkeys(
+    ("latency_against_target", "latency_against_rate", "metric_bars", "latency_cdf"), 2
+)
 """Of other kinds of figure there is one."""
 _WIDEST_PIXELS = 1800
 _LATENCIES = {"TTFT": "time to the first token", "TPOT": "time per output token"}
 _CAPTIONS = {
+    "size_bars": "The {x} of each candidate, with the fewest replicas that meet the targets.",
+    "latency_against_target": "Each candidate's {x} beside the target, and what one replica fewer gives.",
+    "rate_bars": "The highest request rate at which each allocator meets the targets.",
+    "capacity_bars": "How many requests fit at once under each allocator, and the share of memory it wastes.",
     "speedup_bars": "The {x}. Prefix hits stand beside it, as they can be most of a speed-up.",
     "latency_against_rate": "The {y} against the {x}.",
     "metric_lines": "The {y} against the {x}.",
@@ -46,6 +61,13 @@ def pictures_of(choice: Choice) -> list[Picture]:
     return [picture(*each) for each in shown[:_MOST]]
 
 
+def without_homes(source: _Source) -> _Source:
+    """Format 1 has a plug-in's path as it was typed, and no search of the page would find it in a picture."""
+    runs = source.summaries if isinstance(source, SweepData) else summaries_in(source)
+    named = {each["alloc"] for each in runs if without_home(label(each)) != label(each)}
+    return relabelled(source, {alloc: Path(split_settings(alloc)[0]).name for alloc in named})
+
+
 def picture(draw: Callable[..., Axes], caption: str) -> Picture:
     """One column wide, so that its type can be read on a phone."""
     with canvas.drawing_for_a_browser() as ax:
@@ -60,9 +82,9 @@ def picture(draw: Callable[..., Axes], caption: str) -> Picture:
     return Picture(_smaller(io.BytesIO(content)), "image/png", said, alt)
 
 
-def _spelt_out(label: str) -> str:
+def _spelt_out(axis: str) -> str:
     """Without its unit. An axis of cases has no label."""
-    words = label.partition(" (")[0] or "case"
+    words = axis.partition(" (")[0] or "case"
     return " ".join(_LATENCIES.get(word, word) for word in words.split())
 
 

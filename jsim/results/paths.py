@@ -119,7 +119,7 @@ def relative(folder: Path, name: str) -> str:
 def without_home(text: str) -> str:
     """For what format 1 stored as it was typed."""
     home = _home()
-    return text.replace(f"{home}{os.sep}", f"~{os.sep}") if home.name else text
+    return re.sub(rf"(?<![\w./~+]){re.escape(str(home))}(?=[/\\])", "~", text) if home.name else text
 
 
 def _home() -> Path:

@@ -24,7 +24,7 @@ def run_answer(run: Summary) -> list[str]:
     )
     if run.get("overloaded"):
         said = f"The server does not keep up with this load. It serves {rate} while its queue keeps growing."
-    elif _is_a_batch(run):
+    elif is_a_batch(run):
         job = counted(run["completed"], "request")
         said = f"The server gets through {job} in {format_seconds(run['makespan_s'])}, which is {rate}."
     else:
@@ -39,12 +39,12 @@ def run_answer(run: Summary) -> list[str]:
         "The latencies below show only how long the run was. Add replicas, or lower the load."
         * bool(run.get("overloaded")),
         "The requests were all sent at once, so their latencies are mostly time in the queue."
-        * _is_a_batch(run),
+        * is_a_batch(run),
         *limits_of([run]),
     ]
 
 
-def _is_a_batch(run: Summary) -> bool:
+def is_a_batch(run: Summary) -> bool:
     return not (run["source"]["span_s"] or run["source"].get("clients") or run["config"]["max_concurrency"])
 
 
@@ -90,14 +90,16 @@ def comparison_answer(rows: Sequence[Summary]) -> list[str]:
     if not (baseline and rivals):
         said = f"The {kind}s cannot be ranked, as none completed the same requests as the baseline."
     elif are_level(paired := [baseline, *rivals]):
-        said = _level(paired, is_everyone=len(paired) == len(real))
+        said = _level(paired, is_everyone=len(paired) == len(rows))
     else:
-        said = _fastest(rivals, baseline, is_everyone=len(paired) >= len(real))
+        said = _fastest(rivals, baseline)
+    unranked = listed(label(each) for each in runs if rivals and not each["speedup"])
     behind = listed(label(each) for each in runs if each["alloc"] in overloaded(runs))
     return [
         said,
         behind and f"The server does not keep up with this load under {behind}: its queue keeps growing.",
         *rejections(runs),
+        unranked and f"There is no speed-up for {unranked}, as the baseline completed other requests.",
         unserved,
         ideal and f"{ideal} shows a limit, which no real server can reach.",
         ONE_SEED,
@@ -118,34 +120,31 @@ def _level(runs: Sequence[Summary], *, is_everyone: bool) -> str:
         return f"{who} differ little: they serve {rates} requests/s, with {hits} prefix hits."
     best, *_, worst = sorted(runs, key=lambda each: each["ttft_s"]["p99"])
     lowest, highest = (format_seconds(each["ttft_s"]["p99"]) for each in (best, worst))
-    spread = f"{lowest} under {_with_hits(best)}, and {highest} under {_with_hits(worst)}"
+    spread = f"{lowest} under {with_hits(best)}, and {highest} under {with_hits(worst)}"
     return (
         f"{who} all keep up with this load, at {rates} requests/s. 99% of requests get their first token "
         f"within {lowest + ' under each' if lowest == highest else spread}."
     )
 
 
-def _with_hits(run: Summary) -> str:
+def with_hits(run: Summary) -> str:
     return f"{label(run)} ({percent(run['prefix_hit_rate'])} prefix hits)"
 
 
-def _fastest(rivals: Sequence[Summary], baseline: Summary, *, is_everyone: bool) -> str:
-    best = max(rivals, key=lambda each: each["speedup"])
+def _fastest(rivals: Sequence[Summary], baseline: Summary) -> str:
+    best, *others = sorted(rivals, key=lambda each: -each["speedup"])
     said = (
         f"{label(best)} serves {times(best)} as many requests a second as {label(baseline)} "
         f"({figure(best['requests_per_s'])} against {figure(baseline['requests_per_s'])}), with "
         f"{percent(best['prefix_hit_rate'])} prefix hits against {percent(baseline['prefix_hit_rate'])}."
     )
-    if len(rivals) > 1:
-        close = listed(label(each) for each in rivals if each is not best and are_level([best, each]))
-        others = f"No other {kind_of(rivals)}" + " that completed the same requests" * (not is_everyone)
-        if best["speedup"] < 1:
-            said = f"{others} is simulated as faster than {label(baseline)}. {said}"
-        else:
-            said += f" About as fast: {close}." if close else f" {others} comes near it."
     if (matched := best.get("matched")) and matched["speedup"] and times(matched) != times(best):
         said += f" With the same caching policies for both, it is {times(matched)}."
-    return said
+    if best["speedup"] < 1:
+        return f"{label(baseline)} is the fastest here. {'Next, ' * bool(others)}{said}"
+    if close := listed(label(each) for each in others if are_level([best, each])):
+        return f"{said} About as fast: {close}."
+    return f"{said} Next is {label(others[0])}, with {times(others[0])}." if others else said
 
 
 def times(row: Summary) -> str:

@@ -1,5 +1,7 @@
 """A command line, and what it needs in order to run."""
 
+import csv
+import io
 import os
 import shlex
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -12,7 +14,7 @@ from jsim.config.schema import PLUGIN_OPTIONS, flag_of
 from jsim.config.settings import only_setting, write_value
 from jsim.errors import expanded
 from jsim.report.phrases import listed
-from jsim.results.paths import StoredPaths, files_in
+from jsim.results.paths import DEFAULT, StoredPaths, files_in
 from jsim.sim.routers.registry import ROUTERS
 from jsim.sim.scheduling_policies import SCHEDULING_POLICIES
 
@@ -26,23 +28,55 @@ class Command(NamedTuple):
     words: Sequence[str]
     """Those between `jsim` and the options."""
     options: Mapping[str, Any]
-    """By keyword. A list repeats its flag."""
+    """By keyword. A list repeats its flag, and so do the axes of `vary`."""
     notes: Sequence[str]
     """Where to run it, and what it needs."""
 
+    def values(self, name: str) -> list[Any]:
+        """One for each time that its flag is given."""
+        value = self.options[name]
+        if isinstance(value, dict):
+            return [f"{axis}={_as_typed(values)}" for axis, values in value.items()]
+        return value if isinstance(value, list) else [value]
+
     @property
     def phrases(self) -> Iterator[str]:
-        """Quoted for a shell, each flag with its value."""
-        yield shlex.join(["jsim", *self.words])
-        for name, value in self.options.items():
-            for each in value if isinstance(value, list) else [value]:
+        """Quoted for a shell, each flag with its value. No flag can give cases, so those take Python."""
+        if has_cases(self.options):
+            keywords = ", ".join(f"{name}={value!r}" for name, value in self.options.items())
+            yield _quoted(["python", "-c", f"import jsim; print(jsim.{self.words[0]}({keywords}))"])
+            return
+        yield _quoted(["jsim", *self.words])
+        for name in self.options:
+            for each in self.values(name):
                 if isinstance(each, bool):
                     yield flag_of(name if each else f"no_{name}")
                 else:
-                    yield shlex.join([flag_of(name), write_value(each)])
+                    yield _quoted([flag_of(name), write_value(each)])
 
     def noting(self, *notes: str) -> "Command":
         return self._replace(notes=[*self.notes, *filter(None, notes)])
+
+
+def _quoted(words: Iterable[str]) -> str:
+    """What cannot be shown is spelt out, as bash and zsh read it."""
+
+    def spelt(word: str) -> str:
+        codes = word.encode(errors="surrogateescape")
+        return "$'" + "".join(chr(x) if x < 128 and chr(x).isalnum() else f"\\x{x:02x}" for x in codes) + "'"
+
+    return " ".join(shlex.quote(word) if word.isprintable() else spelt(word) for word in words)
+
+
+def has_cases(options: Mapping[str, Any]) -> bool:
+    return any(isinstance(each, dict) for values in options.get("vary", {}).values() for each in values)
+
+
+def _as_typed(values: Iterable[Any]) -> str:
+    """Those of an axis."""
+    names = (DEFAULT if x is None else x["name"] if isinstance(x, dict) else write_value(x) for x in values)
+    csv.writer(line := io.StringIO(), lineterminator="").writerow(names)
+    return line.getvalue()
 
 
 def command_in(
@@ -58,10 +92,12 @@ def command_in(
     files = [name for name in names if name.startswith(_LOCATED) or name.endswith(_ENDINGS)]
     data = [name for name in names if name.startswith("<")]  # as `InMemory` names it
     objects = listed([*data, *(name for each in used for name in _classes(each))])
-    return Command(words, used[0], list(_where(folder, files))).noting(
-        f"It cannot run as it stands without {objects}, which came from Python and not from a file. In "
-        "Python, pass the same in place of the name, with these options as keywords." * bool(objects)
+    lack = (
+        f"It cannot run as it stands: {objects} came from Python, and not from a file. In Python, pass these "
+        "options as keywords, with the object in place of its name."
     )
+    notes = [*_where(folder, files), lack * bool(objects)] if files or not objects else [lack]
+    return Command(words, used[0], []).noting(*notes)
 
 
 def _where(folder: Path, files: Sequence[str]) -> Iterator[str]:

@@ -3,9 +3,7 @@
 Only what is stored is read: no model is fetched, and no plug-in is run.
 """
 
-import csv
-import io
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -16,14 +14,13 @@ from jsim.config.engine_args import BY_RELEASE, EngineArgs
 from jsim.config.harness import ValidateOptions
 from jsim.config.releases import DEFAULT_ENGINE, release_of
 from jsim.config.schema import OptionSet, options_of
-from jsim.config.settings import write_value
 from jsim.errors import InputError
 from jsim.experiments.refusals import largest_image
 from jsim.experiments.study import questions, read_study
 from jsim.experiments.sweep.file import keywords_in
 from jsim.models.model import Kind
 from jsim.models.toml_file import from_fields
-from jsim.report.page.command import Command, command_in
+from jsim.report.page.command import Command, command_in, has_cases
 from jsim.report.phrases import listed
 from jsim.results.contenders import ROUTER
 from jsim.results.flat import Summary, served
@@ -111,25 +108,15 @@ def comparison_command(folder: Path, entries: Sequence[Summary], baseline: str) 
     return command_in(folder, ["compare"], own | {k: v for k, v in needed(first).items() if k not in own})
 
 
-def axes_as_typed(axes: Mapping[str, Iterable[Any]]) -> list[str]:
-    """As --vary takes them."""
-
-    def typed(values: Iterable[Any]) -> str:
-        csv.writer(line := io.StringIO(), lineterminator="").writerow(map(write_value, values))
-        return line.getvalue()
-
-    return [f"{name}={typed(values)}" for name, values in axes.items()]
-
-
 def sweep_command(folder: Path, sweep: SweepData) -> Command:
     """Flags cannot give cases. And only the sweep's own file says where the files of its axes are."""
     keywords, configs = keywords_in(sweep.manifest), [each["config"] for each in served(sweep.summaries)]
     grid = {name: keywords[name] for name in ("alloc", "vary")}
-    if any("cases" in axis for axis in sweep.manifest["axes"]) or any(map(_is_a_path, files_in(grid))):
+    if has_cases(grid) or any(map(_is_a_path, files_in(grid))):
         return command_in(folder, ["sweep", RECIPE], {"out": "again"}, [{"trace": f"./{RECIPE}"}, *configs])
     usual = {"baseline": keywords["alloc"][0], "matched": False, "seeds": 1}
     own = {name: keywords[name] for name, default in usual.items() if keywords[name] != default}
-    options = {"alloc": grid["alloc"], **own, "vary": axes_as_typed(grid["vary"]), **changed(keywords)}
+    options = {"alloc": grid["alloc"], **own, "vary": grid["vary"], **changed(keywords)}
     return command_in(folder, ["sweep"], options, configs)
 
 
@@ -137,10 +124,18 @@ def _is_a_path(name: str) -> bool:
     return bool(Path(name).suffix) or Path(name).name != name
 
 
+def answer_command(folder: Path, name: str, declared: type[OptionSet], given: Summary) -> Command:
+    """Of `size`, `search` or `capacity`."""
+    allocs = {"alloc": given["alloc"]} if "alloc" in given else {}
+    return command_in(folder, [name], allocs | changed(given, declared))
+
+
 def study_command(folder: Path, study: Summary, sweep: SweepData) -> Command:
-    """A study of 0.1.0 does not say whether it was a user's own."""
+    """A study of 0.1.0 does not say whose it was, and would now run with other defaults."""
     name, seeds = study["name"], sweep.manifest["seeds"]
-    if not study.get("built_in", True) or name not in questions():
+    if "built_in" not in study:
+        return sweep_command(folder, sweep).noting(f"It repeats the runs of the study {name}, as they were.")
+    if not study["built_in"] or name not in questions():
         options = {"quick": True} if study["quick"] else {"seeds": seeds}
         return Command(["study", f"{name}.toml"], options, []).noting(
             f"Run it in the folder that has {name}.toml, which is not part of the result. Without that file, "

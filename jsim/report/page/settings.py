@@ -15,12 +15,12 @@ Settings = dict[str, list[str]]
 def settings_of(command: Command, runs: Sequence[Summary]) -> tuple[Settings, Settings]:
     """Each by its flag. One that has no value in any run is left out."""
     chosen = {
-        flag_of(name): [value_text(name, each) for each in (value if isinstance(value, list) else [value])]
-        for name, value in command.options.items()
+        flag_of(name): [value_text(name, each) for each in command.values(name)]
+        for name in command.options
         if name != "out"
     }
     others = {
-        option.flag: [run["config"].get(name) for run in runs]
+        option.flag: [run["config"].get(name) for run in runs if "config" in run]
         for name, option in options_of(Options).items()
         if name not in command.options
     }

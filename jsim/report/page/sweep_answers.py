@@ -6,10 +6,10 @@ from statistics import geometric_mean
 
 from jsim.report.captions import seed_notes, span
 from jsim.report.notes import overloaded, set_by_load
-from jsim.report.page.answers import is_ideal, limits_of, times
+from jsim.report.page.answers import is_a_batch, is_ideal, limits_of, times
 from jsim.report.phrases import counted, figure, listed, percent
 from jsim.report.study import BOUNDED, QUICK, hit_rates, simulated
-from jsim.report.words import name_of, point_words
+from jsim.report.words import axis_label, name_of, tick_texts
 from jsim.results.contenders import kind_of
 from jsim.results.flat import Summary, flattened, served
 from jsim.results.intervals import over_seeds
@@ -44,6 +44,15 @@ def _unfinished(manifest: Summary) -> str:
     return f"Only {done:,} of {runs:,} runs have ended, so this may change. " * (done < runs)
 
 
+def axis_name(axis: str) -> str:
+    """Without its unit."""
+    return axis_label(axis).partition(" (")[0] or "case"
+
+
+def _point(cell: Cell) -> str:
+    return ", ".join(f"{axis_name(axis)} {tick_texts(axis, [x])[0]}" for axis, x in cell.point.items())
+
+
 def _speedups(paired: Sequence[Cell], cells: Sequence[Cell], manifest: Summary) -> Iterator[str]:
     """Of the allocator with the highest, among those that have one at the most points."""
     by_alloc = {alloc: [x for x in paired if x.alloc == alloc] for alloc in {x.alloc: 0 for x in paired}}
@@ -54,7 +63,9 @@ def _speedups(paired: Sequence[Cell], cells: Sequence[Cell], manifest: Summary) 
     low, high = (times(each.means() | {"speedup_bound": each.bound}) for each in (own[0], own[-1]))
     said = f"{name} serves {low} as many requests a second as {baseline}"
     if low != high:
-        said += f" [{point_words(own[0].point)}], and {high} [{point_words(own[-1].point)}]"
+        said += f" at {_point(own[0])}, and {high} at {_point(own[-1])}"
+    elif len(own) == 1 and own[0].point:
+        said += f" at {_point(own[0])}"
     ours, other = (
         span([x.means()["prefix_hit_rate"] for x in each], percent) for each in (own, theirs or own)
     )
@@ -68,7 +79,7 @@ def _speedups(paired: Sequence[Cell], cells: Sequence[Cell], manifest: Summary) 
     else:
         yield said
         if unsure:
-            yield f"At {unsure:,} of {len(own):,} points the 95% interval includes 1, which is no difference."
+            yield f"At {unsure:,} of {len(own):,} points the 95% interval includes 1, so a difference is not shown."
     if len(by_alloc) > 1:
         yield f"Of the {len(by_alloc):,} that are set against {baseline}, {name} " + (
             "has the highest mean speed-up."
@@ -78,20 +89,20 @@ def _speedups(paired: Sequence[Cell], cells: Sequence[Cell], manifest: Summary) 
 
 
 def _ranges(cells: Sequence[Cell], *, names_allocs: bool) -> str:
-    """An overloaded server has no latency to tell."""
+    """An overloaded server has no latency to tell, nor has a job that is sent at once."""
 
     def ends(own: Sequence[Cell], metric: str, show: Callable[[float], str]) -> str:
         means = [(over_seeds(list(map(flattened, each.runs)), metric).mean, each) for each in own]
         (low, first), (high, last) = (pick(means, key=lambda each: each[0]) for pick in (min, max))
         if show(low) == show(high):
             return show(low)
-        return f"from {show(low)} [{place(first)}] to {show(high)} [{place(last)}]"
+        return f"from {show(low)} ({place(first)}) to {show(high)} ({place(last)})"
 
     def place(cell: Cell) -> str:
-        return ", ".join(filter(None, (name_of(cell.alloc) * names_allocs, point_words(cell.point))))
+        return ", ".join(filter(None, (name_of(cell.alloc) * names_allocs, _point(cell))))
 
     said = f"The throughput is {ends(cells, 'requests_per_s', lambda x: f'{figure(x)} requests/s')}."
-    if steady := [each for each in cells if not overloaded(each.runs)]:
+    if steady := [each for each in cells if not (overloaded(each.runs) or is_a_batch(each.runs[0]))]:
         where = "Where the server keeps up, the" if len(steady) < len(cells) else "The"
         said += f" {where} p99 time to the first token is {ends(steady, 'ttft_s_p99', format_seconds)}."
     return said
@@ -132,7 +143,7 @@ def study_answer(study: Summary, sweep: SweepData) -> list[str]:
         f"The study measures “{what}”: {figures}."
         + f" It comes within {CLOSE:.0%} of {_met(published)} published figures." * bool(published)
         + f" It meets {_met(aimed_at)} targets." * bool(aimed_at),
-        f"For {unsure:,} of these {len(rows):,} ratios the 95% interval includes 1, which is no difference."
+        f"For {unsure:,} of these {len(rows):,} ratios the 95% interval includes 1, so a difference is not shown."
         * bool(unsure),
         BOUNDED * any(each.get("bound") for each in table),
         *_limits(sweep),
