@@ -79,7 +79,7 @@ def _speedups(paired: Sequence[Cell], cells: Sequence[Cell], manifest: Summary) 
     else:
         yield said
         if unsure:
-            yield f"At {unsure:,} of {len(own):,} points the 95% interval includes 1, so a difference is not shown."
+            yield f"At {unsure:,} of {len(own):,} points it may be chance: the 95% interval includes 1."
     if len(by_alloc) > 1:
         yield f"Of the {len(by_alloc):,} that are set against {baseline}, {name} " + (
             "has the highest mean speed-up."
@@ -143,7 +143,7 @@ def study_answer(study: Summary, sweep: SweepData) -> list[str]:
         f"The study measures “{what}”: {figures}."
         + f" It comes within {CLOSE:.0%} of {_met(published)} published figures." * bool(published)
         + f" It meets {_met(aimed_at)} targets." * bool(aimed_at),
-        f"For {unsure:,} of these {len(rows):,} ratios the 95% interval includes 1, so a difference is not shown."
+        f"For {unsure:,} of {len(rows):,} ratios it may be chance: the 95% interval includes 1."
         * bool(unsure),
         BOUNDED * any(each.get("bound") for each in table),
         *_limits(sweep),
