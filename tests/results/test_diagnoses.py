@@ -61,7 +61,7 @@ CASES = [
     ("evicted", CHATS | pool("600MiB") | tier(9) | {"output_len": 400}, "--no-kv-offloading-prompt-only"),
     ("evicted_from_host", SMALL | tier("700MiB"), "a larger --kv-offloading-size"),
     ("alignment", DOCUMENTS | {"block_size": 1024}, "--block-size 16"),
-    ("alignment", STATES | {"kv_cache_dtype": "fp8"}, "--mamba-ssm-cache-dtype bfloat16"),
+    ("alignment", STATES | {"kv_cache_dtype": "fp8"}, "; or --kv-cache-dtype bfloat16"),
     (
         "alignment",
         DOCUMENTS | {"model": "granite-4.0-h-tiny", "alloc": "max:fill=true"},

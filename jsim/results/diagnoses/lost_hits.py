@@ -73,7 +73,7 @@ def _alignment(run: Settings) -> Iterator[str]:
     yield from run.smaller_blocks()
     if run.block_follows_state:
         yield from run.smaller_states("as vLLM makes a block as large as a recurrent state")
-        if run.has_fp8_cache:
+        if run.has_fp8_cache and run.has_room:
             yield "--kv-cache-dtype bfloat16, with which a block has half as many tokens"
     if run.allocator == "max" and run.policies["fill"]:
         yield f"{run.alloc_with(fill=False)}, which keeps blocks small"
