@@ -177,6 +177,8 @@ def small(monkeypatch):
 
     for options, values in SMALL.items():
         monkeypatch.setattr(options, "__init__", shrinking(options.__init__, values))
+    # However few requests are measured, a rate keeps hundreds of conversations under way, and warms each up.
+    monkeypatch.setattr("jsim.sim.stream_clients.WARMUP_TURNS", 0)
 
 
 @pytest.mark.usefixtures("small", "unrendered")
