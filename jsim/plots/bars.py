@@ -170,7 +170,7 @@ def draw_comparison(summaries: Sequence[Summary], stem: Path | None = None) -> F
         styles = allocator_styles(data["alloc"])
         labelled_bars(speed, data, Quantity("requests_per_s"), styles, map(outcome, summaries), room)
         speed.set_xlabel("throughput (requests/s), and speed-up")
-        hit_bars(hits, places, data, first["lost_hits"])
+        hit_bars(hits, places, data, first)
         _ledger(ledger, places, data, "")
     return figure
 

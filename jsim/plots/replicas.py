@@ -16,10 +16,10 @@ from jsim.plots.runs import drawn, one_result
 from jsim.plots.style import HIT_FILLS, Look, fill
 from jsim.plots.units import fit_axis
 from jsim.report.captions import caption
-from jsim.report.fleet import sides
 from jsim.report.phrases import has_loads, percent, routed, subject
 from jsim.report.words import Quantity
 from jsim.results.flat import pairs
+from jsim.results.imbalance import spreads
 from jsim.results.run import RunData
 
 _MISSES = {"computed": fill("#a6d5f2"), "received": fill("#e69f00")}
@@ -82,7 +82,7 @@ def draw_replicas(result: RunData) -> Figure:
 def _figures(result: RunData) -> pd.DataFrame:
     if not has_loads(one_result(result).summary):
         raise InputError("this figure is of a run with several replicas. Run it with --replicas.")
-    is_ranked = sum(map(len, (own := sides(result.summary)).values())) > _MOST_OUTLINED
+    is_ranked = sum(map(len, (own := dict(spreads(result.summary))).values())) > _MOST_OUTLINED
     return pd.DataFrame(
         {"side": side, "replica": number, **dict(pairs({**each, "memory": each["memory"] or {}}))}
         for side, replicas in own.items()

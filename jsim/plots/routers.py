@@ -16,12 +16,12 @@ from jsim.plots.rows import beside, height_in, hit_bars, labelled_bars, name_row
 from jsim.plots.runs import drawn, summaries_in
 from jsim.plots.style import allocator_styles
 from jsim.report.captions import caption
-from jsim.report.fleet import least_even
 from jsim.report.notes import are_level
 from jsim.report.phrases import subject
 from jsim.report.words import Quantity
 from jsim.results.comparison import ComparisonData
 from jsim.results.flat import Summary, flattened, served
+from jsim.results.imbalance import least_even
 from jsim.units import format_seconds
 
 _SPREAD = 0.6
@@ -57,17 +57,17 @@ def draw_routers(rows: Sequence[Summary], stem: Path | None = None) -> Figure:
         for metric, ax in latencies.items():
             labelled_bars(ax, data, Quantity(metric), styles, texts_of(format_seconds, data[metric]), 0.4)
             ax.set_xlabel(Quantity(metric).label)
-        hit_bars(hits, places, data, runs[0]["lost_hits"])
+        hit_bars(hits, places, data, runs[0])
         _dots(load, rows)
     return figure
 
 
 def _shares(rows: Sequence[Summary]) -> pd.DataFrame:
     return pd.DataFrame(
-        {"alloc": run["alloc"], "side": side, "replica": number, "share": count * len(counts) / sum(counts)}
+        {"alloc": run["alloc"], "side": spread.side, "replica": number, "share": share}
         for run in served(rows)
-        for side, counts in [least_even(run)]
-        for number, count in enumerate(counts)
+        for spread in [least_even(run)]
+        for number, share in enumerate(spread.over_even)
     )
 
 

@@ -10,10 +10,11 @@ from matplotlib.ticker import PercentFormatter
 from jsim.plots import canvas
 from jsim.plots.grid import interval
 from jsim.plots.groups import WHISKERS
-from jsim.plots.style import HIT_FILLS, Look, Style
+from jsim.plots.style import HIT_FILLS, LOSS_FILLS, Look, Style
 from jsim.plots.units import fit_axis, format_metric
-from jsim.report.phrases import LOSSES
+from jsim.report.phrases import losses
 from jsim.report.words import Quantity, names_of
+from jsim.results.flat import Summary
 
 _ROW_IN, _THICKNESS = 0.17, 0.75
 
@@ -81,10 +82,11 @@ def stack(
     canvas.legend(ax, keys, note)
 
 
-def hit_bars(ax: Axes, places: np.ndarray, data: pd.DataFrame, causes: Iterable[str]) -> None:
+def hit_bars(ax: Axes, places: np.ndarray, data: pd.DataFrame, run: Summary) -> None:
     """The hits on the GPU and those loaded, and after them what was lost to each cause."""
-    lost = {LOSSES[cause]: data[f"lost_hits_{cause}"] for cause in causes}
+    names = losses(run)
+    lost = {names[cause]: data[f"lost_hits_{cause}"] for cause in run["lost_hits"]}
     loaded = data.get("loaded_hit_rate", 0 * data["prefix_hit_rate"])  # an older result has none
     hits = {"hit": data["prefix_hit_rate"] - loaded, "loaded from the host": loaded}
-    stack(ax, places, hits | lost, HIT_FILLS)
+    stack(ax, places, hits | lost, HIT_FILLS | {names[x]: look for x, look in LOSS_FILLS.items()})
     ax.set(xlabel="prompt tokens hit, or why not", xlim=(0, max(ax.get_xlim()[1], 0.1)))

@@ -36,9 +36,10 @@ STATE_FILLS = {
     "free": fill("#f2f2f2"),
 }
 """A colour of Okabe and Ito's, and a hatch that tells it from its neighbours in grey."""
-HIT_FILLS = {"hit": fill("#404040"), "loaded from the host": fill("#808080")} | {
+HIT_FILLS = {"hit": fill("#404040"), "loaded from the host": fill("#808080")}
+LOSS_FILLS = {
     loss: fill("#c8c8c8", hatch)
-    for loss, hatch in zip(LOSSES.values(), ("", "\\\\\\\\", "xxxx", "////", "....", "||||"), strict=True)
+    for loss, hatch in zip(LOSSES, ("", "\\\\\\\\", "xxxx", "////", "....", "||||"), strict=True)
 }
 
 

@@ -8,9 +8,8 @@ from rich.console import RenderableType
 
 from jsim.report.layout import bold, lines, section, table, text
 from jsim.report.phrases import LIMIT_NAMES, counted, dollars, is_fleet, main_limit, or_dash, percent
-from jsim.results import imbalance
 from jsim.results.flat import Summary, pairs
-from jsim.results.imbalance import spreads
+from jsim.results.imbalance import least_even, spreads
 from jsim.results.limits import FRONT_END
 from jsim.results.remote_prefills import TTFT_PARTS
 from jsim.units import format_bytes, format_seconds
@@ -33,11 +32,6 @@ _PARTS = {
 }
 
 
-def sides(summary: Summary) -> dict[str, Sequence[Summary]]:
-    """Its replicas, by what those of each side are called. A summary of format 1 has none."""
-    return dict(spreads(summary))
-
-
 def cost(summary: Summary) -> str:
     if not (per_hour := summary.get("usd_per_hour")):
         return ""
@@ -46,16 +40,10 @@ def cost(summary: Summary) -> str:
     return f"{dollars(per_hour)} an hour for {counted(summary['fleet']['gpus'], 'GPU')}{tokens}"
 
 
-def least_even(summary: Summary) -> tuple[str, list[int]]:
-    """The side that the imbalance is of, and the requests that each of its replicas completed."""
-    spread = imbalance.least_even(summary)
-    return spread.side, spread.counts
-
-
 def balance(summary: Summary) -> RenderableType:
     if not any(len(each.replicas) > 1 for each in spreads(summary)):
         return ""
-    spread = imbalance.least_even(summary)
+    spread = least_even(summary)
     words = f"the busiest {spread.side} served {spread.imbalance:.2f} times an even share of the requests"
     words += f", and {spread.counts.count(0):,} of {len(spread.counts):,} served none" * (0 in spread.counts)
     return text(words, "bold red" if spread.is_uneven else "")

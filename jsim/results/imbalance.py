@@ -39,9 +39,14 @@ class Spread(NamedTuple):
         return max(self.counts) / sum(self.counts)
 
     @property
+    def over_even(self) -> list[float]:
+        """Each one's requests over an even share."""
+        total = sum(self.counts)
+        return [len(self.replicas) * each / total for each in self.counts]
+
+    @property
     def imbalance(self) -> float:
-        """The busiest one's requests over an even share."""
-        return len(self.replicas) * max(self.counts) / sum(self.counts)
+        return max(self.over_even)
 
     @property
     def is_uneven(self) -> bool:

@@ -82,16 +82,6 @@ def rows_by_replica(replicas: NDArray[np.intp], count: int = 0) -> list[NDArray[
     return np.split(replicas.argsort(kind="stable"), np.bincount(replicas, minlength=count).cumsum()[:-1])
 
 
-def imbalance(record: Record, completed: Columns) -> float:
-    """The busiest replica's requests over an even share; with prefill replicas, on the less even side."""
-    counts = len(record.replica_meters), len(record.prefill.meters) if record.prefill else 0
-    return max(
-        count * int(np.bincount(completed[name]).max()) / len(completed[name])
-        for name, count in zip(REPLICA_COLUMNS, counts, strict=True)
-        if count
-    )
-
-
 def memory(accounts: Accounts, pool_bytes: int) -> dict[str, float] | None:
     if not accounts.busy_s:
         return None

@@ -8,6 +8,7 @@ import numpy as np
 
 from jsim.request import LostHits
 from jsim.results import replicas
+from jsim.results.imbalance import least_even
 from jsim.results.json_files import versions
 from jsim.results.limits import limited_by
 from jsim.results.remote_prefills import disaggregation, remote_prefill_columns
@@ -58,6 +59,10 @@ def summarize(
     meter, mean_bytes = record.meter, record.accounts.mean_bytes
     is_done, done = is_completed(requests), completed(requests)
     lost = np.array(list(map(sum, zip(*compress(record.lost_hits, is_done), strict=True))))
+    sides = {
+        "replicas": replicas.of_replicas(record, requests, is_done, pool_bytes),
+        "prefill_replicas": replicas.of_prefill_replicas(record, requests, is_done),
+    }
     return {
         **versions(FORMAT_VERSION),
         "alloc": alloc,
@@ -84,8 +89,7 @@ def summarize(
         "working_set_over_pool": record.working_set_bytes / pool_bytes,
         "waste": waste(mean_bytes),
         "memory": replicas.memory(record.accounts, pool_bytes),
-        "imbalance": replicas.imbalance(record, done),
+        "imbalance": least_even(sides).imbalance,
         "disaggregation": disaggregation(record, done),
-        "replicas": replicas.of_replicas(record, requests, is_done, pool_bytes),
-        "prefill_replicas": replicas.of_prefill_replicas(record, requests, is_done),
+        **sides,
     }
