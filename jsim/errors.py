@@ -1,4 +1,4 @@
-"""The one error that jsim raises on purpose."""
+"""The one error that jsim raises on purpose, and what its messages are made of."""
 
 import difflib
 import reprlib
@@ -11,6 +11,14 @@ _LONGEST_SHOWN = 250
 
 class InputError(ValueError):
     """An option or a file that jsim cannot use. The message names the cause and the way out."""
+
+
+def listed(names: Iterable[str], conjunction: str = "and", most: int | None = None) -> str:
+    """As "a, b and c", with each name once. Those beyond the `most` are only counted."""
+    distinct = list(dict.fromkeys(names))
+    if most and len(distinct) > most:
+        distinct[most:] = [f"{len(distinct) - most:,} more"]
+    return f" {conjunction} ".join(filter(None, (", ".join(distinct[:-1]), *distinct[-1:])))
 
 
 def unknown(what: str, name: str, known: Iterable[str], likely: str | None = None) -> InputError:

@@ -10,7 +10,7 @@ from jsim.errors import InputError
 from jsim.experiments.input_cache import InputCache
 from jsim.experiments.offloading import HostTier
 from jsim.experiments.server import Server, set_up
-from jsim.sim.routers.registry import ROUTERS, RouterSpec
+from jsim.sim.routers.registry import ROUTERS, RouterSpec, report_age_s
 from jsim.timing.profile import Profile
 from jsim.traces.coarse_clock import coarse_clock
 from jsim.traces.trace import Source
@@ -78,8 +78,7 @@ def _router_warnings(role: Role, source: Source) -> Iterator[str]:
         yield f"{router.name}:cpu_weight has no effect, as its replicas have no host tier."
     if router.name == "session" and not source.trace.has_sessions:
         yield f"{source.name} has no conversations, so the router session only evens out the rate."
-    in_use = router.options.keys() - dict(router.plugin.without_effect(router.options))
-    if "max_age_s" in in_use and (clock := coarse_clock(source.trace)):
+    if report_age_s(router.plugin, router.options) is not None and (clock := coarse_clock(source.trace)):
         yield (
             f"the times of {source.name} move in ticks of {format_seconds(clock.tick_s)}. The router "
             f"{router.name} sees the same loads for all requests of a tick and crowds them on one replica, "

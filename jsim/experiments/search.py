@@ -18,8 +18,10 @@ from jsim.experiments.run import simulate
 from jsim.experiments.scenario import Scenario, prepare
 from jsim.experiments.workers import results_of
 from jsim.results.bounds import speedup_bound
+from jsim.results.diagnoses.limits import FASTER
 from jsim.results.run import RunData
 from jsim.results.shortfall import LATENCIES, PERCENTILE, rejections_told
+from jsim.units import format_seconds
 from jsim.workloads.arrivals import at_rate, time_scaled
 
 _PRECISION, _JUST_ABOVE = 1.01, 1.005
@@ -205,7 +207,11 @@ class _Search:
                 f"no rate meets the targets, as a rejected request misses them. {rejections_told(summary)}"
             )
         if rate * summary["e2e_s"]["p99"] * _ALONE < 1 or rate <= _SLOWEST:
-            what = f"p99 {missed} is {p99_s[missed]:.3g}" if missed in p99_s else f"it is {missed}"
+            if taken_s := p99_s.get(missed):
+                what = f"p99 {LATENCIES[missed]} is {format_seconds(taken_s)}"
+                what += f". Raise the target, or try {FASTER}"
+            else:
+                what = "it is overloaded" if missed == "overloaded" else "turns fall behind their times"
             raise InputError(f"no rate meets the targets: with next to no load, {what}.")
 
     def _answer(self, best: _Probe, above: _Probe) -> dict[str, Any]:

@@ -1,14 +1,14 @@
 """Which of the served models each request goes to, by the name that it gives."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from shlex import quote
 from typing import NamedTuple
 
 import numpy as np
 
-from jsim.errors import InputError
+from jsim.errors import InputError, listed
 from jsim.models.model import Model
 from jsim.traces.trace import Source, Trace
 
@@ -56,21 +56,15 @@ def _how_to_name(name: str) -> str:
     return f"Give that name to the model that serves it, with --served-model {quote(name + '=MODEL')}."
 
 
-def listed(names: Iterable[str]) -> str:
-    *others, last = list(names)
-    if len(others) >= _MOST_LISTED:
-        others, last = others[:_MOST_LISTED], f"{len(others) + 1 - _MOST_LISTED:,} more"
-    return f"{', '.join(others)} and {last}" if others else last
-
-
 def sent_to(served: Sequence[Served], source: Source) -> Source:
     """With `Trace.model` counting in `served`. One model takes every request, whichever it names."""
     trace, notes = source.trace, list(source.notes)
     if len(served) == 1:
         if len(names := _names_by_use(trace)) > 1 and any(find(name, served) is None for name in names):
             notes.append(
-                f"{source.name} names the models {listed(names)}, and all of its requests go to "
-                f"{served[0].name}. To serve each by its own, repeat --served-model NAME=MODEL."
+                f"{source.name} names the models {listed(names, most=_MOST_LISTED)}, and all of its "
+                f"requests go to {served[0].name}. To serve each by its own, repeat "
+                "--served-model NAME=MODEL."
             )
         trace = replace(trace, model=np.zeros_like(trace.model), model_names=())
         return replace(source, trace=trace, notes=notes)
@@ -80,7 +74,7 @@ def sent_to(served: Sequence[Served], source: Source) -> Source:
         if not names:
             notes.append(f"no request names {each.name}, whose weights take memory all the same.")
         elif len({tuple(_parts(name)) for name in names}) > 1:
-            notes.append(f"the requests that name {listed(names)} all go to {each.name}.")
+            notes.append(f"the requests that name {listed(names, most=_MOST_LISTED)} all go to {each.name}.")
     trace = replace(trace, model=np.array(numbers)[trace.model], model_names=[each.name for each in served])
     return replace(source, trace=trace.with_prefixes_by_model(), notes=notes)
 
@@ -93,7 +87,7 @@ def _numbers(source: Source, served: Sequence[Served]) -> list[int]:
             f"{source.name} does not say which model each request is for. {offered} Add a model column, or "
             "name the one that it has with --trace-columns model=NAME."
         )
-    has = f"{source.name} names {listed(names)}."
+    has = f"{source.name} names {listed(names, most=_MOST_LISTED)}."
     if "" in trace.model_names:
         count = np.count_nonzero(trace.model == trace.model_names.index(""))
         raise InputError(

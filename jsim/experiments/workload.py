@@ -6,9 +6,9 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from jsim.config.requests import SourceOptions
-from jsim.errors import InputError
+from jsim.errors import InputError, listed
 from jsim.experiments.input_cache import InputCache
-from jsim.experiments.served import Served, find, listed
+from jsim.experiments.served import Served, find
 from jsim.models.catalog import preset_names
 from jsim.models.model import Kind
 from jsim.traces.trace import Source

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from jsim.report.phrases import is_fleet, listed, replicas, router
 from jsim.results.flat import Summary
+from jsim.sim.routers.registry import ROUTERS, report_age_s
 
 
 def fleet_notes(runs: Sequence[Summary]) -> Iterator[str]:
@@ -29,8 +30,8 @@ def _what_it_sees(name: str, options: Summary, **_: object) -> Iterator[str]:
     if name in ("prefix", "kv-aware"):
         is_told = options["index"] == "precise" if name == "prefix" else options["events"]
         yield "hears of each cached block at once" if is_told else "guesses the caches from what it has sent"
-    if name == "prefix" or (name == "least-loaded" and options["load"] == "reported"):
-        yield f"sees loads that are up to {options['max_age_s']:g} s old"
+    if name in ROUTERS.built_in and (age_s := report_age_s(ROUTERS.find(name), options)) is not None:
+        yield f"sees loads that are up to {age_s:g} s old"
 
 
 def _of_prefill_replicas(runs: Sequence[Summary]) -> Iterator[str]:

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from jsim.allocators.plugins import split_label, split_settings
 from jsim.config.goodput import targets_s
+from jsim.errors import listed as listed
 from jsim.results.diagnoses.settings import Settings
 from jsim.results.flat import Summary, several_models
 from jsim.results.limits import waits_for_host
@@ -55,12 +56,6 @@ _LEAST_SHOWN = 0.0005
 def printable(text: str) -> str:
     """With escapes for what would steer a terminal, break a line, or is no Unicode."""
     return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in text)
-
-
-def listed(names: Iterable[str], conjunction: str = "and") -> str:
-    """As "a, b and c", with each name once."""
-    distinct = list(dict.fromkeys(names))
-    return f" {conjunction} ".join(filter(None, (", ".join(distinct[:-1]), *distinct[-1:])))
 
 
 def counted(count: int, noun: str) -> str:

@@ -1,7 +1,9 @@
 """Routers by name."""
 
 import reprlib
+from collections.abc import Mapping
 from numbers import Integral
+from typing import Any
 
 from jsim.allocators.plugins import Catalog, PluginSpec
 from jsim.errors import InputError
@@ -45,3 +47,8 @@ class _Checked(Router):
 
 class RouterSpec(PluginSpec[Router]):
     catalog, checked = ROUTERS, _Checked
+
+
+def report_age_s(router: type[Router], options: Mapping[str, Any]) -> float | None:
+    """How old the loads that it sees may be, if it reads the replicas' reports."""
+    return None if "max_age_s" in dict(router.without_effect(options)) else options.get("max_age_s")
