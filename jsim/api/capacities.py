@@ -37,7 +37,6 @@ def capacity(options: CapacityOptions) -> Capacity:
     Raises:
         InputError: An option or a file cannot be used.
     """
-    unsaved = options.model_copy(update={"out": None})  # each entry's config has all of its options
-    result = answered(CAPACITY_FOLDER, options, lambda keywords: Capacity(keywords, *count_capacity(unsaved)))
+    result = answered(CAPACITY_FOLDER, options, lambda keywords: Capacity(keywords, *count_capacity(options)))
     warn_of_each(result.summaries)
     return result

@@ -47,6 +47,7 @@ def count_capacity(options: CapacityOptions) -> tuple[str, list[dict[str, Any]]]
     )
     requests = f"the lengths in {source.name}" if options.trace else _check_shape(source.trace, server)
 
+    stated = {name: value for name, value in options if name != "out"}
     summaries: list[dict[str, Any]] = []
     for text, spec in specs.items():
         build = partial(server.with_defaults(spec).build, server.setup)
@@ -59,7 +60,7 @@ def count_capacity(options: CapacityOptions) -> tuple[str, list[dict[str, Any]]]
             continue
         own = without_effect.under_allocator(server.given, spec, fit.allocator, _TIMELESS)
         warnings = server.refusals + needless + server.warnings + source.notes + own
-        config = dict(options) | server.args.as_options() | {"alloc": text, "model": model}
+        config = stated | server.args.as_options() | {"alloc": text, "model": model}
         summaries.append(_summary(text, fit, server, warnings) | {"config": config})
     pool = format_bytes(server.setup.pool_bytes)
     whose = _whose(server.deployment.parallelism)
