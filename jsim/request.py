@@ -135,7 +135,11 @@ class Request:
 
     def tokens_before(self, position: int) -> int:
         """The tokens up to a position, without the images' padding."""
-        return position - sum(end - start - tokens for start, end, tokens in self.images if end <= position)
+        padding = 0
+        for start, end, tokens in self.images:
+            if end <= position:
+                padding += end - start - tokens
+        return position - padding
 
 
 class Chunk(NamedTuple):

@@ -203,7 +203,7 @@ class CutPages:
             for page in blank[self._is_locked(under)].tolist():
                 self._add_holes(page % self._num_large, [page])
 
-        newest = np.flatnonzero(self._is_last(large))
+        newest = self._is_last(large).nonzero()[0]
         newest = newest[~self._is_locked(large[newest])]
         large, keys = large[newest], self._keys[pages[newest]]
         vacated = Vacated(NO_PAGES, large, keys)

@@ -109,8 +109,9 @@ class Calendar:
 
     def catch_up(self) -> None:
         """Make the takes that were deferred."""
-        self._quiet_until = 0
-        self._cycle.catch_up(self._step)
+        if self._defers:
+            self._quiet_until = 0
+            self._cycle.catch_up(self._step)
 
     def publish_for(self, request: Request) -> bool:
         """Publish the pages that its lookup could find. Returns whether that has booked any new work."""

@@ -163,7 +163,7 @@ class PrefixIndex:
         alive: Mask = self._keys[pages] == keys
         if lines is not None:
             heads, tails = lines
-            while len(slots := np.flatnonzero(~alive & (heads != NO_LINK))):
+            while len(slots := (~alive & (heads != NO_LINK)).nonzero()[0]):
                 pages[slots], current, heads[slots] = self._duplicates.pop(heads[slots])
                 alive[slots] = current & (self._keys[pages[slots]] == keys[slots])
                 tails[heads == NO_LINK] = NO_LINK

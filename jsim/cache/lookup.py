@@ -170,8 +170,10 @@ class Lookup:
     def losses(self, request: Request, hit: Hit) -> LostHits:
         """Why the hit that `find` has just given is shorter than what was once computed."""
         here = max(hit.tokens, self.history.longest(request))
-        anywhere = max(here, (self.history.cluster or self.history).longest(request))
         lost = self._losses_here(request, hit, here)
+        if not self.history.cluster:
+            return lost
+        anywhere = max(here, self.history.cluster.longest(request))
         return lost._replace(other_replica=request.tokens_before(anywhere) - request.tokens_before(here))
 
     def _losses_here(self, request: Request, hit: Hit, ever: int) -> LostHits:

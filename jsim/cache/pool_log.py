@@ -30,12 +30,14 @@ class PoolLog:
         self._rows = bytearray()
         """Each has a step, the takes in bulk so far, `slot_bytes`, the bytes reread and the `usage`."""
         self._counts: list[int] = []
+        self._idles_before: list[int] = []
+        """For each step in those, what makes it the log's number."""
         self._num_idles = self._num_taken = self._noted_step = 0
         self.note()  # takes are counted from the first row
 
     @property
     def size_bytes(self) -> int:
-        return len(self._rows) + len(self._counts) // 2 * self._struct.size
+        return len(self._rows) + len(self._idles_before) * self._struct.size
 
     def note(self) -> int:
         """Log the pool as it is from the latest step on. Returns the log's number for that."""
@@ -64,9 +66,8 @@ class PoolLog:
 
     def expect_takes(self, counts: list[int]) -> None:
         """Of those about to be made in bulk: a step of the cache's and how many it had, over and over."""
-        if self._num_idles:
-            counts[::2] = [step + self._num_idles for step in counts[::2]]
         self._counts += counts
+        self._idles_before += [self._num_idles] * (len(counts) // 2)
 
     def note_takes(self, count: int) -> None:
         """So many of them have been made, each with the same effect."""
@@ -83,6 +84,7 @@ class PoolLog:
         rows = rows[:, np.append(True, np.diff(rows[1:]).any(axis=0))]
         noted_steps, noted_takes, pools = rows[0], rows[1], rows[2:].astype(float)
         take_steps, counts = np.array(self._counts, np.int64).reshape(-1, 2).T
+        take_steps += np.array(self._idles_before, np.int64)
         steps = np.sort(np.concatenate((steps, noted_steps, take_steps)), kind="stable")
         steps = steps[np.append(True, steps[1:] != steps[:-1])]
 
@@ -93,5 +95,5 @@ class PoolLog:
         columns = pools[:, row] + each_take[:, row] * (takes - noted_takes[row])
 
         self._rows = self._rows[-self._struct.size :]
-        self._counts = []
+        self._counts, self._idles_before = [], []
         return steps, columns

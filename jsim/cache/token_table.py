@@ -90,7 +90,8 @@ class TokenTable(BlockTable):
         return missing if missing > 0 else 0
 
     def extend(self, pages: Pages, upto: int) -> int:
-        self.append(pages)
+        if len(pages):
+            self.append(pages)
         return self.policy.room(self.end, self.block_size)
 
     def append(self, pages: Pages | list[int]) -> None:

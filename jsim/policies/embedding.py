@@ -17,13 +17,17 @@ class VisionEmbedding(LayerPolicy):
     def __init__(self, images: Sequence[Image] = ()) -> None:
         self._images = images
         self._end = images[-1].end if images else 0
+        self._largest = max((image.tokens for image in images), default=0)
 
     def of(self, request: Request) -> LayerPolicy:
         return VisionEmbedding(request.images) if request.images else self
 
     def _encoded(self, upto: int) -> int:
         """The end of the last image that a chunk up to `upto` reaches."""
-        return next((image.end for image in self._images if image.end >= upto), self._end)
+        for image in self._images:
+            if image.end >= upto:
+                return image.end
+        return self._end
 
     def first_needed(self, num_computed: int) -> int:
         return min(num_computed, self._end)
@@ -51,12 +55,14 @@ class VisionEmbedding(LayerPolicy):
         return ceil_div(self._encoded(upto), block_size)
 
     def room(self, slots: int, block_size: int) -> int:
-        return next((image.start for image in self._images if image.end > slots * block_size), NEVER)
+        for image in self._images:
+            if image.end > slots * block_size:
+                return image.start
+        return NEVER
 
     def max_pages(self, num_tokens: int, chunk: int, block_size: int) -> int:
         # What is left of one image, and all of the next that the same chunk reaches.
-        largest = max((image.tokens for image in self._images), default=0)
-        return min(ceil_div(chunk + largest, block_size) + 1, ceil_div(self._end, block_size))
+        return min(ceil_div(chunk + self._largest, block_size) + 1, ceil_div(self._end, block_size))
 
     def longest_hit(self, present: NDArray[np.bool_], block_size: int) -> int:
         return len(present)

@@ -23,7 +23,7 @@ def longest_first(keys: Keys) -> NDArray[np.intp]:
 
     This is Jenga's `set_prefix_length`.
     """
-    return np.argsort(-prefix_lengths(keys), kind="stable")
+    return (-prefix_lengths(keys)).argsort(kind="stable")
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -212,17 +212,18 @@ class TraceClients(Clients):
             if not self._num_measured:
                 self._num_ended_in_warmup = self._num_ended
             self._num_measured += 1
-            self.measured = range(self._num_ended if self._ends_measuring else NEVER)
+            is_last = self._num_sent + 1 == len(self.requests)
+            self.measured = range(self._num_ended if is_last and self._ends_measuring else NEVER)
         self._num_sent += 1
         self._send(self.requests[row])
 
     @property
     def _ends_measuring(self) -> bool:
-        """Whether the request being sent is the last at a rate or at a trace's times, after a warm-up.
+        """Whether sending the last request does. It may at a rate or at a trace's times, after a warm-up.
 
         The drain that follows is left out if about as many have ended since the warm-up as were sent. If not,
         the server never settled, and what it did before the drain says nothing of its rate.
         """
         is_open = self._load.warms_up and not (self._load.max_concurrency or self._holds_back)
         has_settled = self._num_ended - self._num_ended_in_warmup > _SETTLED * self._num_measured
-        return is_open and has_settled and self._num_sent + 1 == len(self.requests)
+        return is_open and has_settled

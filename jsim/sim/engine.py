@@ -2,7 +2,6 @@
 
 from collections import deque
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from itertools import count
 from typing import TYPE_CHECKING
 
@@ -76,6 +75,7 @@ class Engine:
         self._in_flight: deque[Span] = deque()
         self._turns = deque(self.models)
         """The one that launched a step last is last."""
+        self._is_always_alone, self._has_sent = len(caches) == 1 and not offloading, False
         self._work_arrived, self._arrivals = clock.event(), count()
         self._future = future_of(caches[0])
         join_orders(self.models, replica, configs[0].enable_chunked_prefill)
@@ -108,6 +108,7 @@ class Engine:
     def sent(self, request: Request) -> None:
         """The pages that it has held since it finished are no longer wanted."""
         self.models[request.model].scheduler.transfers.sent.append(request)
+        self._has_sent = True
         self.wake()
 
     def wake(self) -> None:
@@ -132,8 +133,8 @@ class Engine:
             if in_flight:
                 self.log.begin(span := in_flight[0])
                 updated, model = model, self.models[span.step.model]
-                skip = model.fast_forward if model is updated and self._is_alone(model) else None
-                if skip and skip.plan(span, in_flight[-1]):
+                is_alone = self._is_always_alone or (model is updated and self._is_alone(model))
+                if is_alone and (skip := model.fast_forward) and skip.plan(span, in_flight[-1]):
                     yield from skip.run(span, in_flight[-1])
                 elif not clock.advance(span.end_ps):
                     yield Alarm(clock, span.end_ps, STEP_END + self.replica)
@@ -148,48 +149,58 @@ class Engine:
                     self._end(dropped, Refusal.STUCK)
 
     def _schedule(self, updated: ServedModel) -> None:
-        """Launch steps until each model's queue is full, or it has nothing more to launch.
+        """Launch steps until each model's queue is full, or it has nothing more to launch."""
+        if self._has_sent:
+            self._release_sent()
+        # An empty step too is a row of the pool's log, and makes offers.
+        is_due = bool(self._in_flight or updated.scheduler.num_requests or self.offloader)
+        if len(self.models) > 1:
+            self._take_turns(updated, is_due)
+        else:
+            while is_due:
+                is_due = self._launch(updated) and updated.num_in_flight < self._depth
 
-        One that has a step in flight knows no more than when it last scheduled, unless it has been `updated`.
-        """
-        due: deque[ServedModel] = deque()
+    def _take_turns(self, updated: ServedModel, is_due: bool) -> None:
+        """One with a step in flight knows no more than when it last scheduled, unless it is `updated`."""
+        due = deque(
+            model
+            for model in self._turns
+            if (is_due if model is updated else model.scheduler.num_requests and not model.num_in_flight)
+        )
+        for model in due if len(due) > 1 else ():  # each looks at the others' first in line
+            model.reorder()
+        while due:
+            if self._launch(model := due.popleft()):
+                self._turns.remove(model)
+                self._turns.append(model)
+                if model.num_in_flight < self._depth:
+                    due.append(model)
+
+    def _release_sent(self) -> None:
+        self._has_sent = False
         for model in self._turns:
             if (transfers := model.scheduler.transfers).sent:
                 transfers.release_sent()
                 model.scheduler.rivalry.note_release()
-            if model is updated:  # an empty step too is a row of the pool's log, and makes offers
-                is_due = model.scheduler.num_requests or self._in_flight or self.offloader
-            else:
-                is_due = model.scheduler.num_requests and not model.num_in_flight
-            if is_due:
-                due.append(model)
-        for model in due if len(due) > 1 else ():  # each looks at the others' first in line
-            model.reorder()
-        while due:
-            if self._launch(model := due.popleft()) and model.num_in_flight < self._depth:
-                due.append(model)
 
     def _launch(self, model: ServedModel) -> bool:
         """Returns False if its step is empty."""
-        in_flight, offloader, loads = self._in_flight, self.offloader, model.scheduler.transfers.begun
+        in_flight, offloader, scheduler = self._in_flight, self.offloader, model.scheduler
         if offloader:
             offloader.before_scheduling(model)
         step = model.schedule()
         start_ps = end_ps = in_flight[-1].end_ps if in_flight else self._clock.now
-        while loads:  # as in vLLM, they begin with the step
-            self.start_load(*loads.pop(0), start_ps)
+        while scheduler.transfers.begun:  # as in vLLM, loads begin with the step
+            self.start_load(*scheduler.transfers.begun.pop(0), start_ps)
         stall_ps, time_ps = offloader.before_step(model, step, start_ps) if offloader else 0, 0
         if step.decodes.size or step.chunks:
-            if self._depth > 1 and not in_flight:
-                step = replace(step, is_queued=False)
+            if not in_flight and self._depth > 1:
+                step.is_queued = False
             end_ps += stall_ps + (time_ps := self._executor.execute(step))
-            span = Span(self.replica, step, model.scheduler.bottleneck, start_ps, end_ps, end_ps - start_ps)
-            span.stall_ps = stall_ps
-            in_flight.append(span)
+            in_flight.append(
+                Span(self.replica, step, scheduler.bottleneck, start_ps, end_ps, end_ps - start_ps, stall_ps)
+            )
             model.num_in_flight += 1
-            if self._turns[-1] is not model:
-                self._turns.remove(model)
-                self._turns.append(model)
         if offloader:
             offloader.after_step(model, end_ps, time_ps, stall_ps if time_ps else 0)
         return time_ps > 0
@@ -198,7 +209,7 @@ class Engine:
         """Whether nothing else that is under way on the replica could bear on its steps unannounced."""
         if self.offloader and not self.offloader.allows_skipping(model):
             return False
-        return len(self.models) == 1 or not any(
+        return not any(
             each.scheduler.num_requests or each.num_in_flight for each in self.models if each is not model
         )
 

@@ -92,7 +92,8 @@ class ReplicaSet:
 
     def route(self, request: Request) -> None:
         self.replica_of[request] = replica = self.router.route(copy := as_sent(request))
-        self._feed.routed(request, copy, replica)
+        if self._feed.listeners:
+            self._feed.routed(request, copy, replica)
 
     def engine_of(self, request: Request) -> Engine:
         return self.engines[self.replica_of[request]]
@@ -109,4 +110,5 @@ class ReplicaSet:
     def close(self, request: Request, *, counts: bool) -> None:
         """It has finished or been rejected. The gaps between its tokens are kept if it `counts`."""
         self.engine_of(request).models[request.model].tokens.close(request, counts=counts)
-        self._feed.closed(request, self.replica_of[request])
+        if self._feed.listeners:
+            self._feed.closed(request, self.replica_of[request])

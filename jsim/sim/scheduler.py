@@ -41,6 +41,8 @@ class Scheduler:
     ) -> None:
         self.running: dict[Request, Chunk] = {}
         """In order of admission, each with the tokens that its pages were last fitted to."""
+        self.num_requests = 0
+        """Running or not."""
         self.bottleneck = Bottleneck.ARRIVALS
         """Of the step last scheduled."""
         self._cache, self._connector = cache, connector
@@ -56,11 +58,8 @@ class Scheduler:
 
     def add(self, request: Request, max_tokens: int) -> None:
         self._final_len[request] = request.prompt_len + max_tokens
+        self.num_requests += 1
         self.queue.add(request)
-
-    @property
-    def num_requests(self) -> int:
-        return len(self._final_len)
 
     def schedule(self) -> Step:
         self._cache.step += 1
@@ -68,7 +67,7 @@ class Scheduler:
 
     def _make_step(self) -> Step:
         """Running requests first, then waiting ones unless somebody had to be preempted."""
-        self._batch.clear(len(self._final_len), self._unlisted_tokens())
+        self._batch.clear(self.num_requests, self._unlisted_tokens())
         self.rivalry.without_room = None
         if self.rivalry.owes_victim:
             self._preempt(self._policy.victim(self._latest_first()))
@@ -238,6 +237,7 @@ class Scheduler:
         self._drafts.forget(request)
         self.rivalry.forget(request)
         del self._final_len[request]
+        self.num_requests -= 1
 
     def is_too_long(self, request: Request) -> bool:
         """Whether no step could hold what a waiting request has to compute at once."""

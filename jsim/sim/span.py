@@ -19,10 +19,10 @@ class Span:
     start_ps: int
     end_ps: int
     first_ps: int
-    steps: int = 1
-    slowdown_ps: int = 0
     stall_ps: int = 0
     """The start of its time, in which it waited for a store to end."""
+    steps: int = 1
+    slowdown_ps: int = 0
     load: tuple[int, int, int] = (0, 0, 0)
     """How many requests ran, waited and decoded as it began."""
     held: Held = (0, 0, 0, 0)

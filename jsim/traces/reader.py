@@ -10,7 +10,6 @@ from jsim.config.in_memory import in_memory
 from jsim.errors import InputError, unknown
 from jsim.traces import formats, names, weka
 from jsim.traces.columns import Columns, Hints
-from jsim.traces.own_format import read_own
 from jsim.traces.rows import RecordReader, RowReader
 from jsim.traces.tables import files_in, open_table, sha256
 from jsim.traces.times import UNITS
@@ -67,6 +66,8 @@ def _read_tables(path: Path, tables: Sequence[AbstractContextManager[RowReader]]
                 if len(tables) > 1:
                     raise InputError(f"{file} is in the format jsim, and cannot be joined to other files.")
                 formats.check_stated(hints.format, table, hints.named)
+                from jsim.traces.own_format import read_own
+
                 return read_own(table, hints)
             if not (hints.named or hints.format) and _holds_text(table):
                 raise NotATraceError(f"{file} holds text, and not its lengths. Pass it as --dataset.")

@@ -113,6 +113,6 @@ def test_a_long_timeline_is_bounded_and_keeps_its_integral():
 @given(st.integers(0, 10**12), st.integers(1, 10**10), st.integers(0, 10**9))
 def test_steps_until_counts_the_steps_that_begin_before_a_time(gap_ps, first_ps, slowdown_ps):
     starts = 7 + np.cumsum([0, *(first_ps + n * slowdown_ps for n in range(49))])
-    (span := Span(0, None, None, 7, 7, first_ps, 0, slowdown_ps)).resize(50)
+    (span := Span(0, None, None, 7, 7, first_ps, slowdown_ps=slowdown_ps)).resize(50)
     for time_ps in (7 + gap_ps, *starts[:5].tolist()):
         assert span.steps_until(time_ps) == np.count_nonzero(starts < time_ps)

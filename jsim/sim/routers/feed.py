@@ -38,7 +38,7 @@ class Listener:
 
 
 class Feed(Watcher):
-    """It watches the engines only if anyone listens."""
+    """It is told of requests and of steps only if anyone listens."""
 
     def __init__(self, first_engine: int) -> None:
         self.listeners: list[Listener] = []
