@@ -23,9 +23,9 @@ class Loads:
         self._cache, self._chunk = cache, cache.allocator.setup.max_in_flight_tokens
 
     def fits(
-        self, request: Request, hit: Hit, upto: int, watermark: float, prefilling: Iterable[Request] = ()
+        self, request: Request, hit: Hit, upto: int, watermark: float, promised: Iterable[Sequence[int]] = ()
     ) -> bool:
-        """Whether there is room to `begin`, beside what those that are `prefilling` have yet to take."""
+        """Whether there is room to `begin`, beside the `remaining` pages that are `promised` to others."""
         loaded = self._loaded(request, hit, upto)
         resuming, counts = self._cache.resuming(request, loaded), []
         for group, end in zip(self._cache.groups, self._table_ends(request, loaded), strict=True):
@@ -36,8 +36,8 @@ class Loads:
                 counts.append(policy.pages_to_load)
             else:
                 counts.append(policy.first_pages(loaded.tokens, upto, size))
-        for other in prefilling:
-            counts = list(map(add, counts, self._remaining(other)))
+        for others in promised:
+            counts = list(map(add, counts, others))
         return self._fits(request, counts, hit, loaded, watermark)
 
     def prompt_fits(self, request: Request, hit: Hit, upto: int, watermark: float) -> bool:
@@ -65,8 +65,12 @@ class Loads:
         cache = self._cache
         needs = [[table.shortfall(upto) for table in cache.tables(request)]]
         if whole_prompt:
-            needs.append(self._remaining(request))
+            needs.append(self.remaining(request))
         return all(cache.allocator.fits(request, each, cache.prefixes.miss.idle, watermark) for each in needs)
+
+    def remaining(self, request: Request) -> list[int]:
+        """The pages of each group that one that has begun has yet to take for its prompt."""
+        return [table.remaining(self._chunk) for table in self._cache.tables(request)]
 
     def _loaded(self, request: Request, hit: Hit, upto: int) -> Hit:
         return self._cache.prefixes.with_load(request, hit, min(upto, request.num_tokens - 1))
@@ -77,9 +81,6 @@ class Loads:
             group.policy.of(request).first_slots(request, loaded.tokens, group.block_size).start + len(own)
             for group, own in zip(self._cache.groups, loaded.pages, strict=True)
         ]
-
-    def _remaining(self, request: Request) -> list[int]:
-        return [table.remaining(self._chunk) for table in self._cache.tables(request)]
 
     def _fits(self, request: Request, counts: Sequence[int], hit: Hit, loaded: Hit, watermark: float) -> bool:
         """As in vLLM, a state that it has hit counts as pinned, although it will load a later one."""

@@ -77,6 +77,7 @@ class KVCacheManager:
         pooled = {index for group in layout for index in group.layer_groups}
         self.entry_bytes = [group.entry_bytes * (n in pooled) for n, group in enumerate(layer_groups)]
         """For each layer group; 0 for one that the allocator does not keep."""
+        self.pooled_layers = [pair for pair in zip(self.entry_bytes, self.policies, strict=True) if pair[0]]
 
         self._saving: set[int] = set()
         self.rereads = Rereads()
@@ -145,6 +146,13 @@ class KVCacheManager:
             for group in self.allocator.layout
             for index in group.layer_groups
         )
+
+    def needed_bytes(self, chunk: Chunk) -> int:
+        """For the ledger: what the layers need in the pool to compute it."""
+        (request, start, end), needed = chunk, 0
+        for entry_bytes, policy in self.pooled_layers:
+            needed += entry_bytes * policy.of(request).needs(start, end)
+        return needed
 
     def could_hold(self, request: Request, num_tokens: int) -> bool:
         """Whether the request could prefill, and then decode up to `num_tokens`. The pool must be unused."""

@@ -103,11 +103,11 @@ class Batch:
         return Bottleneck.SEQUENCE_CAP if num_running >= self._setup.max_num_seqs else None
 
     def first_chunk(
-        self, request: Request, running: Collection[Request], parked: Iterable[Request]
+        self, request: Request, running: Collection[Request], for_parked: Sequence[int]
     ) -> tuple[Hit, int] | Bottleneck:
         """A waiting request's hit and the end of its first chunk or its load; or why it cannot start.
 
-        It changes nothing.
+        `for_parked` are the pages that the parked requests have yet to take. It changes nothing.
         """
         if limit := self.limit_reached(len(running)):
             return limit
@@ -121,17 +121,18 @@ class Batch:
                 return Bottleneck.TRANSFER
             if (hit := in_both).with_tier:
                 prefilling = (each for each in running if each.num_scheduled < each.prefill_len)
-                return self._first_load(request, hit, watermark, chain(parked, prefilling))
+                promised = chain([for_parked], map(self._loads.remaining, prefilling))
+                return self._first_load(request, hit, watermark, promised)
         return self._first_computed(request, hit, watermark)
 
     def _first_load(
-        self, request: Request, hit: Hit, watermark: float, prefilling: Iterable[Request]
+        self, request: Request, hit: Hit, watermark: float, promised: Iterable[Sequence[int]]
     ) -> tuple[Hit, int] | Bottleneck:
         """One that loads cannot be preempted, so it must leave room for the prefills that have begun."""
         loads, end = self._loads, hit.with_tier
         if self._config.reserve_full_isl and not loads.prompt_fits(request, hit, end, watermark):
             return Bottleneck.MEMORY
-        if not loads.fits(request, hit, end, watermark, prefilling):
+        if not loads.fits(request, hit, end, watermark, promised):
             return Bottleneck.MEMORY
         return Bottleneck.CHECKPOINT if self._cache.must_wait(hit) else (hit, end)
 

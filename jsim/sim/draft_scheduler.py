@@ -116,7 +116,8 @@ class DraftScheduler(BatchingScheduler):
         )
 
         needed = sum(
-            size * _total("needs", policy, requests, computed, ends) for size, policy in self._layers
+            size * _total("needs", policy, requests, computed, ends)
+            for size, policy in self._cache.pooled_layers
         )
         self._held = needed, 0, sum(ends), 0
         self._batch.decodes = decodes = self._decodes(requests, starts, ends)

@@ -70,7 +70,7 @@ class RequestQueue:
     def check_head(self) -> tuple[Hit, int] | Bottleneck:
         """Its hit and the end of its first chunk or its load; or why it cannot start. Changes nothing."""
         request = self.waiting[0][-1]
-        admission = self._batch.first_chunk(request, self._running, self.transfers.parked)
+        admission = self._batch.first_chunk(request, self._running, self.transfers.remaining.sums)
         if isinstance(admission, Bottleneck):
             return admission
         if self.rivalry.rivals and self.rivalry.is_behind(request):
@@ -86,6 +86,7 @@ class RequestQueue:
             request, start, loaded = transfers.holding[transfers.loaded[0][-1]]
             self._cache.grow(request, loaded)  # which publishes its pages
             if isinstance(end := batch.chunk_after_load(request, len(self._running)), Bottleneck):
+                transfers.recount(request)
                 return self._hold_back(request, end)
             transfers.unpark_first()
             self._cache.require(self._cache.grow(request, end))

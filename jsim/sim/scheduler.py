@@ -47,7 +47,6 @@ class Scheduler:
         """Of the step last scheduled."""
         self._cache, self._connector = cache, connector
         self._policy, self._on_finish = config.policy(), on_finish
-        self._layers = [pair for pair in zip(cache.entry_bytes, cache.policies, strict=True) if pair[0]]
         self._final_len: dict[Request, int] = {}
         self._drafts = Drafts(cache, self._final_len, config.acceptance_rate, config.seed)
         self._batch = Batch(cache, config, self._drafts, connector)
@@ -103,24 +102,27 @@ class Scheduler:
                 request.num_tokens = request.prefill_len
             else:  # it was preempted while the step was in flight, and keeps only the token
                 request.prefill_len = request.num_tokens
+                if request in self.transfers.parked:
+                    self.transfers.recount(request)
             if request.num_tokens == self._final_len[request]:
                 self.remove(request)
                 self._on_finish(request)
 
     def held(self) -> Held:
         """For the ledger: what requests hold pages for."""
-        held, holding = self._held_by_running(), self.transfers.holding
-        return self._with_chunks(held, holding.values()) if holding else held
+        held = self._held_by_running()
+        if not self.transfers.holding:
+            return held
+        (needed, growth, tokens, size), (more_needed, more_tokens) = held, self.transfers.held.sums
+        return needed + more_needed, growth, tokens + more_tokens, size
 
     def _held_by_running(self) -> Held:
         return self._with_chunks((0, 0, 0, 0), self.running.values())
 
     def _with_chunks(self, held: Held, chunks: Iterable[Chunk]) -> Held:
         needed, growth, tokens, size = held
-        for request, start, end in chunks:
-            tokens += end
-            for entry_bytes, policy in self._layers:
-                needed += entry_bytes * policy.of(request).needs(start, end)
+        for chunk in chunks:
+            needed, tokens = needed + self._cache.needed_bytes(chunk), tokens + chunk.end
         return needed, growth, tokens, size
 
     def _schedule_running(self) -> None:
