@@ -23,7 +23,7 @@ from jsim.sim.invariants.random_cases import (
     with_random_tier,
 )
 from jsim.sim.invariants.stepper import VaryingTime
-from jsim.sim.invariants.suite import INVARIANTS, skipping_is_exact
+from jsim.sim.invariants.suite import INVARIANTS, repeatability, skipping_is_exact
 from jsim.sim.routers.registry import RouterSpec
 
 # The defaults' lag and checkpoints are longer than any request here.
@@ -54,9 +54,17 @@ VARIANTS = [
 ]
 
 
-@pytest.mark.parametrize("invariant", INVARIANTS, ids=lambda invariant: invariant.__name__)
+# `skipping_is_exact` also requires two runs of a case to agree, so beside it `repeatability` adds little.
 @pytest.mark.parametrize(
-    "alloc", [*ALLOCATORS.built_in, *(pytest.param(each, marks=pytest.mark.slow) for each in VARIANTS)]
+    ("alloc", "invariant"),
+    [
+        *product(ALLOCATORS.built_in, INVARIANTS),
+        *(
+            pytest.param(alloc, invariant, marks=pytest.mark.slow)
+            for alloc, invariant in product(VARIANTS, INVARIANTS)
+            if invariant is not repeatability
+        ),
+    ],
 )
 def test_invariant(alloc, invariant):
     unit_bytes = unit_for(alloc)
@@ -72,6 +80,13 @@ def test_invariant(alloc, invariant):
                 invariant(case)
 
     holds()
+
+
+def check_in_turn(case, turn):
+    """Fast-forward, and the invariant whose turn it is."""
+    skipping_is_exact(case)
+    if (invariant := INVARIANTS[turn % len(INVARIANTS)]) not in (repeatability, skipping_is_exact):
+        invariant(case)
 
 
 @pytest.mark.parametrize(
@@ -90,8 +105,7 @@ def test_the_invariants_hold_under_drawn_policies_and_on_drawn_fleets(vary, allo
         for number, family in enumerate(FAMILIES):
             name = f"{seed} {alloc} {family}"
             if starts(case := vary(random_case(name, alloc, family, unit_bytes), name)):
-                INVARIANTS[(seed + number) % len(INVARIANTS)](case)
-                skipping_is_exact(case)
+                check_in_turn(case, seed + number)
 
     holds()
 
@@ -119,8 +133,7 @@ def test_the_invariants_hold_with_a_tier_and_with_several_models(variations, all
             for vary in variations:
                 case = vary(case, f"{name} {vary.__name__}")
             if starts(case):
-                INVARIANTS[(seed + number) % len(INVARIANTS)](case)
-                skipping_is_exact(case)
+                check_in_turn(case, seed + number)
 
     holds()
 
