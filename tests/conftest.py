@@ -1,10 +1,12 @@
 import gc
+import io
 import os
 import shutil
 from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
+from PIL import Image
 
 os.environ.setdefault("OMP_NUM_THREADS", "1")  # test files run side by side, one on each core
 if not shutil.which("nvidia-smi"):  # Triton reads this once, and transformers may import it first
@@ -51,8 +53,11 @@ def _fast_garbage_collection():
 def unrendered(monkeypatch):
     """Figures are made, but their files hold no picture. Rendering is most of the time of a small result."""
 
-    def save(figure, path, **_):
-        Path(path).write_text(repr(figure.axes), encoding="utf-8", errors="backslashreplace")
+    def save(figure, target, **_):
+        if isinstance(target, io.BytesIO):  # a page's, which is read again as a picture
+            Image.new("RGB", (1, 1)).save(target, "PNG")
+        else:
+            Path(target).write_text(repr(figure.axes), encoding="utf-8", errors="backslashreplace")
 
     monkeypatch.setattr("matplotlib.figure.Figure.savefig", save)
 
