@@ -18,6 +18,7 @@ __all__ = [
     "Capacity",
     "Comparison",
     "InputError",
+    "Replay",
     "Result",
     "Search",
     "Sizing",
@@ -37,6 +38,7 @@ __all__ = [
     "list_studies",
     "load",
     "plot",
+    "replay",
     "run",
     "run_gpu_campaign",
     "search",
@@ -63,6 +65,7 @@ if TYPE_CHECKING:
         trace_stats,
         write_trace,
     )
+    from jsim.api.replays import Replay, replay
     from jsim.api.reports import write_report
     from jsim.api.runs import Result, run
     from jsim.api.sizes import Sizing, size
@@ -83,6 +86,7 @@ else:  # Loaded on first use, so that a run does not wait for the others, nor `j
             "describe_profile",
             "fit_profile",
         ),
+        "replays": ("replay", "Replay"),
         "reports": ("write_report",),
         "runs": ("run", "Result"),
         "sizes": ("size", "Sizing"),

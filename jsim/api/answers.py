@@ -1,16 +1,21 @@
-"""What `size`, `search` and `capacity` share: keeping their options, and saving their answer."""
+"""What `size`, `search`, `capacity` and `replay` share: keeping their options, and saving their answer."""
 
 import json
 from collections.abc import Callable
-from typing import Any, TypeVar
+from os import PathLike
+from typing import Any, Protocol, TypeVar
 
 from jsim.config.experiments import AnswerOptions, WorkerOptions
 from jsim.experiments.logged_pool import with_logged_pool_checked
-from jsim.results.answers import AnswerData
 from jsim.results.folders import Folder
 from jsim.results.paths import with_paths
 
-_Answer = TypeVar("_Answer", bound=AnswerData)
+
+class _Savable(Protocol):
+    def save(self, folder: str | PathLike[str]) -> None: ...
+
+
+_Answer = TypeVar("_Answer", bound=_Savable)
 _NO_PART = {"out", *WorkerOptions.model_fields}
 """No answer depends on these."""
 

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from jsim.api.calls import keywords_of
 from jsim.api.capacities import Capacity
 from jsim.api.comparisons import Comparison, Search
+from jsim.api.replays import Replay
 from jsim.api.runs import Result
 from jsim.api.sizes import Sizing
 from jsim.api.sweeps import Sweep
@@ -21,6 +22,7 @@ from jsim.results.answers import AnswerData
 from jsim.results.folders import (
     COMPARISON_FOLDER,
     FIGURES,
+    REPLAY_FOLDER,
     RUN_FOLDER,
     SWEEP_FOLDER,
     Folder,
@@ -35,11 +37,11 @@ if TYPE_CHECKING:
     from jsim.plots.choice import Choice
 
 
-Saved = Result | Comparison | Sweep | Sizing | Search | Capacity
+Saved = Result | Comparison | Sweep | Sizing | Search | Capacity | Replay
 
 
 def load(folder: File) -> Saved:
-    """Open the `out` of `run`, `compare`, `sweep`, `size`, `search` or `capacity`, as that call returned it.
+    """Open the `out` of a run, comparison, sweep, sizing, search, capacity count or replay, as returned.
 
         jsim.load("windows").speedups
 
@@ -65,9 +67,17 @@ def _comparison(folder: Path) -> Comparison:
     return Comparison(read_comparison(folder))
 
 
+def _replay(folder: Path) -> Replay:
+    from jsim.results.loading import read_replay
+
+    data = read_replay(folder)
+    return Replay(data.summary, data.columns)
+
+
 _READERS: dict[Folder, Callable[[Path], Saved]] = {
     RUN_FOLDER: _run,
     COMPARISON_FOLDER: _comparison,
+    REPLAY_FOLDER: _replay,
     SWEEP_FOLDER: lambda folder: Sweep(read_sweep(folder)),
     **{answer.kind: answer.read for answer in (Sizing, Search, Capacity)},
 }
@@ -102,14 +112,14 @@ def plot(options: PlotOptions) -> list[Path]:
 
 
 def _choice(result: Saved, options: PlotOptions) -> "Choice":
-    from jsim.plots.choice import for_answer, for_runs, for_sweep
+    from jsim.plots.choice import for_answer, for_replay, for_runs, for_sweep
     from jsim.plots.sources import relabelled
 
-    if isinstance(result, AnswerData):
+    if isinstance(result, AnswerData | Replay):
         for name in sorted(options.given & {"label", "metric", "over", "where"}):
             raise InputError(f"{options.folder} holds a {result.kind.what}, which takes no --{name}.")
         with blamed(str(options.folder)):
-            return for_answer(result)
+            return for_replay(result) if isinstance(result, Replay) else for_answer(result)
     source = relabelled(result.by_router() if isinstance(result, SweepData) else result, options.label or {})
     if isinstance(source, SweepData):
         return for_sweep(source, options.metric, named_values(options.where, "--where"), options.over)

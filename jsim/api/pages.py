@@ -6,6 +6,7 @@ from pathlib import Path
 from jsim.api.capacities import Capacity
 from jsim.api.comparisons import Comparison, Search
 from jsim.api.folders import load
+from jsim.api.replays import Replay
 from jsim.api.runs import Result
 from jsim.api.sizes import Sizing
 from jsim.api.sweeps import Sweep
@@ -13,9 +14,10 @@ from jsim.config.experiments import CapacityOptions, SearchOptions
 from jsim.config.size import SizeOptions
 from jsim.errors import InputError
 from jsim.gpu_validate import tiny
-from jsim.plots.choice import for_answer, for_runs, for_sweep
+from jsim.plots.choice import for_answer, for_replay, for_runs, for_sweep
 from jsim.plots.pictures import picture, pictures_of, stored_picture, without_homes
 from jsim.plots.validation import validation_figures
+from jsim.report import replay as replays
 from jsim.report.footer import Trust
 from jsim.report.harness import gpu_check_view, replay_title, validation_view
 from jsim.report.layout import view
@@ -32,6 +34,7 @@ from jsim.results.contenders import as_rows, kind_of
 from jsim.results.flat import Summary, served
 from jsim.results.folders import GPU_CHECK_FOLDER, KINDS, STUDY_FOLDER, VALIDATION_FOLDER, plotted_kinds
 from jsim.results.json_files import read_json
+from jsim.results.replay import runs_of
 from jsim.results.study import read_answer
 from jsim.results.validation import read_check, read_validation
 from jsim.units import NEVER
@@ -47,6 +50,8 @@ def page_of(folder: Path) -> Page:
             return _run(folder, result)
         case Comparison():
             return _comparison(folder, result)
+        case Replay():
+            return _replay(folder, result)
         case Sweep():
             return (_study if STUDY_FOLDER.is_in(folder) else _sweep)(folder, result)
         case Sizing():
@@ -88,6 +93,20 @@ def _comparison(folder: Path, comparison: Comparison) -> Page:
         command=repeating.comparison_command(folder, comparison.summaries, comparison.baseline),
         runs=runs,
         version=runs[0]["jsim_version"],
+    )
+
+
+def _replay(folder: Path, replay: Replay) -> Page:
+    summary = replay.summary
+    return Page(
+        title=replays.replay_title(summary),
+        answer=[replays.replay_answer(summary), *replays.replay_limits(summary)],
+        view=replays.replay_view(summary, answered=False),
+        pictures=pictures_of(for_replay(replay)),
+        command=repeating.replay_command(folder, summary),
+        runs=[each["predicted"] for each in runs_of(summary)],
+        version=summary["jsim_version"],
+        basis="Measured, and simulated",
     )
 
 

@@ -25,6 +25,7 @@ jsim run --help
 _COMMANDS = {
     "Simulate": {"run": "runs"} | dict.fromkeys(("compare", "capacity", "search", "size"), "experiments"),
     "Experiment": dict.fromkeys(("sweep", "study", "plot", "report"), "experiments"),
+    "Check against a server": {"replay": "replays"},
     "Prepare inputs": dict.fromkeys(("model", "trace", "profile", "fit"), "inputs"),
     "Test an allocator": {"check": "experiments", "gpu": "harness"},
 }

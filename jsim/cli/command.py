@@ -43,7 +43,7 @@ def command(
 ) -> Callable[[Callable[..., Output | None]], Callable[[], typer.Typer]]:
     """A decorator for a function of the options that were given, whose docstring is the help.
 
-    `argument` is the option that stands without a flag, as in the usage line: `FOLDER`, or `[FILE]`.
+    `argument` is the option that stands without a flag, as in the usage line: `FOLDER`, `[FILE]`, `FILES...`.
     `switches` are the command's own, with their help. The command is built only when its menu asks for it.
     """
     return lambda function: partial(_app, function, options, argument, {"json": "Print JSON.", **switches})
@@ -61,8 +61,12 @@ def _app(
     parameters = {name: _flag(option) for name, option in options_of(options).items()}
     for name, text in switches.items():
         parameters[name] = bool, typer.Option(False, f"--{name}", help=text, rich_help_panel=Heading.OUTPUT)
-    if name := argument.strip("[]"):
-        parameters[name.lower()] = str, typer.Argument(... if name == argument else None, metavar=name)
+    if name := argument.strip("[]."):
+        kind = list[str] if argument.endswith("...") else str
+        parameters[name.lower()] = (
+            kind,
+            typer.Argument(None if "[" in argument else ..., metavar=argument.strip("[]")),
+        )
     vars(call)["__signature__"] = Signature(
         [
             Parameter(name, Parameter.KEYWORD_ONLY, annotation=hint, default=info)

@@ -20,33 +20,13 @@ ALLOCATOR_NAMES = (
 ALLOCATOR = f"The allocator: {ALLOCATOR_NAMES}. Settings follow a colon: jenga:lag=0,evict=marconi."
 
 
-class Options(FleetOptions, OffloadingOptions, PriceOptions, ServerOptions, SourceOptions):
-    """All that decides a result but the allocator."""
+class ServingOptions(FleetOptions, OffloadingOptions, PriceOptions, ServerOptions):
+    """All that serves the requests but the allocator."""
 
     api_server_count: Annotated[int, Between(0, 1024)] = Heading.HARDWARE.option(
         "How many processes parse and tokenize a replica's requests. With 0, as in an offline job, requests "
         "reach the engine at once.",
         default=1,
-    )
-    max_concurrency: Count | None = Heading.LOAD.option(
-        "How many clients send requests. Each has one request or conversation at a time (a closed loop).",
-        excludes="sessions",
-    )
-    warmup: Annotated[float, Between(0, MAX_SPAN_S)] | None = Heading.LOAD.option(
-        "Serve the requests that arrive before this time, but leave them out of the summary. By default "
-        "only conversations have a warm-up.",
-        metavar="SECONDS",
-    )
-    num_warmups: Annotated[int, Between(0, MAX_REQUESTS)] | None = Heading.LOAD.option(
-        "Serve this many requests first, and leave them out of the summary. With --max-concurrency, the "
-        "rates then leave out the end of the run too.",
-        excludes="warmup",
-    )
-    goodput: Targets | None = Heading.LOAD.option(
-        "Count the requests that meet these latency targets, in milliseconds: 'ttft:500 tpot:50 e2el:10000' "
-        "is for the first token, each later token and the whole request. Python also takes {'ttft': 500}. "
-        "A sweep's axis has commas between the sets: 'goodput=ttft:200 tpot:20,ttft:500 tpot:50'.",
-        metavar="NAME:MS",
     )
     long_prefill_token_threshold: Annotated[int, Between(least=0)] = Heading.SCHEDULER.option(
         "The most prompt tokens that one request computes in a step while others are present. 0 sets no "
@@ -88,6 +68,31 @@ class Options(FleetOptions, OffloadingOptions, PriceOptions, ServerOptions, Sour
     def reserves_full_isl(self) -> bool:
         given = self.scheduler_reserve_full_isl
         return release_of(self.engine).scheduler_reserve_full_isl if given is None else given
+
+
+class Options(ServingOptions, SourceOptions):
+    """All that decides a result but the allocator."""
+
+    max_concurrency: Count | None = Heading.LOAD.option(
+        "How many clients send requests. Each has one request or conversation at a time (a closed loop).",
+        excludes="sessions",
+    )
+    warmup: Annotated[float, Between(0, MAX_SPAN_S)] | None = Heading.LOAD.option(
+        "Serve the requests that arrive before this time, but leave them out of the summary. By default "
+        "only conversations have a warm-up.",
+        metavar="SECONDS",
+    )
+    num_warmups: Annotated[int, Between(0, MAX_REQUESTS)] | None = Heading.LOAD.option(
+        "Serve this many requests first, and leave them out of the summary. With --max-concurrency, the "
+        "rates then leave out the end of the run too.",
+        excludes="warmup",
+    )
+    goodput: Targets | None = Heading.LOAD.option(
+        "Count the requests that meet these latency targets, in milliseconds: 'ttft:500 tpot:50 e2el:10000' "
+        "is for the first token, each later token and the whole request. Python also takes {'ttft': 500}. "
+        "A sweep's axis has commas between the sets: 'goodput=ttft:200 tpot:20,ttft:500 tpot:50'.",
+        metavar="NAME:MS",
+    )
 
 
 class OneRun(Options):

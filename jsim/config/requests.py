@@ -17,8 +17,8 @@ class RequestOptions(OptionSet):
     """A trace, or one shape of request."""
 
     trace: OrObject[File | None, "pd.DataFrame"] = Heading.REQUESTS.option(
-        "Replay recorded requests from a CSV, JSON or Parquet file, plain or gzipped, or from a folder of "
-        "them.",
+        "Replay recorded requests from a CSV, JSON or Parquet file, plain or gzipped, from a folder of "
+        "them, or from a benchmark's result.",
         metavar="FILE",
     )
     trace_format: Name | None = Heading.REQUESTS.option(
@@ -38,6 +38,9 @@ class RequestOptions(OptionSet):
     trace_block_size: Count | None = Heading.REQUESTS.option(
         "How many tokens each of the trace's hash_ids stands for. By default its format decides.",
         needs="trace",
+    )
+    trace_run: Count | None = Heading.REQUESTS.option(
+        "Which of the runs in a benchmark's result file to take, from 1. By default the last.", needs="trace"
     )
     num_requests: Annotated[int, Between(most=MAX_REQUESTS)] | None = Heading.REQUESTS.option(
         "How many requests to generate, or to take from the start of a file."

@@ -1,6 +1,5 @@
 """Fitting a whole profile: its operators from their timings, and its engine from simulated serving runs."""
 
-import re
 from collections.abc import Hashable, Mapping
 from pathlib import Path
 from typing import Any
@@ -12,7 +11,7 @@ from jsim.allocators.registry import AllocatorSpec
 from jsim.config.commands import Options
 from jsim.experiments.run import simulate
 from jsim.experiments.scenario import prepare
-from jsim.models.catalog import preset_names
+from jsim.models.catalog import preset_of
 from jsim.timing.engine import ENGINES
 from jsim.timing.fitting.curves import Fit, fit_curves
 from jsim.timing.fitting.runs import Coefficient, fit_to_runs, terms_with
@@ -65,9 +64,9 @@ def read_runs(path: Path) -> pd.DataFrame:
         texts,
         ("concurrency", "num_requests", "tpot_ms", "makespan_s"),
     )
-    names = runs["model"].map(lambda name: re.sub(r".*/(meta-)?|-instruct|-hf|-fp8.*", "", name))
+    presets = runs["model"].map(lambda name: preset_of(name.partition("-fp8")[0]) or "")
     measured = runs["makespan_s"].where(runs["load"] == "offline_batch", runs["tpot_ms"] / 1e3)
-    return runs.assign(preset=names.where(names.isin(preset_names()), ""), measured_s=measured)
+    return runs.assign(preset=presets, measured_s=measured)
 
 
 def predict_s(run: Run, profile: Profile, *, generation: str, eager: bool = False) -> float:

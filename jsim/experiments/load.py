@@ -16,7 +16,7 @@ _MEASURED_TURNS = 30
 
 def load_of(source: Source, config: Mapping[str, Any]) -> Load:
     """Conversations with no rate are a closed loop, unless they are so few that all can begin at once."""
-    clients, stream = config["max_concurrency"], source.stream
+    clients, stream = config["max_concurrency"] or source.max_concurrency, source.stream
     if stream and stream.sessions:
         if clients:
             raise InputError(f"{source.name} was saved with --sessions. Leave out --max-concurrency.")

@@ -19,6 +19,7 @@ from jsim.experiments.without_effect import FIXED_TIME, under_allocator
 from jsim.models.toml_file import as_fields
 from jsim.request import Request
 from jsim.results.cost import costs
+from jsim.results.imbalance import imbalance_warnings
 from jsim.results.offloading import offloading, tier_warnings
 from jsim.results.overload import keeping_up, late_turns
 from jsim.results.run import RunData
@@ -114,6 +115,7 @@ def simulate(
             offloads=bool(summary["offloading"]),
         )
         + run_warnings(record, allocator, smallest)
+        + list(imbalance_warnings(summary))
         + list(
             tier_warnings(
                 summary["offloading"], config["kv_offloading_block_size"], source.trace.input_len.max()

@@ -19,6 +19,7 @@ from jsim.workloads.arrivals import at_rate, in_sessions, spread_over_ticks, tim
 
 if TYPE_CHECKING:
     from jsim.experiments.workload import ChosenWorkload
+    from jsim.traces.columns import Hints
 
 _log = logging.getLogger("jsim")
 
@@ -98,20 +99,10 @@ class Requests:
         return source
 
     def _read_trace(self) -> Source:
-        from jsim.traces.columns import Hints  # a workload need not wait for the readers
-        from jsim.traces.reader import read_trace
+        from jsim.traces.reader import read_trace  # a workload need not wait for the readers
 
-        options = self._options
-        hints = Hints(
-            format=options.trace_format,
-            columns=options.trace_columns,
-            time_unit=options.trace_time_unit,
-            block_size=options.trace_block_size,
-            image_tokens=options.image_tokens,
-            limit=options.num_requests,
-        )
-        path = Path(str(options.trace)).expanduser()
-        return self._input_cache.source((path, hints), partial(read_trace, path, hints))
+        key = trace_key(self._options)
+        return self._input_cache.source(key, partial(read_trace, *key))
 
     def _with_images_checked(self, source: Source, models: Sequence[Model]) -> Source:
         """An image's tokens hold for one model, so a saved trace says for which.
@@ -136,3 +127,19 @@ class Requests:
                 source.notes.append(f"the images were counted for {source.images_for}, not for {name}.")
         by_one_rule = len(readers) == 1 and not (options.trace or options.image_tokens)
         return replace(source, images_for=next(iter(readers))) if by_one_rule else source
+
+
+def trace_key(options: SourceOptions) -> tuple[Path, "Hints"]:
+    """The trace and how to read it, by which an `InputCache` knows it."""
+    from jsim.traces.columns import Hints
+
+    hints = Hints(
+        format=options.trace_format,
+        columns=options.trace_columns,
+        time_unit=options.trace_time_unit,
+        block_size=options.trace_block_size,
+        image_tokens=options.image_tokens,
+        limit=options.num_requests,
+        run=options.trace_run,
+    )
+    return Path(str(options.trace)).expanduser(), hints

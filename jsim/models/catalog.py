@@ -1,5 +1,6 @@
 """Finding the model that `--model` names."""
 
+import re
 from functools import partial
 from os import PathLike, fspath
 from pathlib import Path
@@ -13,11 +14,21 @@ from jsim.models.toml_file import read_toml
 
 _PRESETS = Path(__file__).with_name("presets")
 _CONFIG_NAMES = ("config.json", "params.json")
+_AROUND_THE_SHAPE = re.compile(r"^(.*/)?(meta-)?|-(instruct|chat|it|hf)(?=-|$)")
 _OR_LOCAL = "or give --model a config.json that you have, or a preset"
 
 
 def preset_names() -> list[str]:
     return sorted(path.stem for path in _PRESETS.glob("*.toml"))
+
+
+def preset_of(checkpoint: str) -> str | None:
+    """The one with the shape of a Hugging Face name or a folder's, such as `Qwen/Qwen2.5-7B-Instruct`.
+
+    A name that says any more, such as `-FP8`, has none.
+    """
+    name = _AROUND_THE_SHAPE.sub("", checkpoint.lower().rstrip("/"))
+    return name if name in preset_names() else None
 
 
 def load_model(model: str | PathLike[str]) -> Model:

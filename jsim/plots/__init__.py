@@ -10,6 +10,7 @@ from jsim.plots.answers import capacity_bars, latency_against_target, rate_bars,
 from jsim.plots.bars import ledger_bars, metric_bars, speedup_bars
 from jsim.plots.canvas import data_of, new_axes, notes_of, place_legend, save
 from jsim.plots.curves import heat_map, latency_against_rate, metric_lines
+from jsim.plots.replay import measured_and_predicted
 from jsim.plots.replicas import load_by_replica, metric_by_replica
 from jsim.plots.routers import load_spread
 from jsim.plots.runs import batch_over_time, latency_cdf, ledger_over_time, page_map
@@ -29,6 +30,7 @@ __all__ = [
     "ledger_over_time",
     "load_by_replica",
     "load_spread",
+    "measured_and_predicted",
     "metric_bars",
     "metric_by_replica",
     "metric_lines",

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import NamedTuple
 
+import pandas as pd
 from matplotlib.axes import Axes
 
 from jsim.plots.answers import capacity_bars, latency_against_target, rate_bars, size_bars
@@ -13,6 +14,7 @@ from jsim.plots.bars import ledger_bars, metric_bars, speedup_bars
 from jsim.plots.canvas import Drawn
 from jsim.plots.curves import heat_map, latency_against_rate, metric_lines
 from jsim.plots.grid import Grid, Where
+from jsim.plots.replay import measured_and_predicted
 from jsim.plots.replicas import load_by_replica, metric_by_replica
 from jsim.plots.routers import load_spread
 from jsim.plots.runs import (
@@ -30,12 +32,14 @@ from jsim.report.answers import answer_table, notes_on_answer
 from jsim.report.captions import notes_on_runs, notes_on_sweep
 from jsim.report.notes import set_by_load
 from jsim.report.phrases import has_loads, is_fleet
+from jsim.report.replay import replay_caption, replay_table
 from jsim.report.tables import Layout
 from jsim.report.words import names_of
 from jsim.results.answers import AnswerData, CapacityData, SearchData, SizingData
 from jsim.results.comparison import ComparisonData
 from jsim.results.contenders import are_routers
 from jsim.results.flat import has_tier, is_relative, served
+from jsim.results.replay import ReplayData, compared
 from jsim.results.run import RunData
 from jsim.results.sweep import SweepData
 
@@ -106,6 +110,13 @@ def _of_answer(answer: AnswerData) -> _Figures:
             for latency in answer.summaries[0]["targets"]:
                 if any(each["summary"] and each["summary"][latency]["p99"] for each in answer.summaries):
                     yield f"{latency}_p99", partial(latency_against_target, answer, latency)
+
+
+def for_replay(replay: ReplayData) -> Choice:
+    notes, rows = replay_caption(replay.summary), compared(replay.summary)
+    table = Table(replay_table(replay.summary), Layout(), Drawn(pd.DataFrame(rows), notes.copy))
+    figures = {name: partial(measured_and_predicted, replay, name) for name in LATENCIES}
+    return Choice(dict(figures), {"table": table}, notes)
 
 
 def for_sweep(

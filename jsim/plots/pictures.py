@@ -23,7 +23,7 @@ from jsim.results.sweep import SweepData
 
 _Source = TypeVar("_Source", bound=RunData | ComparisonData | SweepData)
 _MOST = 6
-_REPEATS = {"metric_lines": 3} | dict.fromkeys(
+_REPEATS = {"metric_lines": 3, "measured_and_predicted": 3} | dict.fromkeys(
     ("latency_against_target", "latency_against_rate", "metric_bars", "latency_cdf"), 2
 )
 """Of other kinds of figure there is one."""
@@ -34,6 +34,7 @@ _CAPTIONS = {
     "latency_against_target": "Each candidate's {x} beside the target, and what one replica fewer gives.",
     "rate_bars": "The highest request rate at which each allocator meets the targets.",
     "capacity_bars": "How many requests fit at once under each allocator, and the share of memory it wastes.",
+    "measured_and_predicted": "Measurement beside prediction: the {y} against the {x}.",
     "speedup_bars": "The {x}. Prefix hits stand beside it, as they can be most of a speed-up.",
     "latency_against_rate": "The {y} against the {x}.",
     "metric_lines": "The {y} against the {x}.",

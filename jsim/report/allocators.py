@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from rich.console import RenderableType
 from rich.text import Text
 
+from jsim.report.advice import advice_view
 from jsim.report.columns import explained, hit_columns
 from jsim.report.footer import footer
 from jsim.report.layout import bold, bullets, lines, section, table, view
@@ -26,10 +27,12 @@ _FROM_SIZES = "The counts are simulated from sizes alone, and do not depend on s
 
 def search_view(answers: Sequence[Summary]) -> RenderableType:
     headings, rows, _ = search_table(answers)
+    runs = [each["summary"] for each in served(answers)]
     return view(
         bold(search_title(answers)),
         table(headings, rows),
-        footer((each["summary"] for each in served(answers)), search_notes(answers)),
+        advice_view(runs),
+        footer(runs, search_notes(answers)),
     )
 
 

@@ -16,7 +16,13 @@ TIMES = "\N{MULTIPLICATION SIGN}"
 BOUNDS = {"upper": "\N{LESS-THAN OR EQUAL TO}", "lower": "\N{GREATER-THAN OR EQUAL TO}"}
 BOUND_NAMES = {"upper": "an upper bound", "lower": "a lower bound"}
 _FAVOURED = {"upper": "that allocator", "lower": "the baseline"}
-_TARGETS = {"ttft_s": "TTFT", "tpot_s": "TPOT", "e2e_s": "E2EL"}
+LATENCY_NAMES = {
+    "ttft_s": "first token (TTFT)",
+    "tpot_s": "per token (TPOT)",
+    "itl_s": "token gap (ITL)",
+    "e2e_s": "end to end (E2EL)",
+}
+ABBREVIATIONS = {"ttft_s": "TTFT", "tpot_s": "TPOT", "e2e_s": "E2EL"}
 LOSSES = {
     "evicted": "evicted",
     "evicted_from_host": "evicted from the host",
@@ -74,6 +80,10 @@ def or_dash(show: Callable[[float], str], value: float | None) -> str:
     return "-" if value is None or math.isnan(value) else show(value)
 
 
+def signed(error: float | None) -> str:
+    return or_dash("{:+z.1%}".format, error)
+
+
 def speedup(row: Summary, times: str = "x") -> str:
     """With its interval, if the row has one."""
     ratio, low = or_dash(f"{{:.2f}}{times}".format, row["speedup"]), row.get("speedup_low", math.nan)
@@ -105,7 +115,7 @@ def label(summary: Summary) -> str:
 def targets(summary: Summary) -> str:
     """Those of its `--goodput`."""
     most_s = targets_s(summary["config"].get("goodput"))
-    return listed(f"{_TARGETS[name]} {format_seconds(each)}" for name, each in most_s.items())
+    return listed(f"{ABBREVIATIONS[name]} {format_seconds(each)}" for name, each in most_s.items())
 
 
 def replicas(summary: Summary) -> int:

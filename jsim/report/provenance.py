@@ -37,13 +37,13 @@ _FREE_UNTIL_MEASURED = {
 _WITH_THE_PAGED_KERNEL: Summary = {"hardware": {}}
 
 
-def provenance(summaries: Iterable[Summary]) -> list[str]:
+def provenance(summaries: Iterable[Summary], figures: str = "These figures") -> list[str]:
     """A short paragraph for each topic. What several runs share is said once."""
     if not (runs := list(map(as_run, served(summaries)))):
         return []
     has_repeats = len({each["alloc"] for each in runs}) < len(runs)
     topics = (
-        ["These figures are simulated.", *_memory(runs)],
+        [f"{figures} are simulated.", *_memory(runs)],
         _step_times(runs),
         _left_out(runs),
         _kernels(runs),
@@ -92,6 +92,8 @@ def _step_times(runs: Sequence[Summary]) -> Iterator[str]:
     for run in (each for each in runs if not each["config"]["step_time"]):
         hardware, profile = run["hardware"], Path(run["config"]["gpu"]).name
         yield f"Times come from the {profile} profile, which {_BASES[hardware['step_times']]}."
+        if calibration := hardware.get("calibration"):
+            yield f"It is calibrated to {calibration}, and may hold less well for another model or load."
         if hardware["step_times"] != "estimated":
             estimated += hardware.get("estimated_terms", ())
     if parts := listed(_SPELT_OUT.get(each, each) for each in estimated):

@@ -11,6 +11,7 @@ from jsim.report.ledger import LOOKS, LedgerBar, key
 from jsim.report.notes import OVERLOAD
 from jsim.report.offloading import tier_view
 from jsim.report.phrases import (
+    LATENCY_NAMES,
     counted,
     figure,
     has_loads,
@@ -31,12 +32,6 @@ from jsim.sim.batch import Bottleneck
 from jsim.units import format_bytes, format_seconds
 
 _BAR_WIDTH, _FIGURE_WIDTH = 72, 9
-_LATENCIES = {
-    "first token (TTFT)": "ttft_s",
-    "per token (TPOT)": "tpot_s",
-    "token gap (ITL)": "itl_s",
-    "end to end (E2EL)": "e2e_s",
-}
 _HELD_BACK = (
     " Long conversations were held back, so the throughput is that of shorter prompts, and cannot last."
 )
@@ -45,7 +40,7 @@ _HELD_BACK = (
 def run_view(summary: Summary) -> RenderableType:
     latencies = (
         (words, *(or_dash(format_seconds, time) for time in summary[name].values()))
-        for words, name in _LATENCIES.items()
+        for name, words in LATENCY_NAMES.items()
         if name in summary  # an older folder has no itl_s
     )
     return view(

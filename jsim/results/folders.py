@@ -201,6 +201,9 @@ KINDS = (
     SIZE_FOLDER := Folder("sizing", ("results.csv", "size.json"), is_plotted=True),
     SEARCH_FOLDER := Folder("search", ("results.csv", "search.json"), is_plotted=True),
     CAPACITY_FOLDER := Folder("capacity count", ("results.csv", "capacity.json"), is_plotted=True),
+    REPLAY_FOLDER := Folder(
+        "replay", ("latencies.csv", "replay.png", "replay.pdf", "replay.json"), is_plotted=True
+    ),
     STUDY_FOLDER := Folder(
         "study",
         (

@@ -1,14 +1,10 @@
 """How evenly a router spread the requests, and the warning that one replica got far more than its share."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-import numpy as np
-from numpy.typing import NDArray
-
 from jsim.results.flat import Summary
-from jsim.sim.record import Record
 from jsim.units import format_seconds
 
 _LEAST_IMBALANCE = 1.5
@@ -65,33 +61,23 @@ def least_even(summary: Summary) -> Spread:
     return max(spreads(summary), key=lambda each: (each.imbalance, len(each.replicas)))
 
 
-def imbalance_warnings(record: Record) -> list[str]:
-    sides = {"replica": (record.replicas, len(record.replica_meters), "--router")}
-    if prefill := record.prefill:
-        sides = {
-            "prefill replica": ([each.replica for each in prefill.requests], len(prefill.meters), "--router"),
-            "decode replica": (record.replicas, len(record.replica_meters), "--decode-router"),
-        }
-    ttft_s = np.array(record.ttft_s)
-    counts = np.array(record.measured) & ~np.isnan(np.array(record.e2e_s))
-    return [
-        f"{told} Compare another {flag}."
-        for noun, (replicas, count, flag) in sides.items()
-        if (told := _told(noun, np.array(replicas)[counts], count, ttft_s[counts]))
-    ]
+def imbalance_warnings(summary: Summary) -> Iterator[str]:
+    for spread in spreads(summary):
+        if spread.is_uneven and (told := _told(spread)):
+            yield f"{told} Compare another {spread.flag}."
 
 
-def _told(noun: str, replicas: NDArray[np.intp], count: int, ttft_s: NDArray[np.float64]) -> str:
-    is_there = replicas == (busiest := np.bincount(replicas).argmax())
-    if not is_imbalanced(int(is_there.sum()), len(replicas), count):
-        return ""
+def _told(spread: Spread) -> str:
+    others = list(spread.replicas)
+    there_s = others.pop(busiest := spread.counts.index(max(spread.counts)))["ttft_s"]["mean"]
     told = (
-        f"the load is uneven: {noun} {busiest} of {count:,} served {is_there.mean():.0%} of the requests, "
-        f"{count * is_there.mean():.1f} times its share."
+        f"the load is uneven: {spread.side} {busiest} of {len(spread.replicas):,} served {spread.share:.0%} "
+        f"of the requests, {spread.imbalance:.1f} times its share."
     )
-    there_s, elsewhere_s = ttft_s[is_there].mean(), math.inf if is_there.all() else ttft_s[~is_there].mean()
+    times_s = [(each["completed"], each["ttft_s"]["mean"]) for each in others if each["completed"]]
+    elsewhere_s = sum(n * s for n, s in times_s) / sum(n for n, _ in times_s) if times_s else math.inf
     if there_s < _SLOWER * elsewhere_s:
-        return told if count * is_there.mean() >= _HARMLESS else ""
+        return told if spread.imbalance >= _HARMLESS else ""
     return (
         f"{told} Its first tokens took {format_seconds(there_s)} on average, and those of the others "
         f"{format_seconds(elsewhere_s)}."

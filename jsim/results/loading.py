@@ -1,7 +1,8 @@
-"""Opening the folder of a run or of a comparison again."""
+"""Opening the folder of a run, a comparison or a replay again."""
 
 import io
 import re
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -9,12 +10,12 @@ import numpy as np
 import pandas as pd
 
 from jsim.errors import InputError
-from jsim.results import comparison, summary
+from jsim.results import comparison, replay, summary
 from jsim.results.comparison import ComparisonData, identities_of
 from jsim.results.contenders import identity
 from jsim.results.damage import damage
 from jsim.results.flat import served
-from jsim.results.folders import COMPARISON_FOLDER, RUN_FOLDER
+from jsim.results.folders import COMPARISON_FOLDER, REPLAY_FOLDER, RUN_FOLDER
 from jsim.results.json_files import blamed, read_json
 from jsim.results.run import RunData
 from jsim.results.stored_options import restored
@@ -33,7 +34,12 @@ _TEXTS = ("alloc", "router", "name", "model", "status", "reason", "holds")
 
 def read_run(folder: Path) -> RunData:
     own = read_json(folder / RUN_FOLDER.mark, summary.FORMAT_VERSION)
-    return _run(folder, own, own["format_version"], {name: _read_table(folder, name) for name in _TABLES})
+    return _run(
+        folder,
+        own,
+        own["format_version"],
+        {name: _read_table(folder, name, *needed) for name, needed in _TABLES.items()},
+    )
 
 
 def read_comparison(folder: Path) -> ComparisonData:
@@ -41,7 +47,7 @@ def read_comparison(folder: Path) -> ComparisonData:
     with blamed(path):
         entries, baseline = stored["summaries"], served(stored["summaries"])[0]["baseline"]
         whose = list(identity(entries[0]))
-    tables = {name: _read_table(folder, name, *whose) for name in _TABLES}
+    tables = {name: _read_table(folder, name, *whose, *needed) for name, needed in _TABLES.items()}
 
     def outcome(entry: dict[str, Any]) -> RunData | str:
         mark = as_cell(entry[whose[-1]])
@@ -57,6 +63,19 @@ def read_comparison(folder: Path) -> ComparisonData:
         )
 
 
+def read_replay(folder: Path) -> replay.ReplayData:
+    stored = read_json(folder / REPLAY_FOLDER.mark, replay.FORMAT_VERSION)
+    needed = (f"{side}_{name}" for side in ("measured", "predicted") for name in replay.OF_A_REQUEST)
+    rows = _read_table(folder, "latencies", *needed)
+    if len(rows) != (count := sum(each["measured"]["completed"] for each in replay.runs_of(stored))):
+        raise InputError(
+            f"{folder / 'latencies.csv'} is cut short or damaged: it has {len(rows):,} requests, and "
+            f"the replay had {count:,}. Restore it, or run it again."
+        )
+    restore = partial(restored, folder=folder, format_version=stored["format_version"])
+    return replay.ReplayData(replay.with_options(stored, restore), columns_in(rows))
+
+
 def _run(folder: Path, own: dict[str, Any], version: int, tables: dict[str, pd.DataFrame]) -> RunData:
     for name, fault in damage(own, tables):
         path = folder / f"{name}.csv"
@@ -65,9 +84,9 @@ def _run(folder: Path, own: dict[str, Any], version: int, tables: dict[str, pd.D
     return RunData(own | {"config": restored(own["config"], folder, version)}, columns)
 
 
-def _read_table(folder: Path, name: str, *further: str) -> pd.DataFrame:
+def _read_table(folder: Path, name: str, *wanted: str) -> pd.DataFrame:
     """Also as a spreadsheet saves it again, with semicolons and decimal commas."""
-    path, wanted = folder / f"{name}.csv", (*further, *_TABLES[name])
+    path = folder / f"{name}.csv"
     if name == "pages" and not path.exists():
         return pd.DataFrame(columns=list(wanted))
     try:

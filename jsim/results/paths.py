@@ -20,7 +20,7 @@ from jsim.timing.profile_file import shipped_names
 DEFAULT = "default"
 """As an axis's value: the option is not given."""
 
-_PATHS = ("model", "speculative_model", "gpu", "trace", "dataset", "tokenizer")
+_PATHS = ("model", "speculative_model", "gpu", "trace", "files", "dataset", "tokenizer")
 _PLUGIN_FILE = re.compile(rf"(^|(?<=evict=))[^=]*?{re.escape(SUFFIX)}(?=$|[:,])")
 _FIRST_RELATIVE_FORMAT = 2
 

@@ -9,7 +9,6 @@ from jsim.allocators.base import Allocator
 from jsim.allocators.model_share import whole_of
 from jsim.allocators.vllm_blocks import Blocks
 from jsim.cache.manager import KVCacheManager
-from jsim.results.imbalance import imbalance_warnings
 from jsim.results.limits import SATURATED
 from jsim.sim.admission import Refusal
 from jsim.sim.clients import Load
@@ -53,7 +52,7 @@ def run_warnings(record: Record, allocator: Allocator, caches: Caches) -> list[s
             f"the busiest link carried caches for {record.prefill.link_busy:.0%} of the run, so requests "
             "queued for it, and held memory on both sides meanwhile. Raise --link-bandwidth."
         )
-    return warnings + imbalance_warnings(record) + _unsettled(record, allocator)
+    return warnings + _unsettled(record, allocator)
 
 
 def _unsettled(record: Record, allocator: Allocator) -> list[str]:

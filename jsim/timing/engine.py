@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from jsim.timing.curves.server import EngineOverhead
+from jsim.timing.curves.server import Calibration, EngineOverhead
 from jsim.timing.forward import ForwardPass, Operators
 from jsim.timing.profile import Terms
 from jsim.units import NEVER, ps_of
@@ -38,12 +38,16 @@ class EngineCost:
 
     def __init__(self, terms: Terms, serving: Serving, vocab_size: int, power_limit: float) -> None:
         engine: EngineOverhead = terms[ENGINES[serving.generation]]
-        self.scale, self.overlaps = engine.scale, serving.async_scheduling
+        calibration: Calibration = terms["calibration"]
+        self.scale, self.overlaps = engine.scale * calibration.decode, serving.async_scheduling
+        self.prefill_scale = calibration.prefill / calibration.decode
+        """Of what prompts add to a pass, all of which has been scaled as decoding is."""
         self._power_limit = power_limit / engine.scale
         self.graph_tokens = serving.graph_tokens
-        self._small_launch_ps = ps_of(terms["eager"].block_us) if serving.eager else 0
-        self._large_launch_ps = max(self._small_launch_ps, ps_of(engine.launch_us))
-        self._routing_ps, self._routing_token_ps = ps_of(engine.routing_us), ps_of(engine.routing_token_us)
+        self._small_launch_ps = ps_of(calibration.decode * terms["eager"].block_us) if serving.eager else 0
+        self._large_launch_ps = max(self._small_launch_ps, ps_of(calibration.decode * engine.launch_us))
+        self._routing_ps = ps_of(calibration.decode * engine.routing_us)
+        self._routing_token_ps = ps_of(calibration.decode * engine.routing_token_us)
         sorting_us = engine.sorting_us * vocab_size / 1000 if serving.sorts_logits else 0
         self._offset_ps, self._sequence_ps = ps_of(engine.offset_us), ps_of(engine.sequence_us + sorting_us)
         self._host_ps, self._host_sequence_ps = ps_of(engine.host_us), ps_of(engine.host_sequence_us)

@@ -66,6 +66,7 @@ TERMS = {
     "engine_2024": Kind(server.EngineOverhead, "the engine"),
     "eager": Kind(server.Launches, "eager launches"),
     "front_end": Kind(server.FrontEndTime, "the front end", of_any_gpu=True),
+    "calibration": Kind(server.Calibration, "the calibration", of_any_gpu=True),
     "split": Kind(paging.KernelFactors, "the split kernel", _NO_DIFFERENCE),
     "contiguous": Kind(paging.KernelFactors, "the contiguous kernel", _NO_DIFFERENCE),
     "page_first": Kind(paging.KernelFactors, "the page-first kernel", _NO_DIFFERENCE),
@@ -112,6 +113,7 @@ class Profile:
     note: str = ""
     device: str = ""
     """What `jsim gpu calibrate` ran on, if the profile predicts the harness's kernels and not a server's."""
+    is_shipped: bool = False
 
     @property
     def memory_bytes(self) -> int:
@@ -192,4 +194,6 @@ class Terms(dict[str, Any]):
         bases = {name: self.used[name].basis for name in TERMS if name in self.used}
         labels = (TERMS[name].label for name, basis in bases.items() if basis == "estimated")
         overall = max((self._profile.term(name).basis for name in _MAIN_TERMS), key=BASES.index)
-        return {"step_times": overall, "terms": bases, "estimated_terms": list(dict.fromkeys(labels))}
+        told = {"step_times": overall, "terms": bases, "estimated_terms": list(dict.fromkeys(labels))}
+        calibration = self._profile.term("calibration")
+        return told | ({"calibration": calibration.source} if calibration.basis != "unpriced" else {})

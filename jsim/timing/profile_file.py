@@ -57,6 +57,15 @@ def load_profile(name: str) -> Profile:
     return _profile(load_toml(path, FORMAT_VERSION), path)
 
 
+def require_replaceable(path: Path, option: str) -> None:
+    """Only an earlier profile may give way to a new one."""
+    try:
+        if path.exists():
+            load_profile(str(path.absolute()))
+    except InputError:
+        raise InputError(f"{path} exists and is no profile. Choose another {option}.") from None
+
+
 def _named_within(text: str) -> str | None:
     """H100-80GB is an h100, although it is spelt more like a100-40gb."""
     joined = "".join(filter(str.isalnum, text.lower()))
@@ -100,9 +109,8 @@ def _profile(values: dict[str, Any], path: Path) -> Profile:
         own.setdefault(
             "power_limit", Term(Factor(1.0), "estimated", "So little arithmetic is taken to need no limit.")
         )
-    return Profile(
-        file.get("name", path.stem), sheet, own, base, file.get("note", ""), file.get("device", "")
-    )
+    name, note, device = file.get("name", path.stem), file.get("note", ""), file.get("device", "")
+    return Profile(name, sheet, own, base, note, device, is_shipped=path.parent == SHIPPED)
 
 
 def _term(curve: type, values: dict[str, Any], where: str) -> Term:

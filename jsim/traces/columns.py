@@ -35,6 +35,7 @@ class Hints:
     block_size: int | None = None
     image_tokens: int = 0
     limit: int | None = None
+    run: int | None = None
 
     @cached_property
     def named(self) -> dict[str, str]:
@@ -170,7 +171,8 @@ class Columns:
         return f"{self._path} is read as {self.format.name}: {', '.join(parts)}."
 
     def _without_effect(self) -> dict[str, str]:
-        name, reasons = self._path.name, {}
+        name = self._path.name
+        reasons = {"trace_run": f"{name} is no benchmark's result"}
         if isinstance(self._times, Dates) and not self._sessions:
             reasons["trace_time_unit"] = f"the times in {name} are dates"
         if not self._ids:

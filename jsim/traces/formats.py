@@ -7,7 +7,7 @@ import numpy as np
 
 from jsim.errors import InputError
 from jsim.traces.names import SESSION_ROLES, check_present, nesting, no_column, session_column, usual_name
-from jsim.traces.rows import Batch, RowReader, column_key
+from jsim.traces.rows import Batch, RowReader, column_key, is_benchmark
 from jsim.traces.time_column import day_column, time_column
 from jsim.traces.trace import Counts
 from jsim.units import NS_PER_S, ceil_div, format_seconds
@@ -70,13 +70,16 @@ FORMATS = {
         "input_toks", "output_toks", "arrival_time_ns", "ns", ids="input_tok_ids", block_size=1
     ),
 }
-FORMAT_NAMES = (*FORMATS, "table", "jsim")
+BENCHMARK = "benchmark"
+FORMAT_NAMES = (*FORMATS, BENCHMARK, "table", "jsim")
 
 
 def detect(table: RowReader, named: Collection[str] = ()) -> str:
     """`named` are the roles whose columns the user has named."""
     if "jsimtrace" in table.first:
         return "jsim"
+    if is_benchmark(table.names):
+        return BENCHMARK
     if isinstance(table.first.get("requests"), list):
         return "weka"
     if isinstance(table.first.get("hashids"), dict):
@@ -137,6 +140,8 @@ def check_stated(name: str | None, table: RowReader, named: Mapping[str, str]) -
 def _difference(name: str, looks: str, table: RowReader, named: Mapping[str, str]) -> str | None:
     if name == "jsim":
         return "lacks the header with jsim_trace"
+    if BENCHMARK in (name, looks):
+        return f"has {'no ' * (name == BENCHMARK)}totals or lists of whole runs"
     if name == "table":
         return {"jsim": "has a header with jsim_trace", "weka": "has its requests in sessions"}.get(looks)
     stated, other = FORMATS[name], FORMATS.get(looks)

@@ -10,7 +10,7 @@ from typing import Any, TextIO
 
 from jsim.config.limits import MAX_NESTING
 from jsim.errors import InputError
-from jsim.traces.rows import RecordReader, column_key, lines_of
+from jsim.traces.rows import RecordReader, column_key, is_benchmark, lines_of
 
 MAX_JSON_CHARS = 1 << 30
 """Of what is parsed at once. ShareGPT's array has 673 million."""
@@ -73,7 +73,7 @@ def _rows_of(whole: Any) -> list[Any] | None:
     """A lone value may be a table: an array, {"data": [...]}, one of pandas' forms, or a list a column."""
     if isinstance(whole, list):
         return whole
-    if "blocksize" in map(column_key, whole):  # a session of WEKA's
+    if "blocksize" in (keys := set(map(column_key, whole))) or is_benchmark(keys):  # one session, or one run
         return None
     lists = [rows for name, rows in whole.items() if column_key(name) in _LISTS_OF_ROWS]
     if len(lists) == 1 and isinstance(rows := lists[0], list):

@@ -13,7 +13,7 @@ from typing import Any
 
 from jsim._version import __version__
 from jsim.config.limits import MAX_REQUESTS, MAX_SESSIONS, MAX_SPAN_S, MAX_TOKENS
-from jsim.errors import InputError, unknown
+from jsim.errors import InputError, errors_in, unknown
 from jsim.replacing import explained, replacing
 from jsim.request import Segment
 from jsim.traces.columns import Hints
@@ -76,6 +76,8 @@ def _records(source: Source) -> Iterator[dict[str, Any]]:
         header |= {"has_sessions": True, "pauses_include_replies": source.pauses_include_replies}
     if source.stream:
         header["stream"] = source.stream._asdict()
+    if source.max_concurrency:
+        header["max_concurrency"] = source.max_concurrency
     yield header | {
         "stand_in": source.stand_in,
         "notes": source.notes,
@@ -139,6 +141,8 @@ def read_own(table: RecordReader, hints: Hints) -> Source:
     stream = _stream(header, f"{table.path}, line 1")
     if not (stream and (trace.has_sessions if stream.sessions else trace.has_turns)):
         stream = None
+    with errors_in(f"{table.path}, line 1"):
+        clients = _whole(header, "max_concurrency", 1, MAX_REQUESTS) if "maxconcurrency" in header else None
     sessions = f", with sessions: {trace.num_sessions:,}" * trace.has_sessions
     return Source(
         trace.by_think_times() if stream else trace,
@@ -150,6 +154,7 @@ def read_own(table: RecordReader, hints: Hints) -> Source:
         f"{table.path} is read as jsim's own format, version {version}{sessions}.",
         str(header.get("imagesfor") or ""),
         stream=stream,
+        max_concurrency=clients,
         pauses_include_replies=header.get("pausesincludereplies") is True,
         without_effect={"trace_format": f"{table.path.name} names its own format"},
     )

@@ -40,7 +40,7 @@ def read_trace(path: Path, hints: Hints) -> Source:
         raise NotATraceError(f"{path} has no CSV, JSON or Parquet file. For a folder of text, use --dataset.")
     is_header = partial(names.is_header, named=hints.named)
     source = _read_tables(path, [open_table(each, is_header) for each in paths], hints)
-    if path.is_dir() and source.details["format"] != "jsim":
+    if path.is_dir() and source.details["format"] not in ("jsim", formats.BENCHMARK):
         others = len(files_in(path, lambda name: True)) - len(paths)
         source.notes.append(
             f"{len(paths):,} files of {path.name} were joined on one clock, and {others:,} with other "
@@ -62,13 +62,13 @@ def _read_tables(path: Path, tables: Sequence[AbstractContextManager[RowReader]]
             file = table.path
             if not table.names:
                 raise InputError(f"{file} has no requests.")
-            if isinstance(table, RecordReader) and formats.detect(table) == "jsim":
+            if (format := formats.detect(table)) in ("jsim", formats.BENCHMARK):
                 if len(tables) > 1:
-                    raise InputError(f"{file} is in the format jsim, and cannot be joined to other files.")
+                    raise InputError(
+                        f"{file} is in the format {format}, and cannot be joined to other files."
+                    )
                 formats.check_stated(hints.format, table, hints.named)
-                from jsim.traces.own_format import read_own
-
-                return read_own(table, hints)
+                return _read_whole(format, table, hints)
             if not (hints.named or hints.format) and _holds_text(table):
                 raise NotATraceError(f"{file} holds text, and not its lengths. Pass it as --dataset.")
             columns = _add_rows(table, columns, path, hints)
@@ -77,6 +77,17 @@ def _read_tables(path: Path, tables: Sequence[AbstractContextManager[RowReader]]
     if not columns:
         raise InputError(f"{path} has no requests with both a prompt and an output.")
     return columns.source()
+
+
+def _read_whole(format: str, table: RowReader, hints: Hints) -> Source:
+    """Of a format whose records are not just requests."""
+    if format == "jsim" and isinstance(table, RecordReader):
+        from jsim.traces.own_format import read_own
+
+        return read_own(table, hints)
+    from jsim.traces.benchmark import read_as_trace  # another trace need not wait for its checks
+
+    return read_as_trace(table, hints)
 
 
 def _add_rows(table: RowReader, columns: Columns | None, path: Path, hints: Hints) -> Columns | None:

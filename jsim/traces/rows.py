@@ -3,7 +3,7 @@
 import re
 import reprlib
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import lru_cache, partial
 from itertools import chain, islice
 from pathlib import Path
@@ -15,12 +15,23 @@ Record = dict[str, Any]
 """Values by `column_key`."""
 
 _Value = TypeVar("_Value")
+_BENCHMARK_SIGNS = (
+    ("inputlens", "outputlens", "ttfts"),
+    ("inputlens", "outputlens", "completed"),
+    ("completed", "duration", "totalinputtokens", "requestrate"),
+    ("completed", "duration", "totalinputtokens", "outputthroughput"),
+)
 
 
 @lru_cache(maxsize=4096)
 def column_key(name: str) -> str:
     """`Context Tokens` and `context_tokens` are both `contexttokens`."""
     return "".join(filter(str.isalnum, name.lower()))
+
+
+def is_benchmark(keys: Collection[str]) -> bool:
+    """Whether a record with these keys is a whole run of a serving benchmark, and not one request."""
+    return any(all(key in keys for key in signs) for signs in _BENCHMARK_SIGNS)
 
 
 def words(name: str) -> list[str]:

@@ -35,7 +35,7 @@ def at_rate(source: Source, request_rate: float, burstiness: float, seed: int) -
     gaps = _gaps_ns(len(rows) - 1, request_rate * len(rows) / len(trace), burstiness, seed)
     times[rows] = np.cumsum(np.append(0, gaps))
     stream = Stream(request_rate) if trace.has_untimed_turns else None
-    return replace(source, trace=trace.with_times(times), timed=True, stream=stream)
+    return replace(source, trace=trace.with_times(times), timed=True, stream=stream, max_concurrency=None)
 
 
 def time_scaled(source: Source, factor: float) -> Source:

@@ -41,7 +41,8 @@ class Fleets:
 
 def _require_load(scenario: Scenario) -> None:
     """One that is the same for every count, and under which all of a request's wait counts."""
-    has_rate, has_clients = scenario.source.request_rate, scenario.config["max_concurrency"]
+    has_rate = scenario.source.request_rate
+    has_clients = scenario.config["max_concurrency"] or scenario.source.max_concurrency
     if has_rate and has_clients:
         way = "leave out --request-rate" if scenario.config["request_rate"] else "add --time-scale 0"
         raise InputError(

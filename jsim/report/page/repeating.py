@@ -24,7 +24,7 @@ from jsim.report.page.command import Command, command_in, has_cases
 from jsim.report.phrases import listed
 from jsim.results.contenders import ROUTER
 from jsim.results.flat import Summary, served
-from jsim.results.paths import files_in, with_paths
+from jsim.results.paths import StoredPaths, files_in, with_paths
 from jsim.results.sweep import RECIPE, SweepData
 from jsim.timing.profile_file import load_profile
 
@@ -106,6 +106,16 @@ def comparison_command(folder: Path, entries: Sequence[Summary], baseline: str) 
     own = contenders(entries, next(each for each in entries if each.get("name", each["alloc"]) == baseline))
     own |= {"matched": True} if first.get("unmatched") is not None else {}
     return command_in(folder, ["compare"], own | {k: v for k, v in needed(first).items() if k not in own})
+
+
+def replay_command(folder: Path, summary: Summary) -> Command:
+    """A file's last run is named, as more may be appended."""
+    options = {name: value for name, value in summary["options"].items() if name != "files"}
+    files = {"files": summary["options"]["files"]}
+    if not summary["earlier"] and summary["benchmark"]["runs"] > 1:
+        options["run"] = summary["benchmark"]["run"]
+    words = ["replay", *StoredPaths(folder, []).options(files)["files"]]
+    return command_in(folder, words, options, [files])
 
 
 def sweep_command(folder: Path, sweep: SweepData) -> Command:

@@ -25,6 +25,16 @@ class EngineOverhead:
 
 
 @dataclass(frozen=True)
+class Calibration:
+    """How many times as long a pass took on one real server."""
+
+    decode: float
+    """What it would take if it had no prompts in it: mostly the reading of the weights and the cache."""
+    prefill: float
+    """What its prompts and their images add to that."""
+
+
+@dataclass(frozen=True)
 class Launches:
     """Without CUDA graphs a step lasts at least as long as the host takes to launch each mixer and MLP."""
 

@@ -1,0 +1,167 @@
+"""A replay as a person reads it: what was measured, beside what jsim predicts."""
+
+from collections.abc import Iterable, Iterator, Mapping
+
+from rich.console import RenderableType
+
+from jsim.report.calibration import calibration_notes, calibration_views
+from jsim.report.footer import Trust
+from jsim.report.layout import bold, bullets, facts, section, table, view
+from jsim.report.phrases import (
+    ABBREVIATIONS,
+    LATENCY_NAMES,
+    counted,
+    figure,
+    listed,
+    or_dash,
+    signed,
+    subject,
+)
+from jsim.report.provenance import provenance
+from jsim.report.tables import TextTable
+from jsim.results.flat import Summary
+from jsim.results.replay import OF_A_REQUEST, runs_of
+from jsim.units import format_seconds
+
+_IN_A_SENTENCE = {
+    "ttft_s": "time to the first token",
+    "tpot_s": "time per token",
+    "e2e_s": "end-to-end latency",
+}
+_TYPICAL = {"p50": "median", "mean": "mean"}
+"""Of a latency, the first that was measured."""
+_RATES = {"requests_per_s": "requests/s", "output_tokens_per_s": "output tokens/s"}
+_SIDES = ("measured", "predicted")
+_NEAR = 0.1
+_FAR_OFF = (
+    "First see that --gpu, --model and the server's flags are right. Then --calibrate mine.toml fits jsim to "
+    "this server."
+)
+
+
+def replay_view(summary: Summary, *, answered: bool = True) -> RenderableType:
+    """A page has the answer above it."""
+    headings, rows, names = replay_table(summary)
+    calibration, is_far = (
+        summary["calibration"],
+        any(abs(error) > _NEAR for _, error in _errors(summary).values()),
+    )
+    return view(
+        bold(replay_title(summary)),
+        facts({**_facts(summary), "Answer": replay_answer(summary) * answered}),
+        table(headings, rows, range(names)),
+        *(calibration_views(calibration) if calibration else ()),
+        section("Notes", bullets(calibration_notes(calibration) if calibration else [_FAR_OFF * is_far])),
+        Trust(_provenance(summary)),
+    )
+
+
+def replay_title(summary: Summary) -> str:
+    runs = [each["predicted"] for each in runs_of(summary)]
+    models = listed(each["model"]["name"] for each in runs)
+    what = f"{len(runs):,} runs with {models}" if summary["earlier"] else subject(runs[0])
+    return f"Replay of {what}, timed as {runs[0]['hardware']['gpu']}" + " and calibrated" * bool(
+        summary["calibration"]
+    )
+
+
+def replay_answer(summary: Summary) -> str:
+    """How near jsim comes: after a calibration, on the requests that it did not see."""
+    where, errors = "On this benchmark", _errors(summary)
+    if (calibration := summary["calibration"]) and (held_out := calibration["held_out"]):
+        where = f"Calibrated, and on the {counted(held_out['requests'], 'request')} held out of the fit"
+        errors = _typical([held_out["after"]])
+    elif calibration:
+        where = "On the very figures that it was fitted to"
+    parts = [f"{word} {_IN_A_SENTENCE[name]} is {_off(error)}" for name, (word, error) in errors.items()]
+    if not parts:
+        return "The file has no latency to compare with jsim's."
+    return f"{where}, jsim's {listed(parts)}" + ", each in its worst run" * bool(summary["earlier"]) + "."
+
+
+def replay_limits(summary: Summary) -> Iterator[str]:
+    """What the answer must not be read without."""
+    runs = runs_of(summary)
+    for what in ("lengths", "arrivals"):
+        if any(each["benchmark"][what] == "assumed" for each in runs):
+            yield f"The requests' {what} were not recorded, and are assumed."
+    if failed := sum(each["measured"]["failed"] or 0 for each in runs):
+        yield f"{counted(failed, 'failed request')} {'is' if failed == 1 else 'are'} left out."
+    if rejected := sum(each["predicted"]["rejected"] for each in runs):
+        yield f"The simulated server rejected {rejected:,} that the real one served, so the two differ."
+    if summary["calibration"] and (terms := summary["calibration"]["undetermined"]):
+        yield f"The data could not determine the terms for {listed(terms)}."
+
+
+def replay_caption(summary: Summary) -> list[str]:
+    return [
+        f"{replay_title(summary)}.",
+        replay_answer(summary),
+        *replay_limits(summary),
+        *_provenance(summary),
+    ]
+
+
+def replay_table(summary: Summary) -> TextTable:
+    runs = runs_of(summary)
+    rows = [row for run in runs for row in (_in_brief if summary["earlier"] else _in_full)(run)]
+    return TextTable(["", "", *_SIDES, "error"], rows, 2)
+
+
+def _in_full(run: Summary) -> Iterator[list[str]]:
+    for name, words in LATENCY_NAMES.items():
+        known = (statistic for statistic, value in run["measured"][name].items() if value is not None)
+        yield from ([words * (not n), each, *_compared(run, name, each)] for n, each in enumerate(known))
+    for name, words in _RATES.items() if run["measured"]["duration_s"] else ():
+        yield [words, "", *(figure(run[side][name]) for side in _SIDES), signed(run["error"][name])]
+
+
+def _in_brief(run: Summary) -> Iterator[list[str]]:
+    for n, name in enumerate(OF_A_REQUEST):
+        statistic = "mean" if run["measured"][name]["p50"] is None else "p50"
+        words = f"{statistic} {ABBREVIATIONS[name]}"
+        yield [run["benchmark"]["name"] * (not n), words, *_compared(run, name, statistic)]
+
+
+def _compared(run: Summary, name: str, statistic: str) -> list[str]:
+    times = (or_dash(format_seconds, run[side][name][statistic]) for side in _SIDES)
+    return [*times, signed(run["error"][name][statistic])]
+
+
+def _facts(summary: Summary) -> dict[str, str]:
+    runs = runs_of(summary)
+    count, failed = (sum(each["measured"][key] or 0 for each in runs) for key in ("completed", "failed"))
+    lengths = listed((each["benchmark"]["lengths"] for each in runs), "or")
+    loads = (
+        each["load"] + " (times assumed)" * (each["arrivals"] == "assumed")
+        for each in (run["benchmark"] for run in runs)
+    )
+    return {
+        "Requests": f"{count:,} with {lengths} lengths"
+        + f"; {failed:,} more failed, and are left out" * bool(failed),
+        "Load": "; ".join(dict.fromkeys(loads)),
+    }
+
+
+def _provenance(summary: Summary) -> list[str]:
+    own = "The measured figures are the benchmark's, from the requests that succeeded."
+    return [own, *provenance((each["predicted"] for each in runs_of(summary)), "The predicted figures")]
+
+
+def _errors(summary: Summary) -> dict[str, tuple[str, float]]:
+    return _typical(each["error"] for each in runs_of(summary))
+
+
+def _typical(errors: Iterable[Mapping[str, Summary]]) -> dict[str, tuple[str, float]]:
+    """For each latency that was measured, a statistic's name and its error, where that is largest."""
+    worst: dict[str, tuple[str, float]] = {}
+    for each in errors:
+        for name in OF_A_REQUEST:
+            known = [(word, each[name][key]) for key, word in _TYPICAL.items() if each[name][key] is not None]
+            if known and abs(known[0][1]) >= abs(worst.get(name, ("", 0))[1]):
+                worst[name] = known[0]
+    return worst
+
+
+def _off(error: float) -> str:
+    return "within 1%" if abs(error) < 0.01 else f"{abs(error):.0%} too {'long' if error > 0 else 'short'}"

@@ -1,0 +1,73 @@
+"""When a benchmark's requests were due, as far as its file tells."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from jsim.errors import InputError
+from jsim.traces.benchmark_file import SavedRun
+
+Floats = NDArray[np.float64]
+
+_SEED = 0
+"""The default of vLLM's benchmark. With NumPy's old generator, the gaps may then be the very same."""
+
+
+class Arrivals(NamedTuple):
+    due_s: Floats
+    """A request waits past this time if all the clients are busy."""
+    words: str
+    assumed: str = ""
+    """Why the times are not the recorded ones, if the load leaves any doubt of them."""
+
+
+def arrivals(saved: SavedRun, kept: NDArray[np.bool_], e2e_s: Floats | None) -> Arrivals:
+    """Of the `kept` among all that were sent.
+
+    `start_times` are taken after the wait for a free client. If any request waited, they show the server's
+    speed and not the load, and would let no prediction be faster than the measurement.
+    """
+    lack = "it has no start_times"
+    if saved.start_times and (sent_s := np.array(saved.start_times)[kept]).any():
+        if not _fills_clients(sent_s, e2e_s, saved.max_concurrency):
+            return Arrivals(sent_s - sent_s.min(), "at the recorded times")
+        if saved.queue_times and (waits_s := np.array(saved.queue_times)[kept]).any():
+            due_s = np.maximum(sent_s - waits_s - sent_s.min(), 0).round(6)
+            return Arrivals(due_s, "at the recorded times" if due_s.any() else "all at once")
+        lack = "its start_times include the wait for a free client"
+    if not (drawn := _drawn(saved, len(kept))):
+        return Arrivals(np.zeros(kept.sum()), "all at once")
+    return Arrivals(drawn.due_s[kept], drawn.words, drawn.assumed or lack)
+
+
+def _fills_clients(sent_s: Floats, e2e_s: Floats | None, clients: int | None) -> bool:
+    if not clients or clients >= len(sent_s):
+        return False
+    if e2e_s is None:
+        return True
+    in_flight = np.arange(1, len(sent_s) + 1) - np.sort(sent_s + e2e_s).searchsorted(np.sort(sent_s), "right")
+    return bool(in_flight.max() >= clients)
+
+
+def _drawn(saved: SavedRun, count: int) -> Arrivals | None:
+    """None if there is no limit on the rate."""
+    shape, rate = saved.burstiness or 1, saved.request_rate
+    draws = (
+        np.ones(count) if math.isinf(shape) else np.random.RandomState(_SEED).gamma(shape, 1 / shape, count)
+    )
+    how = "evenly" if math.isinf(shape) else "at random" + f" with burstiness {shape:g}" * (shape != 1)
+    if saved.ramp_up_strategy:
+        first, last = saved.ramp_up_start_rps or math.inf, saved.ramp_up_end_rps or math.inf
+        if math.inf in (first, last):
+            raise InputError("ramp_up_strategy needs numbers for ramp_up_start_rps and ramp_up_end_rps.")
+        rates = (np.linspace if saved.ramp_up_strategy == "linear" else np.geomspace)(first, last, count)
+        return Arrivals(np.cumsum(draws / rates), f"{how}, from {first:g} to {last:g} requests/s")
+    lack = ""
+    if rate == "trace" or (rate is None and not saved.max_concurrency):
+        rate, lack = count / (saved.duration or math.inf), "it has neither start_times nor a rate"
+    if not rate or math.isinf(rate):
+        return None
+    times = np.cumsum(np.maximum(draws, math.ulp(0)))
+    return Arrivals(times / times[-1] * count / rate, f"{how}, at {rate:.4g} requests/s", lack)
