@@ -57,9 +57,14 @@ def test_a_traces_own_times_are_scaled(tmp_path):
 
 
 def test_azures_code_trace_meets_its_target_at_about_one_request_a_second(reference_data):
-    trace = reference_data / "traces/azure/AzureLLMInferenceTrace_code.csv"
-    (answer,) = jsim.search(trace=trace, num_requests=3000, alloc="paged", ttft_p99=2).summaries
-    assert 0.7 < answer["request_rate"] < 1.6
+    """By a run on either side, since the search itself is tested above and would take many."""
+    requests = {
+        "trace": reference_data / "traces/azure/AzureLLMInferenceTrace_code.csv",
+        "num_requests": 3000,
+    }
+    recorded = jsim.trace_stats(**requests)["requests_per_s"]
+    slower, faster = (jsim.run(**requests, alloc="paged", time_scale=recorded / rate) for rate in (0.7, 1.6))
+    assert slower.summary["ttft_s"]["p99"] < 2 < faster.summary["ttft_s"]["p99"]
 
 
 @pytest.mark.parametrize("target", [{"ttft_p99": 1}, {"tpot_p99": 1}], ids=str)
