@@ -21,8 +21,8 @@ from jsim.timing.engine import Serving
 from jsim.timing.graphs import largest_graph
 from jsim.timing.predictors import FixedTime, OperatorTime
 from jsim.timing.turns import Turns
+from jsim.units import BYTES_PER_GB
 
-_BYTES_PER_GB = 10**9
 _last_allocator: WeakValueDictionary[int, Allocator] = WeakValueDictionary()
 
 
@@ -60,7 +60,7 @@ def wire(scenario: Scenario, spec: AllocatorSpec) -> list[Wired]:
 
 def cluster_of(scenario: Scenario, load: Load, wired: Sequence[Wired], *watchers: Watcher) -> Cluster:
     decode, *prefill = (each.replicas for each in wired)
-    bytes_per_s = scenario.config["link_bandwidth"] * _BYTES_PER_GB
+    bytes_per_s = scenario.config["link_bandwidth"] * BYTES_PER_GB
     disaggregation = Disaggregation(prefill[0], bytes_per_s) if prefill else None
     return Cluster(scenario.source.trace, load, decode, watchers, disaggregation)
 

@@ -9,11 +9,10 @@ from jsim.traces.trace import Trace
 
 
 class Copier:
-    """A prefix is common to all users if two of the trace's conversations have it, or if the trace marks it
-    as a system prompt. From there on, each copy has segments of its own."""
+    """Beyond what is common to all users, each copy has segments of its own."""
 
     def __init__(self, trace: Trace, samples: Sequence[Request]) -> None:
-        self._common_ends = _common_ends(trace, samples)
+        self._common_ends = common_ends(trace, [sample.segments for sample in samples])
         self._fresh = count(max(self._common_ends, default=-1) + 1)
 
     def path(self, segments: Sequence[Segment], own: dict[int, int]) -> list[Segment]:
@@ -29,15 +28,19 @@ class Copier:
         return path
 
 
-def _common_ends(trace: Trace, samples: Sequence[Request]) -> dict[int, int]:
-    """By segment. One may begin as the system prompt, and go on as the history of the first to send that."""
+def common_ends(trace: Trace, paths: Sequence[Sequence[Segment]]) -> dict[int, int]:
+    """How far each segment is common to all users, given each row's path: as far as two of the trace's
+    conversations have it, or the trace marks it as a system prompt.
+
+    A segment may begin as the system prompt, and go on as the history of the first to send that.
+    """
     reached: dict[int, dict[int, int]] = {}  # by segment and conversation
-    for opener, sample in zip(trace.openers(), samples, strict=True):
-        for name, end in sample.segments:
+    for opener, path in zip(trace.openers(), paths, strict=True):
+        for name, end in path:
             ends = reached.setdefault(name, {})
             ends[opener] = max(end, ends.get(opener, 0))
     common = {name: sorted(ends.values())[-2] for name, ends in reached.items() if len(ends) > 1}
     for row, length in trace.system_len.items():
-        for name, end in clipped(samples[row].segments, length) if length else ():
+        for name, end in clipped(paths[row], length) if length else ():
             common[name] = max(end, common.get(name, 0))
     return common

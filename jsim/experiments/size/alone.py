@@ -15,6 +15,7 @@ from jsim.experiments.scenario import Scenario
 from jsim.request import Request
 from jsim.results.shortfall import PERCENTILE, Alone
 from jsim.results.tables import Columns
+from jsim.sim.copies import common_ends
 from jsim.traces.trace import NO_PARENT, Counts, Trace, TraceBuilder
 from jsim.units import NEVER, NS_PER_S
 
@@ -94,11 +95,8 @@ def _best_hits(scenario: Scenario) -> Counts:
     hits, order = np.zeros_like(trace.input_len), trace.arrival_order().tolist()
     if trace.has_turns or scenario.load.stream:
         order = np.flatnonzero(trace.parent == NO_PARENT).tolist() + trace.later_turns()
-        first_in: dict[int, int] = {}
-        for row, opener in enumerate(trace.openers()):
-            path = trace.segments[row]
-            shared = [(name, end) for name, end in path if first_in.setdefault(name, opener) != opener]
-            history.note(Request(row, 0, shared), NEVER)
+        for segment in common_ends(trace, trace.segments).items():
+            history.note(Request(0, 0, [segment]), NEVER)
     for row in order:
         request = Request(row, trace.input_len.item(row), trace.segments[row])
         history.note(request, trace.system_len.get(row, 0))
