@@ -75,7 +75,7 @@ class Engine:
         self._in_flight: deque[Span] = deque()
         self._turns = deque(self.models)
         """The one that launched a step last is last."""
-        self._is_always_alone, self._has_sent = len(caches) == 1 and not offloading, False
+        self._has_sent = False
         self._work_arrived, self._arrivals = clock.event(), count()
         self._future = future_of(caches[0])
         join_orders(self.models, replica, configs[0].enable_chunked_prefill)
@@ -125,6 +125,7 @@ class Engine:
 
     def _run(self) -> Process:
         clock, in_flight, model = self._clock, self._in_flight, self.models[0]
+        is_always_alone = len(self.models) == 1 and not self.offloader
         while True:
             if clock.peek() == clock.now:  # all else that happens at this instant goes first
                 yield Alarm(clock, clock.now, SCHEDULE + self.replica)
@@ -133,7 +134,7 @@ class Engine:
             if in_flight:
                 self.log.begin(span := in_flight[0])
                 updated, model = model, self.models[span.step.model]
-                is_alone = self._is_always_alone or (model is updated and self._is_alone(model))
+                is_alone = is_always_alone or (model is updated and self._is_alone(model))
                 if is_alone and (skip := model.fast_forward) and skip.plan(span, in_flight[-1]):
                     yield from skip.run(span, in_flight[-1])
                 elif not clock.advance(span.end_ps):

@@ -16,7 +16,7 @@ import numpy as np
 from jsim.allocators.base import USAGE
 from jsim.cache.manager import KVCacheManager
 from jsim.cache.pool_log import PoolLog
-from jsim.sim.scheduler import Held
+from jsim.sim.scheduler import Census
 from jsim.sim.span import Span
 from jsim.sim.timeline import Floats, Timeline
 from jsim.units import NEVER, PS_PER_S
@@ -27,7 +27,7 @@ LOAD = ("busy", "running", "waiting", "decode_batch")
 
 _BATCH_BYTES = 1 << 20
 _SPAN_FIELDS = 13
-_pack_span = Struct(f"{_SPAN_FIELDS}d").pack
+_pack_span, _pack_census = Struct("7d").pack, Struct("6d").pack
 
 
 def waste(bytes_by_state: Mapping[str, float]) -> float:
@@ -80,24 +80,31 @@ class Ledger:
     def __init__(self, cache: KVCacheManager, log: PoolLog) -> None:
         self._cache, self._log = cache, log
         self._spans = bytearray()
-        self._idles: deque[tuple[int, tuple[int, ...]]] = deque()
-        """When the server found nothing to run, and the fields of a span that follow its times."""
+        self._idles: deque[tuple[int, int, Census]] = deque()
+        """When the server found nothing to run, and the pool log's number for that."""
         self._timeline = Timeline(len(STATES) + len(LOAD))
         self._busy_s, self._end_ps = 0.0, 0
         self._state_integrals = np.zeros(len(STATES))
         self._usage_integrals = np.zeros(len(cache.allocator.usage()))
 
-    def note_idle(self, now_ps: int, held: Held, num_waiting: int) -> None:
+    def note_idle(self, now_ps: int, census: Census) -> None:
         """Log the pool as it stays while the server runs no step."""
-        self._idles.append((now_ps, (self._log.note_idle(), *held, 0, 0, 0, num_waiting, 0)))
+        self._idles.append((now_ps, self._log.note_idle(), census))
 
     def count(self, spans: Iterable[Span]) -> None:
         """The next that have ended, up to the latest."""
         for span in spans:
             if span.start_ps > self._end_ps:
                 self._idle_until(span.start_ps)
-            times = span.steps, span.first_ps, span.slowdown_ps, span.pool_step
-            self._spans += _pack_span(*times, *span.held, span.is_measured, 1, *span.load)
+            self._spans += _pack_span(
+                span.steps,
+                span.first_ps,
+                span.slowdown_ps,
+                span.pool_step,
+                span.is_measured,
+                1,
+                span.num_decodes,
+            ) + _pack_census(*span.census)
             self._end_ps = span.end_ps
         if len(self._spans) + self._log.size_bytes > _BATCH_BYTES:
             self._integrate()
@@ -112,9 +119,11 @@ class Ledger:
         """Such a time shows in the timeline, and not in the averages."""
         idles = self._idles
         while idles and idles[0][0] < time_ps:
-            _, fields = idles.popleft()
+            _, pool_step, census = idles.popleft()
             if (until_ps := min(idles[0][0], time_ps) if idles else time_ps) > self._end_ps:
-                self._spans += _pack_span(1, until_ps - self._end_ps, 0, *fields)
+                self._spans += _pack_span(
+                    1, until_ps - self._end_ps, 0, pool_step, False, 0, 0
+                ) + _pack_census(*census)
                 self._end_ps = until_ps
 
     def _integrate(self) -> None:
@@ -127,7 +136,8 @@ class Ledger:
         span_of = firsts.searchsorted(starts, "right") - 1
         within = (span_of >= 0) & (starts < (firsts + spans[0])[span_of])
         starts, pools, by_row = starts[within], pools[:, within], spans[:, span_of[within]]
-        steps, first_ps, slowdown_ps, first, read, growth, filled, filling, is_measured, *load = by_row
+        steps, first_ps, slowdown_ps, first, is_measured, is_busy, decodes, *census = by_row
+        read, growth, filled, filling, running, waiting = census
         slots, reread, usage = pools[0], pools[1], pools[2:]
         offset = starts - first
 
@@ -148,7 +158,7 @@ class Ledger:
 
         duration_s = duration_ps / PS_PER_S
         busy_s = duration_s * is_measured
-        columns = np.array([*(state[name] for name in STATES), *load])
+        columns = np.array([*(state[name] for name in STATES), is_busy, running, waiting, decodes])
         self._busy_s += float(busy_s.sum())
         self._state_integrals += (columns[: len(STATES)] * busy_s).sum(axis=1)
         self._usage_integrals += (usage * busy_s).sum(axis=1)

@@ -55,7 +55,7 @@ class Meter:
         batcher, arrivals = self.batcher, Bottleneck.ARRIVALS
         for span in spans:
             step, duration_ps = span.step, span.end_ps - span.start_ps
-            num_running, _, num_decodes = span.load
+            num_running, num_decodes = span.census[-2], span.num_decodes
             if span.stall_ps:
                 self.count_idle(Bottleneck.TRANSFER, span.stall_ps)
                 duration_ps -= span.stall_ps

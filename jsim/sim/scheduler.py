@@ -17,6 +17,8 @@ if TYPE_CHECKING:
 
 Held = tuple[int, int, int, int]
 """The bytes that requests need and their growth in a decode run; their tokens and the growth of those."""
+Census = tuple[int, ...]
+"""The same with the tokens as the bytes that they fill; and then how many requests run, and how many wait."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -108,13 +110,14 @@ class Scheduler:
                 self.remove(request)
                 self._on_finish(request)
 
-    def held(self) -> Held:
-        """For the ledger: what requests hold pages for."""
-        held = self._held_by_running()
-        if not self.transfers.holding:
-            return held
-        (needed, growth, tokens, size), (more_needed, more_tokens) = held, self.transfers.held.sums
-        return needed + more_needed, growth, tokens + more_tokens, size
+    def census(self) -> Census:
+        """For the ledger: its requests, and what they hold pages for."""
+        needed, growth, tokens, size = self._held_by_running()
+        if self.transfers.holding:
+            more_needed, more_tokens = self.transfers.held.sums
+            needed, tokens = needed + more_needed, tokens + more_tokens
+        token_bytes, running = self._cache.token_bytes, len(self.running)
+        return needed, growth, tokens * token_bytes, size * token_bytes, running, self.num_requests - running
 
     def _held_by_running(self) -> Held:
         return self._with_chunks((0, 0, 0, 0), self.running.values())

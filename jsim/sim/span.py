@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 
 from jsim.sim.batch import Bottleneck
-from jsim.sim.scheduler import Held
+from jsim.sim.scheduler import Census
 from jsim.timing.executor import Step
 from jsim.units import ceil_div
 
@@ -23,10 +23,9 @@ class Span:
     """The start of its time, in which it waited for a store to end."""
     steps: int = 1
     slowdown_ps: int = 0
-    load: tuple[int, int, int] = (0, 0, 0)
-    """How many requests ran, waited and decoded as it began."""
-    held: Held = (0, 0, 0, 0)
-    """Of all models, and with their tokens as the bytes that those fill."""
+    census: Census = ()
+    """Of all models, as it began."""
+    num_decodes: int = 0
     pool_step: int = 0
     """The number of its first step in the `PoolLog`."""
     is_measured: bool = False

@@ -1,12 +1,13 @@
 """A replica's accounts of the spans that it has run."""
 
 from collections.abc import Sequence
+from operator import add
 
 from jsim.cache.pool_log import PoolLog
 from jsim.sim.batch import Bottleneck
 from jsim.sim.ledger import Ledger
 from jsim.sim.meter import Meters
-from jsim.sim.scheduler import Held
+from jsim.sim.scheduler import Census
 from jsim.sim.served_model import ServedModel
 from jsim.sim.span import Span
 from jsim.sim.token_log import TokenLog
@@ -34,20 +35,16 @@ class SpanLog:
     def begin(self, span: Span) -> None:
         """Note the server as it is while the span runs."""
         step = span.step
-        span.held, running, waiting = self._state()
-        span.load = running, waiting, step.num_decodes if step.chunks else step.decodes.size
+        span.census = self._census()
+        span.num_decodes = step.num_decodes if step.chunks else step.decodes.size
         span.pool_step, span.is_measured = self._pool.note(), self._meters.is_measuring()
 
-    def _state(self) -> tuple[Held, int, int]:
-        """And how many requests run and wait. A span grows only if its model has the replica to itself."""
-        needed = growth = filled = filling = running = requests = 0
-        for model in self._models:
-            scheduler, token_bytes = model.scheduler, model.cache.token_bytes
-            own_needed, own_growth, tokens, size = scheduler.held()
-            needed, growth = needed + own_needed, growth + own_growth
-            filled, filling = filled + tokens * token_bytes, filling + size * token_bytes
-            running, requests = running + len(scheduler.running), requests + scheduler.num_requests
-        return (needed, growth, filled, filling), running, requests - running
+    def _census(self) -> Census:
+        """A span grows only if its model has the replica to itself."""
+        census = self._models[0].scheduler.census()
+        for model in self._models[1:]:
+            census = tuple(map(add, census, model.scheduler.census()))
+        return census
 
     def end(self, span: Span) -> None:
         """Before the requests are given the span's tokens."""
@@ -64,8 +61,8 @@ class SpanLog:
 
         A load from the offload tier is to blame even then, as its request could run once it had ended.
         """
-        held, _, waiting = self._state()
-        self.ledger.note_idle(now_ps, held, waiting)
+        *held, _, waiting = self._census()
+        self.ledger.note_idle(now_ps, (*held, 0, waiting))
         if waiting and self._meters.is_on:
             queues = [model.scheduler for model in self._models if model.scheduler.waiting]
             is_loading = any(model.connector and model.scheduler.transfers.parked for model in self._models)
