@@ -36,14 +36,14 @@ class LargePagePool(Pool):
 
     def _evict(self, pages: Pages) -> None:
         for cutter in self.cutters:
-            if cutter.num_evictable:
-                cutter.evict(pages[cutter.has[pages]])
+            if cutter.num_evictable and len(cut := pages[cutter.has[pages]]):
+                cutter.evict(cut)
         self._keys[pages] = NO_KEY
 
     def _evict_one(self, page: int) -> None:
         for cutter in self.cutters:
             if cutter.has_one[page]:
-                cutter.evict(as_pages(page))
+                cutter.evict(page)
         self._key_of[page] = NO_KEY
 
 
@@ -72,6 +72,8 @@ class CutPages:
         self._small: Pages = np.add.outer(np.arange(num_large), np.arange(ratio) * num_large)
         """A row for each large page."""
         self._most_empty = ratio - 1 if reclaim else 0  # in an evictable large page
+        self._is_mixed = np.arange(ratio + 1) % ratio > self._most_empty
+        """By its number of empty small pages: whether those lock a large page."""
         self.has = np.zeros(num_large, np.bool_)
         """Whether a large page is cut into this group's."""
         self._held = np.zeros(num_large, np.int64)
@@ -159,14 +161,13 @@ class CutPages:
         self.num_evicted += short
         return np.concatenate((holes, victims))
 
-    def evict(self, large: Pages) -> None:
-        """Drop the small pages in these evictable large pages."""
-        if len(large):
-            pages = self._small.take(large, axis=0).ravel()
-            self.cached.remove(pages[self._keys[pages] != NO_KEY] if self._most_empty else pages)
-            self._keys[pages] = NO_KEY
-            self.has[large] = False
-            self.num_evictable -= len(large)
+    def evict(self, large: Pages | int) -> None:
+        """Drop the small pages in one evictable large page, or in several."""
+        pages = self._small.take(large, axis=0).ravel()
+        self.cached.remove(pages[self._keys[pages] != NO_KEY] if self._most_empty else pages)
+        self._keys[pages] = NO_KEY
+        self.has[large] = False
+        self.num_evictable -= len(pages) // self.ratio
 
     def large_for(self, count: int, cached: Pages) -> int:
         """The large pages that it would take to pin these small pages, and then to have `count` more."""
@@ -240,8 +241,7 @@ class CutPages:
         return None
 
     def _is_locked(self, large: Pages) -> NDArray[np.bool_]:
-        empty = self._empty[large]
-        return (self._held[large] > 0) | ((self._most_empty < empty) & (empty < self.ratio))
+        return self._held[large].astype(np.bool_) | self._is_mixed[self._empty[large]]
 
     def _is_last(self, large: Pages) -> NDArray[np.bool_]:
         """Marks the last mention of each large page: `np.unique` without the sort."""

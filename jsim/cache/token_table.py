@@ -110,8 +110,8 @@ class TokenTable(BlockTable):
             chosen = self._retained(start, stop)
             if self._uncached is not None:
                 chosen = self._uncached[start:stop] & (True if chosen is None else chosen)
-            group.index.publish(self._request, start, self.pages[start:stop], chosen)
-            group.holders.start(self.pages[start:stop])
+            group.index.publish(self._request, start, pages := self.pages[start:stop], chosen)
+            group.holders.start(pages)
             for reading in self._readings:
                 reading.readers.counts.start(self.pages[max(start, reading.first) : min(stop, reading.stop)])
         self.public = max(self.public, stop)

@@ -153,8 +153,8 @@ def last_run_end(present: NDArray[np.bool_], length: int) -> int:
     """Of the runs that are at least so long, or that begin at the start."""
     if np.count_nonzero(present) == len(present):
         return len(present)
-    ends = np.append(np.flatnonzero(~present), len(present))
-    long_enough = np.flatnonzero(np.diff(ends) > length)
+    ends = np.concatenate(((~present).nonzero()[0], [len(present)]))
+    (long_enough,) = (ends[1:] - ends[:-1] > length).nonzero()
     return int(ends[long_enough[-1] + 1] if len(long_enough) else ends[0])
 
 
