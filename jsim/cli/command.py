@@ -146,7 +146,7 @@ def _object_to_repeating(option: TyperOption, last: str, command: str) -> None:
     flag = option.opts[0]
     if option.name in _COMPARED:
         raise InputError(f"{command} takes one {flag}. Run it once for each, or use jsim compare.")
-    hint = "" if option.rich_help_panel in _NO_AXES else " To try several, use --vary in a sweep."
+    hint = "" if option.rich_help_panel in _NO_AXES else " A sweep or jsim size can --vary it."
     _log.warning("%s is given more than once, and only the last counts: %s.%s", flag, last, hint)
 
 
