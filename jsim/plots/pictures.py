@@ -1,7 +1,7 @@
 """The few figures that a page shows, each with its caption."""
 
 import io
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
@@ -35,7 +35,7 @@ _CAPTIONS = {
     "rate_bars": "The highest request rate at which each allocator meets the targets.",
     "capacity_bars": "How many requests fit at once under each allocator, and the share of memory it wastes.",
     "measured_and_predicted": "Measurement beside prediction: the {y} against the {x}.",
-    "speedup_bars": "The {x}. Prefix hits stand beside it, as they can be most of a speed-up.",
+    "speedup_bars": "Throughput as a multiple of the baseline's. Much of it can come from prefix hits.",
     "latency_against_rate": "The {y} against the {x}.",
     "metric_lines": "The {y} against the {x}.",
     "metric_bars": "The {x}, beside the share of prompt tokens that came from the cache.",
@@ -74,13 +74,19 @@ def picture(draw: Callable[..., Axes], caption: str) -> Picture:
     with canvas.drawing_for_a_browser() as ax:
         draw(ax=ax)
     x, y = (" ".join(each.split()) for each in (ax.get_xlabel(), ax.get_ylabel()))
-    notes = canvas.notes_of(ax, general=False) if canvas.is_drawn(ax) else []
-    said = " ".join([caption.format(x=_spelt_out(x), y=_spelt_out(y)), *notes])
+    said = " ".join([caption.format(x=_spelt_out(x), y=_spelt_out(y)), *_notes(ax)])
     alt = f"A chart of {' against '.join(filter(None, (y, x)))}."
     content, form = canvas.for_a_browser(ax.figure)
     if form == "svg":
         return Picture(content, "image/svg+xml", said, alt)
     return Picture(_smaller(io.BytesIO(content)), "image/png", said, alt)
+
+
+def _notes(ax: Axes) -> Iterator[str]:
+    if canvas.is_drawn(ax):
+        yield from canvas.notes_of(ax, general=False)
+        if canvas.data_of(ax).filter(regex="_low$").notna().to_numpy().any():
+            yield "Any bands or whiskers are 95% intervals over the seeds."
 
 
 def _spelt_out(axis: str) -> str:

@@ -23,7 +23,8 @@ from jsim.report.page.sizing_answers import size_answer
 from jsim.report.page.sweep_answers import sweep_answer
 from tests import DATA
 
-SMALL = {"model": "llama-3.2-1b", "workload": "fixed", "input_len": 64, "output_len": 4, "num_requests": 6}
+SERVER = {"model": "llama-3.2-1b", "kv_cache_memory_bytes": 1 << 26}
+SMALL = SERVER | {"workload": "fixed", "input_len": 64, "output_len": 4, "num_requests": 6}
 PACED = SMALL | {"step_time": 0.01, "max_num_seqs": 2, "num_requests": 40}
 TRACE = "it's <b>{{x}} $x$ 日本.csv"
 
@@ -76,7 +77,10 @@ def _touch(stem, *endings):
 REPEATED = {
     "run": (
         jsim.run,
-        {"trace": TRACE, "serve": "vllm serve llama-3.2-1b --max-model-len 2k --max-num-seqs 1"},
+        {
+            "trace": TRACE,
+            "serve": "vllm serve llama-3.2-1b --max-model-len 2k --kv-cache-memory-bytes 1G --max-num-seqs 1",
+        },
     ),
     "allocators": (
         jsim.compare,
@@ -117,7 +121,7 @@ def test_the_command_has_only_what_is_needed():
     jsim.run(**SMALL, block_size=16, max_num_seqs=3, async_scheduling=False, out="out")
     assert page().text["command"] == (
         "jsim run --alloc jenga --workload fixed --num-requests 6 --input-len 64 --output-len 4 "
-        "--model llama-3.2-1b --max-num-seqs 3 --no-async-scheduling"
+        "--model llama-3.2-1b --kv-cache-memory-bytes 67108864 --max-num-seqs 3 --no-async-scheduling"
     )
 
 
@@ -129,9 +133,9 @@ def test_a_shell_reads_back_what_cannot_be_shown():
 
 
 def test_it_says_what_is_not_at_hand():
-    jsim.run(model="llama-3.2-1b", trace=pd.read_csv(TRACE), out="object")
+    jsim.run(**SERVER, trace=pd.read_csv(TRACE), out="object")
     assert "came from Python" in page("object").text["repeat"]
-    jsim.run(model="llama-3.2-1b", trace=TRACE, out="out")
+    jsim.run(**SERVER, trace=TRACE, out="out")
     assert "there was no" not in page().text["repeat"]
     Path(TRACE).unlink()
     assert f"there was no ../{TRACE}" in page().text["repeat"]
@@ -141,7 +145,7 @@ def test_names_stay_text_and_nothing_is_fetched():
     labels = ["<script>alert(1)</script>", "</style>{{x}} $x$ [bold] 日本語"]
     model = jsim.run(**SMALL).summary["model"] | {"name": "<img src=x>"}
     allocs = [f"paged:label={labels[0]}", f"jenga:label={labels[1]}"]
-    comparison = jsim.compare(trace=TRACE, model=model, alloc=allocs, out="out")
+    comparison = jsim.compare(trace=TRACE, model=model, kv_cache_scale=0.01, alloc=allocs, out="out")
     read = page()
     assert all(each in read.text["results"] for each in (*labels, TRACE, "<img src=x>"))
     assert {tag for tag, _ in read.tags}.isdisjoint({"script", "img", "b", "link", "a"})
@@ -185,7 +189,7 @@ def test_a_speed_up_comes_with_its_bound_and_the_hit_rates():
     said, *limits = comparison_answer(rows)
     assert said.startswith(f"jenga serves at most {rows[1]['speedup']:.2f} times")
     assert "0.0% prefix hits against 0.0%" in said
-    assert "ideal shows a limit, which no real server can reach." in limits
+    assert "ideal is there as a yardstick. No real server can be built so." in limits
     rows[1] |= {"speedup": None, "rejected": 2}
     assert "jenga rejected 2 of 8 requests, which the figures leave out." in comparison_answer(rows)
     assert "jenga serves" not in comparison_answer(rows)[0]

@@ -14,8 +14,13 @@ from jsim.results.contenders import as_run, kind_of
 from jsim.results.flat import Summary, served
 from jsim.units import format_seconds
 
-AT = {"upper": "at most ", "lower": "at least ", None: ""}
-ONE_SEED = "This is one run of each, so a small difference may be chance."
+_AT = {"upper": "at most ", "lower": "at least ", None: ""}
+_ONE_SEED = "This is one run of each, so a small difference may be chance."
+_AT_ONCE = {
+    False: "The requests were all sent at once, so their latencies include the wait behind the others.",
+    True: "The conversations all began at once, so the longest sets the time.",
+}
+"""By whether the requests have turns."""
 
 
 def run_answer(run: Summary) -> list[str]:
@@ -38,8 +43,7 @@ def run_answer(run: Summary) -> list[str]:
         *rejections([run]),
         "The latencies below show only how long the run was. Add replicas, or lower the load."
         * bool(run.get("overloaded")),
-        "The requests were all sent at once, so their latencies are mostly time in the queue."
-        * is_a_batch(run),
+        _AT_ONCE[bool(run["source"].get("has_turns"))] * is_a_batch(run),
         *limits_of([run]),
     ]
 
@@ -101,8 +105,8 @@ def comparison_answer(rows: Sequence[Summary]) -> list[str]:
         *rejections(runs),
         unranked and f"There is no speed-up for {unranked}, as the baseline completed other requests.",
         unserved,
-        ideal and f"{ideal} shows a limit, which no real server can reach.",
-        ONE_SEED,
+        ideal and f"{ideal} is there as a yardstick. No real server can be built so.",
+        _ONE_SEED,
         *limits_of(runs),
     ]
 
@@ -132,7 +136,8 @@ def with_hits(run: Summary) -> str:
 
 
 def _fastest(rivals: Sequence[Summary], baseline: Summary) -> str:
-    best, *others = sorted(rivals, key=lambda each: -each["speedup"])
+    """Of two that are as fast, one whose speed-up is no mere upper bound comes first."""
+    best, *others = sorted(rivals, key=lambda x: (-round(x["speedup"], 2), x.get("speedup_bound") == "upper"))
     said = (
         f"{label(best)} serves {times(best)} as many requests a second as {label(baseline)} "
         f"({figure(best['requests_per_s'])} against {figure(baseline['requests_per_s'])}), with "
@@ -148,4 +153,4 @@ def _fastest(rivals: Sequence[Summary], baseline: Summary) -> str:
 
 
 def times(row: Summary) -> str:
-    return f"{AT[row.get('speedup_bound')]}{row['speedup']:.2f} times"
+    return f"{_AT[row.get('speedup_bound')]}{row['speedup']:.2f} times"

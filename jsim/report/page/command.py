@@ -59,13 +59,15 @@ class Command(NamedTuple):
 
 
 def _quoted(words: Iterable[str]) -> str:
-    """What cannot be shown is spelt out, as bash and zsh read it."""
+    return " ".join(map(_word, words))
 
-    def spelt(word: str) -> str:
-        codes = word.encode(errors="surrogateescape")
-        return "$'" + "".join(chr(x) if x < 128 and chr(x).isalnum() else f"\\x{x:02x}" for x in codes) + "'"
 
-    return " ".join(shlex.quote(word) if word.isprintable() else spelt(word) for word in words)
+def _word(text: str) -> str:
+    """What cannot be shown is spelt out, as bash and zsh read it. Apostrophes read best in double quotes."""
+    if not text.isprintable():
+        codes = text.encode(errors="surrogateescape")
+        return "$'" + "".join(chr(x) if bytes([x]).isalnum() else f"\\x{x:02x}" for x in codes) + "'"
+    return f'"{text}"' if "'" in text and set(text).isdisjoint('"$`\\!') else shlex.quote(text)
 
 
 def has_cases(options: Mapping[str, Any]) -> bool:

@@ -16,7 +16,7 @@ def validation_answer(summary: Summary) -> list[str]:
     )
     if measured:
         off = summary["predicted"]["requests_per_s"] / measured["requests_per_s"] - 1
-        said += f" The predicted throughput is {percent(abs(off))} too {'high' if off > 0 else 'low'}."
+        said += f" The predicted throughput is {abs(off):,.1%} too {'high' if off > 0 else 'low'}."
     return [
         said,
         "The replay was cut short, so there is no throughput to compare." * (not measured),

@@ -9,6 +9,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from jsim.allocators.registry import ALLOCATORS
 from jsim.config.commands import Options
 from jsim.config.engine_args import BY_RELEASE, EngineArgs
 from jsim.config.harness import ValidateOptions
@@ -31,6 +32,8 @@ from jsim.timing.profile_file import load_profile
 _FILLED_IN = sorted({"max_model_len", *BY_RELEASE})
 _OF_A_TINY_MODEL = ("max_model_len", "max_num_batched_tokens")
 """The harness has defaults of its own for these."""
+_CHOOSE_ALLOCATORS = {"engine", "served_model", ROUTER}
+"""With any of these, a comparison may not be of all allocators by default."""
 _MEASURED = "It measures anew, so its figures will be like these only on the same kind of device."
 
 
@@ -45,7 +48,7 @@ def needed(summary: Summary, declared: type[Options] = Options) -> dict[str, Any
             release_of(config.get("engine")), name
         ):
             del options[name]
-        profile = load_profile(config["gpu"])
+        profile = load_profile(config["gpu"] or summary["hardware"]["gpu"])  # the harness may choose it
         profile = profile.with_memory(config["gpu_memory"]) if config.get("gpu_memory") else profile
         models = [from_fields(each["model"], "the model") for each in summary.get("models") or [summary]]
 
@@ -105,7 +108,10 @@ def comparison_command(folder: Path, entries: Sequence[Summary], baseline: str) 
     first = served(entries)[0]
     own = contenders(entries, next(each for each in entries if each.get("name", each["alloc"]) == baseline))
     own |= {"matched": True} if first.get("unmatched") is not None else {}
-    return command_in(folder, ["compare"], own | {k: v for k, v in needed(first).items() if k not in own})
+    options = own | {name: value for name, value in needed(first).items() if name not in own}
+    if options["alloc"] == [*ALLOCATORS.built_in] and not options.keys() & _CHOOSE_ALLOCATORS:
+        del options["alloc"]
+    return command_in(folder, ["compare"], options)
 
 
 def replay_command(folder: Path, summary: Summary) -> Command:

@@ -18,6 +18,7 @@ from jsim.results.sweep import Cell, SweepData
 from jsim.units import format_seconds
 
 _MOST_ROWS = 3
+_LITTLE = 0.05
 
 
 def sweep_answer(sweep: SweepData) -> list[str]:
@@ -41,7 +42,7 @@ def sweep_answer(sweep: SweepData) -> list[str]:
 
 def _unfinished(manifest: Summary) -> str:
     done, runs = manifest["finished"], manifest["runs"]
-    return f"Only {done:,} of {runs:,} runs have ended, so this may change. " * (done < runs)
+    return f"Only {done:,} of {runs:,} runs have ended, so this may change. " if done < runs else ""
 
 
 def axis_name(axis: str) -> str:
@@ -77,15 +78,12 @@ def _speedups(paired: Sequence[Cell], cells: Sequence[Cell], manifest: Summary) 
             f"1. More seeds may. On average, {said}"
         )
     else:
-        yield said
+        is_level = all(abs(each.means()["speedup"] - 1) < _LITTLE for each in own)
+        yield f"{name} and {baseline} differ little. " * is_level + said
         if unsure:
             yield f"At {unsure:,} of {len(own):,} points it may be chance: the 95% interval includes 1."
-    if len(by_alloc) > 1:
-        yield f"Of the {len(by_alloc):,} that are set against {baseline}, {name} " + (
-            "has the highest mean speed-up."
-            if all(len(each) == len(own) for each in by_alloc.values())
-            else "has the highest mean speed-up of those with one at as many points."
-        )
+    if len(rivals := [name_of(alloc) for alloc in by_alloc if len(by_alloc[alloc]) == len(own)]) > 1:
+        yield f"Of {listed(rivals)}, {name} has the highest mean speed-up."
 
 
 def _ranges(cells: Sequence[Cell], *, names_allocs: bool) -> str:
