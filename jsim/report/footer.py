@@ -15,7 +15,7 @@ class Trust(Group):
     """What a result rests on. It is the last part of a view, and a page shows it below its figures."""
 
     def __init__(self, paragraphs: Iterable[str], *more: str) -> None:
-        """`more` is only for someone who has jsim at hand."""
+        """`more` is only for a reader who has jsim at hand."""
         self.paragraphs = list(paragraphs)
         told = bullets([*self.paragraphs, *more] if self.paragraphs else ())
         super().__init__(*section("How far to trust this", told).renderables)

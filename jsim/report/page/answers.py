@@ -1,4 +1,4 @@
-"""What a run or a comparison comes to, for someone who will read no further.
+"""What a run or a comparison comes to, for a reader who will read no further.
 
 An answer is a sentence or two, and then each thing that limits them. It claims no more than the tables do.
 """
