@@ -121,11 +121,11 @@ def _limits(sweep: SweepData) -> Iterator[str]:
 
 
 def study_answer(study: Summary, sweep: SweepData) -> list[str]:
-    """Its first measure, and how it stands to what was published or aimed at."""
+    """Its first ratio that is judged, or else its first measure; and how much of its table is met."""
     if study["quick"]:
         return [f"{QUICK} Leave out --quick for an answer."]
     table = study["table"]
-    what = table[0]["what"]
+    what = max(table, key=lambda each: bool(each["over"] and each["verdict"]))["what"]
     rows = [each for each in table if each["what"] == what and each["simulated"] is not None]
     if len(rows) > _MOST_ROWS:
         low, *_, high = sorted(rows, key=lambda each: each["simulated"])
