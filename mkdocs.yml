@@ -42,6 +42,7 @@ nav:
   - How-to guides:
       - Install jsim: docs/install.md
       - Simulate your server: docs/launch-lines.md
+      - Check jsim against your server: docs/replay.md
       - Count what fits: docs/capacity.md
       - Find the highest rate: docs/search.md
       - Run several replicas: docs/replicas.md
@@ -53,6 +54,7 @@ nav:
       - Sweep settings: docs/sweeps.md
       - Run studies: docs/studies.md
       - Draw figures: docs/plots.md
+      - Share a result: docs/report.md
       - Choose a workload: docs/workloads.md
       - Use data sets: docs/datasets.md
       - Replay traces: docs/traces.md

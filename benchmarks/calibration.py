@@ -106,7 +106,8 @@ def row_of(server: Server, folder: Path) -> list[str]:
     unseen.write_text("\n".join(map(json.dumps, server.tested_on)))
     jsim.replay(files=seen, run="all", calibrate=profile, **server.options)
     before, after = (
-        jsim.replay(files=unseen, run="all", **server.options | gpu).summary for gpu in ({}, {"gpu": profile})
+        jsim.replay(files=unseen, run="all", **options).summary
+        for options in (server.options, {**server.options, "gpu": profile})
     )
     errors = [
         np.median([abs(run["error"][name]["mean"]) for run in (*summary["earlier"], summary)])
@@ -121,9 +122,8 @@ def main() -> None:
     parser.add_argument("data", type=Path, help="the folder that has timing/")
     data = parser.parse_args().data / "timing"
     logging.getLogger("jsim").setLevel(logging.ERROR)
-    print(
-        "| server | runs | TTFT before | after | TPOT before | after | E2EL before | after |\n|---|--:|--:|--:|--:|--:|--:|--:|"
-    )
+    print("| server | runs | TTFT before | after | TPOT before | after | E2EL before | after |")
+    print("|---|" + "--:|" * 7)
     for server in (*logged_servers(data), *summarized_servers(data)):
         with tempfile.TemporaryDirectory() as folder:
             print(f"| {' | '.join(row_of(server, Path(folder)))} |", flush=True)

@@ -3,6 +3,7 @@
 A block with `title="NAME"` is a file that the page's commands use.
 """
 
+import json
 import re
 import shlex
 import shutil
@@ -36,6 +37,7 @@ from jsim.config.inputs import TraceOptions
 from jsim.config.size import SizeOptions
 from reference.cli import all_commands
 from tests import ROOT
+from tests.benchmark_files import detailed
 
 CONTENTS = "docs/README.md"
 PAGES = [
@@ -71,6 +73,8 @@ USERS_FILES = {
         "intermediate_size": 14336, "num_attention_heads": 32, "num_key_value_heads": 8, "vocab_size": 32000,
         "max_position_embeddings": 32768, "sliding_window": 4096}""",
     "trace.csv": "arrival_s,input_len,output_len\n" + "".join(f"{n},8000,4\n" for n in range(100)),
+    **dict.fromkeys(("result.json", "light.json", "heavy.json"), json.dumps(detailed())),
+    "launch.sh": "vllm serve llama-3.1-8b",
     "log.csv": "When,Prompt,Reply\n0,100,5\n250,300,8\n",
     "conversation_trace.jsonl": (
         '{"timestamp": 0, "input_length": 600, "output_length": 9, "hash_ids": [0, 1]}\n'

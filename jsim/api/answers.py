@@ -8,7 +8,7 @@ from typing import Any, Protocol, TypeVar
 from jsim.config.experiments import AnswerOptions, WorkerOptions
 from jsim.experiments.logged_pool import with_logged_pool_checked
 from jsim.results.folders import Folder
-from jsim.results.paths import with_paths
+from jsim.results.paths import files_in
 
 
 class _Savable(Protocol):
@@ -23,7 +23,7 @@ _NO_PART = {"out", *WorkerOptions.model_fields}
 def answered(kind: Folder, options: AnswerOptions, work: Callable[[dict[str, Any]], _Answer]) -> _Answer:
     """`work` is given the keywords that repeat it. It begins only if its answer could be saved."""
     keywords = _keywords(with_logged_pool_checked(options))
-    with kind.reserved(options.out, _files_in(keywords)):
+    with kind.reserved(options.out, files_in(keywords)):
         answer = work(keywords)
         if options.out:
             answer.save(options.out)
@@ -35,14 +35,3 @@ def _keywords(options: AnswerOptions) -> dict[str, Any]:
     named = options.model_fields_set - _NO_PART
     values = {name: value for name, value in options if name in named and value not in (None, {})}
     return dict(json.loads(json.dumps(values, default=str)))
-
-
-def _files_in(keywords: dict[str, Any]) -> list[str]:
-    files = []
-
-    def note(name: str) -> str:
-        files.append(name)
-        return name
-
-    with_paths(keywords, note)
-    return files

@@ -12,14 +12,13 @@ from jsim.api.sizes import Sizing
 from jsim.api.sweeps import Sweep
 from jsim.config.experiments import CapacityOptions, SearchOptions
 from jsim.config.size import SizeOptions
-from jsim.errors import InputError
+from jsim.errors import InputError, listed
 from jsim.gpu_validate import tiny
 from jsim.plots.choice import for_answer, for_replay, for_runs, for_sweep
 from jsim.plots.pictures import picture, pictures_of, stored_picture, without_homes
 from jsim.plots.validation import validation_figures
-from jsim.report import replay as replays
 from jsim.report.footer import Trust
-from jsim.report.harness import gpu_check_view, replay_title, validation_view
+from jsim.report.harness import gpu_check_view, validation_title, validation_view
 from jsim.report.layout import view
 from jsim.report.page import repeating
 from jsim.report.page.answers import comparison_answer, run_answer
@@ -27,7 +26,8 @@ from jsim.report.page.document import Page, Picture
 from jsim.report.page.harness_answers import gpu_check_answer, validation_answer
 from jsim.report.page.sizing_answers import capacity_answer, capacity_basis, search_answer, size_answer
 from jsim.report.page.sweep_answers import axis_name, study_answer, sweep_answer
-from jsim.report.phrases import counted, label, listed, model_names, routed, subject
+from jsim.report.phrases import counted, label, model_names, routed, subject
+from jsim.report.replay import replay_answer, replay_limits, replay_title, replay_view
 from jsim.report.study import study_view
 from jsim.results.answers import AnswerData
 from jsim.results.contenders import as_rows, kind_of
@@ -99,9 +99,9 @@ def _comparison(folder: Path, comparison: Comparison) -> Page:
 def _replay(folder: Path, replay: Replay) -> Page:
     summary = replay.summary
     return Page(
-        title=replays.replay_title(summary),
-        answer=[replays.replay_answer(summary), *replays.replay_limits(summary)],
-        view=replays.replay_view(summary, answered=False),
+        title=replay_title(summary),
+        answer=[replay_answer(summary), *replays.replay_limits(summary)],
+        view=replay_view(summary, answered=False),
         pictures=pictures_of(for_replay(replay)),
         command=repeating.replay_command(folder, summary),
         runs=[each["predicted"] for each in runs_of(summary)],
@@ -199,7 +199,7 @@ def _version(folder: Path, answer: AnswerData) -> str:
 def _validation(folder: Path) -> Page:
     summary = (validation := read_validation(folder)).summary
     return Page(
-        title=f"Prediction against measurement: {replay_title(summary)}",
+        title=f"Prediction against measurement: {validation_title(summary)}",
         answer=validation_answer(summary),
         view=validation_view(summary),
         pictures=[picture(draw, said) for said, draw in validation_figures(summary, validation.columns)],

@@ -15,7 +15,7 @@ def replay(**options: Any) -> Output:
     same load. A file records neither the GPU nor vLLM's flags, so give those.
 
     jsim replay result.json --gpu h100 --serve launch.sh --out checked
-    jsim replay light.json heavy.json --gpu h100 --calibrate mine.toml
+    jsim replay light.json heavy.json --gpu h100 --calibrate server.toml
     """
     result = jsim.replay(**options)
     return Output(result.summary, result)

@@ -20,7 +20,7 @@ from jsim.experiments.refusals import REFUSES, largest_image, refusals
 from jsim.experiments.served import Served
 from jsim.experiments.several_models import names_of, of_each
 from jsim.models.deployment import Deployment
-from jsim.models.model import Kind
+from jsim.models.model import Kind, Model
 from jsim.timing.flops import prefill_flops
 from jsim.timing.profile import Profile
 from jsim.units import format_bytes
@@ -79,7 +79,7 @@ def set_up(
     profile = profile or input_cache.profile(str(options.gpu))
     if options.gpu_memory:
         profile = profile.with_memory(int(options.gpu_memory))
-    tenants = [Tenant(each, _args(options, each, profile)) for each in deployments]
+    tenants = [Tenant(each, engine_args(options, each.target, profile)) for each in deployments]
     if len(tenants) == 1:
         deployment, args = tenants[0]
         pools = [size_pool(options, [Tenant(stage, args)], profile) for stage in deployment.stages]
@@ -127,12 +127,11 @@ def _of_model(
     )
 
 
-def _args(options: ServerOptions, deployment: Deployment, profile: Profile) -> EngineArgs:
-    model, memory_gib = deployment.target, profile.sheet.memory_gib
+def engine_args(options: ServerOptions, model: Model, profile: Profile) -> EngineArgs:
     return EngineArgs.of(
         options,
         profile.name,
-        memory_gib,
+        profile.sheet.memory_gib,
         model_len=model.max_model_len,
         has_state=model.has(Kind.STATE),
         unsplit_tokens=0 if model.splits_images else largest_image(model),
@@ -169,7 +168,7 @@ def _given(options: ServerOptions, deployment: Deployment, profile: Profile) -> 
     """A result's `config` spells out the release's defaults, and whoever repeats it has not chosen those."""
     if not options.model_fields_set >= BY_RELEASE:
         return options.given
-    defaults = _args(options.model_copy(update=dict.fromkeys(BY_RELEASE)), deployment, profile)
+    defaults = engine_args(options.model_copy(update=dict.fromkeys(BY_RELEASE)), deployment.target, profile)
     return options.given - {name for name in BY_RELEASE if getattr(options, name) == getattr(defaults, name)}
 
 

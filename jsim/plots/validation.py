@@ -11,7 +11,7 @@ from matplotlib.ticker import PercentFormatter
 from jsim.plots import canvas
 from jsim.plots.style import Look
 from jsim.plots.units import format_metric, in_best_unit
-from jsim.report.harness import replay_provenance, replay_title
+from jsim.report.harness import validation_provenance, validation_title
 from jsim.report.words import Quantity
 from jsim.results.flat import Summary
 from jsim.results.tables import Columns
@@ -34,7 +34,9 @@ def validation_figures(summary: Summary, steps: Columns) -> list[tuple[str, Call
 
 
 def draw_validation(summary: Summary, steps: Columns, stem: Path) -> None:
-    with canvas.captioned((9.6, 3.1), replay_title(summary), replay_provenance(summary), stem) as figure:
+    with canvas.captioned(
+        (9.6, 3.1), validation_title(summary), validation_provenance(summary), stem
+    ) as figure:
         panels = figure.subplots(1, 3, width_ratios=(1, 1.25, 1.25))
         for ax, (_, draw) in zip(panels, validation_figures(summary, steps), strict=True):
             draw(ax=ax)

@@ -5,8 +5,9 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from rich.console import RenderableType
 
+from jsim.errors import listed
 from jsim.report.layout import bullets, section
-from jsim.report.phrases import label, listed
+from jsim.report.phrases import label
 from jsim.results.diagnoses import diagnose
 from jsim.results.diagnoses.diagnosis import Diagnosis
 from jsim.results.flat import Summary

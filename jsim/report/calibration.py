@@ -4,8 +4,9 @@ from collections.abc import Iterator, Sequence
 
 from rich.console import RenderableType
 
+from jsim.errors import listed
 from jsim.report.layout import section, table
-from jsim.report.phrases import LATENCY_NAMES, listed, signed
+from jsim.report.phrases import LATENCY_NAMES, signed
 from jsim.results.flat import Summary
 from jsim.results.replay import OF_A_REQUEST
 

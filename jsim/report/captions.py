@@ -11,6 +11,7 @@ from typing import Any
 from jsim.config.commands import Options
 from jsim.config.schema import options_of
 from jsim.config.settings import write_value
+from jsim.errors import listed
 from jsim.report.notes import (
     OVERLOAD,
     comparison_cautions,
@@ -21,7 +22,7 @@ from jsim.report.notes import (
     sweep_cautions,
 )
 from jsim.report.offloading import tier_settings
-from jsim.report.phrases import BOUND_NAMES, counted, figure, is_fleet, listed, model_names, subject
+from jsim.report.phrases import BOUND_NAMES, counted, figure, is_fleet, model_names, subject
 from jsim.report.provenance import provenance
 from jsim.report.words import name_of, names_of
 from jsim.results.bounds import speedup_bound

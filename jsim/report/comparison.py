@@ -7,11 +7,12 @@ from rich.columns import Columns
 from rich.console import RenderableType
 from rich.text import Text
 
+from jsim.errors import listed
 from jsim.report.advice import advice_view
 from jsim.report.columns import explained, hit_columns
 from jsim.report.footer import footer
 from jsim.report.layout import Row, bold, lines, section, table, text, view
-from jsim.report.ledger import LedgerBar, key
+from jsim.report.ledger import Key, LedgerBar
 from jsim.report.notes import OVERLOAD, are_level, comparison_cautions, matching, overloaded
 from jsim.report.offloading import TIER_HEADINGS, tier_comparison
 from jsim.report.phrases import (
@@ -22,7 +23,6 @@ from jsim.report.phrases import (
     has_loads,
     label,
     limits,
-    listed,
     lost_hits,
     or_dash,
     over_baseline,
@@ -97,7 +97,7 @@ def _of_allocators(summaries: Sequence[Summary]) -> _Parts:
     hits = hit_columns(runs)
     headings = ("", "req/s", "speed-up", *["matched"] * has_matched, *hits, "waste", "batch", "KV pool")
     rows = (_compared(each, has_matched, hits.values()) for each in summaries)
-    main = lines([table(headings, rows, left=(0, len(headings) - 1)), Columns(map(key, runs[0]["memory"]))])
+    main = lines([table(headings, rows, left=(0, len(headings) - 1)), Columns(map(Key, runs[0]["memory"]))])
     return _Parts(headings, [main, _gains(runs)], list(_notes(runs)))
 
 

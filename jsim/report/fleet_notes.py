@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 
-from jsim.report.phrases import is_fleet, listed, replicas, router
+from jsim.errors import listed
+from jsim.report.phrases import is_fleet, replicas, router
 from jsim.results.flat import Summary
 from jsim.sim.routers.registry import ROUTERS, report_age_s
 

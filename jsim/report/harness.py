@@ -130,12 +130,12 @@ def _conclusions(summary: Summary, folder: str) -> Iterator[str]:
         yield f"--gpu {folder}/{name} predicts {use}."
 
 
-def replay_title(summary: Summary) -> str:
+def validation_title(summary: Summary) -> str:
     served = f"{summary['source']['name']} with {summary['model']['name']}"
     return f"{summary['alloc']} serving {served}, on {summary['device']}"
 
 
-def replay_provenance(summary: Summary) -> Iterator[str]:
+def validation_provenance(summary: Summary) -> Iterator[str]:
     how = "as CUDA graphs" if summary["cuda_graphs"] else "launched one by one"
     weights = "a checkpoint's" if summary["weights"] == "checkpoint" else "random"
     if summary["cut_short"]:
@@ -155,11 +155,11 @@ def validation_view(summary: Summary) -> RenderableType:
     steps, wrong = errors["all"]["steps"], summary["ledger_mismatches"]
     agreement = f"The ledger agreed with the block tables in {steps - wrong:,} of {steps:,} steps."
     return view(
-        bold(replay_title(summary)),
+        bold(validation_title(summary)),
         table(("step error", "steps", "median", "p90", "bias"), rows),
         table(("", "predicted", "measured", "error"), _outcomes(summary)) if summary["measured"] else "",
         agreement,
-        Trust(replay_provenance(summary)),
+        Trust(validation_provenance(summary)),
     )
 
 

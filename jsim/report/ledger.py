@@ -62,7 +62,3 @@ class Key:
         pair = Table.grid(padding=(0, 1))
         pair.add_row(LedgerBar({self.state: 1}, 1), self.state)
         return pair
-
-
-def key(state: str) -> Key:
-    return Key(state)

@@ -6,7 +6,8 @@ from typing import Any
 
 from jsim.allocators.registry import DEFAULT_RULES
 from jsim.config.settings import write_value
-from jsim.report.phrases import counted, label, listed
+from jsim.errors import listed
+from jsim.report.phrases import counted, label
 from jsim.results.contenders import kind_of
 from jsim.results.flat import Summary, served
 from jsim.results.sweep import value_text
@@ -60,7 +61,7 @@ def comparison_cautions(summaries: Sequence[Summary]) -> Iterator[str]:
         has_better = whole and runs[0]["baseline"] not in whole
         advice = f" Try --baseline {whole[0]}, which completed all." if has_better else ""
         yield f"There is no speed-up where the baseline did not complete the same requests.{advice}"
-    elif are_level(runs) and all(map(_kept_up, runs)):
+    elif are_level(runs) and all(map(kept_up, runs)):
         yield f"The server kept up, so throughput shows the load and not the {kind_of(runs)}."
 
 
@@ -96,10 +97,10 @@ def set_by_load(summaries: Iterable[Summary]) -> list[dict[str, Any]]:
     by_point = defaultdict(list)
     for run in served(summaries):
         by_point[str(run["point"])].append(run)
-    return [runs[0]["point"] for runs in by_point.values() if all(map(_kept_up, runs)) and are_level(runs)]
+    return [runs[0]["point"] for runs in by_point.values() if all(map(kept_up, runs)) and are_level(runs)]
 
 
-def _kept_up(run: Summary) -> bool:
+def kept_up(run: Summary) -> bool:
     rate = run["config"]["request_rate"]
     signs = (
         run["limited_by"]["arrivals"],

@@ -5,8 +5,9 @@ from collections.abc import Iterator, Sequence
 from rich.console import RenderableType
 from rich.text import Text
 
+from jsim.errors import listed
 from jsim.report.layout import facts, lines, section, table
-from jsim.report.phrases import counted, is_fleet, label, listed, or_dash, percent, plugin_text
+from jsim.report.phrases import counted, is_fleet, label, or_dash, percent, plugin_text
 from jsim.results.flat import Summary
 from jsim.units import format_bytes, format_seconds
 

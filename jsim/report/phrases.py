@@ -6,7 +6,7 @@ from pathlib import Path
 
 from jsim.allocators.plugins import split_label, split_settings
 from jsim.config.goodput import targets_s
-from jsim.errors import listed as listed
+from jsim.errors import listed
 from jsim.results.diagnoses.settings import Settings
 from jsim.results.flat import Summary, several_models
 from jsim.results.limits import waits_for_host

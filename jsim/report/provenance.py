@@ -8,9 +8,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from jsim.config.releases import release_of
+from jsim.errors import listed
 from jsim.report.fleet_notes import fleet_notes
 from jsim.report.offloading import tier_notes
-from jsim.report.phrases import label, listed, plugin_text
+from jsim.report.phrases import label, plugin_text
 from jsim.report.served_models import model_notes
 from jsim.results.bounds import Bound, speedup_bound
 from jsim.results.contenders import as_run

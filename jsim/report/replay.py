@@ -4,19 +4,11 @@ from collections.abc import Iterable, Iterator, Mapping
 
 from rich.console import RenderableType
 
+from jsim.errors import listed
 from jsim.report.calibration import calibration_notes, calibration_views
 from jsim.report.footer import Trust
 from jsim.report.layout import bold, bullets, facts, section, table, view
-from jsim.report.phrases import (
-    ABBREVIATIONS,
-    LATENCY_NAMES,
-    counted,
-    figure,
-    listed,
-    or_dash,
-    signed,
-    subject,
-)
+from jsim.report.phrases import ABBREVIATIONS, LATENCY_NAMES, counted, figure, or_dash, signed, subject
 from jsim.report.provenance import provenance
 from jsim.report.tables import TextTable
 from jsim.results.flat import Summary

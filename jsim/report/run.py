@@ -7,7 +7,7 @@ from jsim.report.advice import advice_view
 from jsim.report.fleet import balance, cost, fleet_views
 from jsim.report.footer import footer
 from jsim.report.layout import bold, facts, lines, table, text, view
-from jsim.report.ledger import LOOKS, LedgerBar, key
+from jsim.report.ledger import LOOKS, Key, LedgerBar
 from jsim.report.notes import OVERLOAD
 from jsim.report.offloading import tier_view
 from jsim.report.phrases import (
@@ -136,7 +136,7 @@ def _ledger(summary: Summary) -> RenderableType:
     whose = "decode replicas'" if summary.get("prefill_replicas") else "replicas'"
     over = f"the {whose} busy time" if is_fleet(summary) else "time"
     rows = (
-        (key(state), percent(share), format_bytes(share * pool_bytes), text(LOOKS[state].meaning, "dim"))
+        (Key(state), percent(share), format_bytes(share * pool_bytes), text(LOOKS[state].meaning, "dim"))
         for state, share in summary["memory"].items()
     )
     title = Text.assemble(("KV pool", "bold"), f" of {format_bytes(pool_bytes)}, averaged over {over}")

@@ -4,10 +4,11 @@ from collections.abc import Iterator, Sequence
 
 from rich.console import RenderableType
 
+from jsim.errors import listed
 from jsim.report.columns import hit_columns
 from jsim.report.footer import footer
 from jsim.report.layout import PointTable, bold, bullets, lines, section, view
-from jsim.report.phrases import counted, figure, listed, model_names, offloading_to, or_dash, percent
+from jsim.report.phrases import counted, figure, model_names, offloading_to, or_dash, percent
 from jsim.report.tables import TextTable
 from jsim.results.flat import Summary
 from jsim.results.shortfall import LATENCIES

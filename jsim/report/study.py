@@ -4,12 +4,13 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from rich.console import RenderableType
 
+from jsim.errors import listed
 from jsim.report.captions import seed_notes
 from jsim.report.columns import explained
 from jsim.report.footer import footer
 from jsim.report.layout import PointTable, bold, bullets, facts, lines, view
 from jsim.report.notes import sweep_cautions
-from jsim.report.phrases import BOUNDS, TIMES, figure, listed
+from jsim.report.phrases import BOUNDS, TIMES, figure
 from jsim.report.provenance import provenance
 from jsim.report.tables import TextTable
 from jsim.report.words import name_of

@@ -6,8 +6,8 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from jsim.allocators.plugins import split_label, split_settings
-from jsim.errors import InputError, unknown
-from jsim.report.phrases import LIMIT_NAMES, LOSSES, figure, listed, percent
+from jsim.errors import InputError, listed, unknown
+from jsim.report.phrases import LIMIT_NAMES, LOSSES, figure, percent
 from jsim.results.flat import is_rate, is_relative, is_share, split_metric
 from jsim.results.sensitivity import AS_STATED, SENSITIVITY
 from jsim.results.sweep import value_text

@@ -132,9 +132,10 @@ def read_benchmarks(path: Path, wanted: Collection[int | str]) -> tuple[list[Ben
         raise InputError(f"{path} is a folder. Name the result files in it.")
     with open_table(path) as table:
         if detect(table) != BENCHMARK:
+            lack = "has neither input_lens and output_lens, nor completed, duration and the totals of tokens"
             raise InputError(
-                f"{path} is no result of vllm bench serve or of SGLang's benchmark: it has neither "
-                "input_lens and output_lens, nor completed, duration and the totals of tokens. To simulate a "
+                f"{path} is no result of vllm bench serve or of SGLang's benchmark: it "
+                f"{lack if isinstance(table, RecordReader) else 'does not begin as JSON'}. To simulate a "
                 "trace, use jsim run --trace."
             )
         return _benchmarks(table, wanted)

@@ -106,8 +106,8 @@ def _residuals(benchmark: Benchmark, predicted: RunData, rows: Rows) -> Iterator
 
 
 def _of_summary(benchmark: Benchmark, predicted: Summary) -> Iterator[float]:
-    """Equal requests in a closed loop go in waves, which real ones do not. That moves time between a request's
-    TTFT and its TPOT, and leaves their sum and the throughput."""
+    """Equal requests in a closed loop go in waves, which real ones do not. That moves time between TTFT
+    and TPOT, and leaves the whole latency and the throughput."""
     stated, looseness = measured(benchmark), _WAVES if (benchmark.clients or 0) > 1 else 1
     for name, statistics in _OF_A_SUMMARY.items():
         if name != "itl_s" or not stated["tpot_s"]["mean"]:  # a gap may be of several tokens
@@ -140,20 +140,14 @@ def _tested(
         return None
 
     def worst(runs: Sequence[RunData]) -> dict[str, Any]:
-        each = [
-            _errors(c.benchmark, run, rows)
-            for c, run, rows in zip(cases, runs, held_out, strict=True)
-            if rows.any()
-        ]
-        return {
-            name: {
-                statistic: max(
-                    filter(None, (own.get(name, {}).get(statistic) for own in each)), key=abs, default=None
-                )
-                for statistic in runs[0].summary[name]
-            }
-            for name in OF_A_REQUEST
-        }
+        tested = (each for each in zip(cases, runs, held_out, strict=True) if each[-1].any())
+        table = {name: dict.fromkeys(runs[0].summary[name]) for name in OF_A_REQUEST}
+        for own in (_errors(case.benchmark, run, rows) for case, run, rows in tested):
+            for name in table.keys() & own.keys():
+                for statistic, error in own[name].items():
+                    if error is not None and abs(error) >= abs(table[name][statistic] or 0):
+                        table[name][statistic] = error
+        return table
 
     return {"requests": count, "of": sum(map(len, held_out)), "before": worst(before), "after": worst(after)}
 

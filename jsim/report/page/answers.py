@@ -5,10 +5,11 @@ An answer is a sentence or two, and then each thing that limits them. It claims 
 
 from collections.abc import Iterator, Sequence
 
+from jsim.errors import listed
 from jsim.report.captions import span
 from jsim.report.fleet import cost
-from jsim.report.notes import are_level, overloaded, set_by_load
-from jsim.report.phrases import counted, figure, label, listed, percent, targets
+from jsim.report.notes import are_level, kept_up, overloaded
+from jsim.report.phrases import counted, figure, label, percent, targets
 from jsim.report.provenance import SYNTHETIC
 from jsim.results.contenders import as_run, kind_of
 from jsim.results.flat import Summary, served
@@ -119,7 +120,7 @@ def is_ideal(row: Summary) -> bool:
 def _level(runs: Sequence[Summary], *, is_everyone: bool) -> str:
     who = f"The {kind_of(runs)}s" if is_everyone else listed(map(label, runs))
     rates = span([each["requests_per_s"] for each in runs], figure)
-    if not set_by_load({**each, "point": {}} for each in runs):
+    if not all(map(kept_up, runs)):
         hits = span([each["prefix_hit_rate"] for each in runs], percent)
         return f"{who} differ little: they serve {rates} requests/s, with {hits} prefix hits."
     best, *_, worst = sorted(runs, key=lambda each: each["ttft_s"]["p99"])

@@ -12,8 +12,7 @@ from jsim.allocators.plugins import SUFFIX, split_label, split_settings
 from jsim.allocators.registry import ALLOCATORS, EVICTION_ORDERS
 from jsim.config.schema import PLUGIN_OPTIONS, flag_of
 from jsim.config.settings import only_setting, write_value
-from jsim.errors import expanded
-from jsim.report.phrases import listed
+from jsim.errors import expanded, listed
 from jsim.results.paths import DEFAULT, StoredPaths, files_in
 from jsim.sim.routers.registry import ROUTERS
 from jsim.sim.scheduling_policies import SCHEDULING_POLICIES

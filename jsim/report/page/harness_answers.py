@@ -2,7 +2,8 @@
 
 from collections.abc import Sequence
 
-from jsim.report.phrases import counted, listed, percent
+from jsim.errors import listed
+from jsim.report.phrases import counted, percent
 from jsim.results.flat import Summary
 
 _ON_A_CPU = "It ran on a CPU, and says nothing of a GPU's kernels."

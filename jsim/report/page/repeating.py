@@ -11,18 +11,16 @@ from typing import Any
 
 from jsim.allocators.registry import ALLOCATORS
 from jsim.config.commands import Options
-from jsim.config.engine_args import BY_RELEASE, EngineArgs
+from jsim.config.engine_args import BY_RELEASE
 from jsim.config.harness import ValidateOptions
 from jsim.config.releases import DEFAULT_ENGINE, release_of
 from jsim.config.schema import OptionSet, options_of
-from jsim.errors import InputError
-from jsim.experiments.refusals import largest_image
+from jsim.errors import InputError, listed
+from jsim.experiments.server import engine_args
 from jsim.experiments.study import questions, read_study
 from jsim.experiments.sweep.file import keywords_in
-from jsim.models.model import Kind
 from jsim.models.toml_file import from_fields
 from jsim.report.page.command import Command, command_in, has_cases
-from jsim.report.phrases import listed
 from jsim.results.contenders import ROUTER
 from jsim.results.flat import Summary, served
 from jsim.results.paths import StoredPaths, files_in, with_paths
@@ -54,17 +52,7 @@ def needed(summary: Summary, declared: type[Options] = Options) -> dict[str, Any
 
         def servers(values: Mapping[str, Any]) -> list[object]:
             given = declared.model_construct(**values)
-            return [
-                EngineArgs.of(
-                    given,
-                    profile.name,
-                    profile.sheet.memory_gib,
-                    model_len=model.max_model_len,
-                    has_state=model.has(Kind.STATE),
-                    unsplit_tokens=0 if model.splits_images else largest_image(model),
-                )
-                for model in models
-            ]
+            return [engine_args(given, model, profile) for model in models]
 
         as_run = servers(options)
         for name in _FILLED_IN:

@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from jsim.errors import listed
 from jsim.report.page.answers import is_ideal, limits_of, rejections, times, with_hits
-from jsim.report.phrases import counted, dollars, figure, label, listed, percent
+from jsim.report.phrases import counted, dollars, figure, label, percent
 from jsim.report.size import is_priced
 from jsim.results.flat import Summary, served
 from jsim.results.size import settings_of

@@ -4,10 +4,11 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from statistics import geometric_mean
 
+from jsim.errors import listed
 from jsim.report.captions import seed_notes, span
 from jsim.report.notes import overloaded, set_by_load
 from jsim.report.page.answers import is_a_batch, is_ideal, limits_of, times
-from jsim.report.phrases import counted, figure, listed, percent
+from jsim.report.phrases import counted, figure, percent
 from jsim.report.study import BOUNDED, QUICK, hit_rates, simulated
 from jsim.report.words import axis_label, name_of, tick_texts
 from jsim.results.contenders import kind_of

@@ -7,7 +7,7 @@ good simulation has anyway. So a coefficient's standard error says how much the 
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from itertools import compress
+from itertools import combinations
 from typing import NamedTuple
 
 import numpy as np
@@ -85,7 +85,7 @@ def fit_to_latencies(start: Profile, free: Sequence[Free], residuals: Callable[[
     problem, everything = _Problem(start, free, residuals), list(range(len(free)))
     near = problem.descend(np.zeros(len(free)), [n for n in everything if free[n].is_main])
     line = problem.line(near, everything)
-    kept = _determined(line)
+    kept = _determined(line, {n for n in everything if free[n].is_main and not free[n].is_factor})
     best = problem.descend(np.where(np.isin(everything, kept), near, 0), kept)
     alike = {free[n]: _most_alike(line.slopes, n, kept) for n in everything if n not in kept}
     return Fit(problem.profile(best), {each: None if n is None else free[n] for each, n in alike.items()})
@@ -121,8 +121,7 @@ class _Line(NamedTuple):
         return best
 
     def least_cost(self, numbers: list[int]) -> float:
-        changes = self.best(numbers) if numbers else np.zeros_like(self.near)
-        return _cost(self.at(changes), changes)
+        return _cost(self.at(changes := self.best(numbers)), changes)
 
 
 class _Problem:
@@ -164,21 +163,28 @@ class _Problem:
         return changes
 
 
-def _determined(line: _Line) -> list[int]:
-    """While any has a large standard error, the one of those that is missed least is dropped.
+def _determined(line: _Line, delays: set[int]) -> list[int]:
+    """Of the sets of coefficients in which each has a small standard error, the one that fits best.
 
-    Where even all of them together fit badly, every error is so much the larger.
+    Where even all of them together fit badly, every error is so much the larger. The `delays` count as
+    unknown even where they are not fitted. Or a factor on short prompts could take up a client's distance,
+    and carry it over to long ones.
     """
-    kept = list(range(len(line.near)))
-    misfit = max(1, _SD_PER_MEDIAN * float(np.median(abs(line.at(line.best(kept))))))
-    while kept:
-        slopes = line.slopes[:, kept] / misfit
-        errors = np.diag(np.linalg.inv(slopes.T @ slopes + 1e-6 * np.eye(len(kept)))) ** 0.5
-        without = [[n for n in kept if n != vague] for vague in compress(kept, errors > _MOST_ERROR)]
-        if not without:
-            break
-        kept = min(without, key=line.least_cost)
-    return kept
+    numbers = list(range(len(line.near)))
+    if not len(line.residuals):
+        return []
+    misfit = max(1, _SD_PER_MEDIAN * float(np.median(abs(line.at(line.best(numbers))))))
+
+    def is_determined(some: list[int]) -> bool:
+        slopes = line.slopes[:, [*some, *(others := delays - {*some})]] / misfit
+        known = np.diag([1e-6] * len(some) + [1] * len(others))  # of the others, only the usual change
+        variances = np.diag(np.linalg.inv(slopes.T @ slopes + known))[: len(some)]
+        return bool(variances.max() < _MOST_ERROR**2)
+
+    sets = (list(some) for size in numbers for some in combinations(numbers, size + 1))
+    determined = list(filter(is_determined, sets))
+    largest = [some for some in determined if not any({*some} < {*other} for other in determined)]
+    return min(largest, key=line.least_cost, default=[])
 
 
 def _most_alike(slopes: Floats, number: int, kept: list[int]) -> int | None:
