@@ -100,7 +100,7 @@ def _replay(folder: Path, replay: Replay) -> Page:
     summary = replay.summary
     return Page(
         title=replay_title(summary),
-        answer=[replay_answer(summary), *replays.replay_limits(summary)],
+        answer=[replay_answer(summary), *replay_limits(summary)],
         view=replay_view(summary, answered=False),
         pictures=pictures_of(for_replay(replay)),
         command=repeating.replay_command(folder, summary),

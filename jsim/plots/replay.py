@@ -50,7 +50,7 @@ def _drawn(replay: ReplayData, data: pd.DataFrame) -> canvas.Drawn:
 
 
 def _distributions(replay: ReplayData, metric: str, ax: Axes | None) -> Axes:
-    """Of a file with only a summary, the percentiles that it states."""
+    """Of a file with only a summary, the percentiles and the mean that it states."""
     curves = {side: _quantiles(replay.columns[f"{side}_{metric}"], metric) for side in _SIDES}
     if is_stated := curves["measured"].empty:
         stated = replay.summary["measured"][metric]
@@ -68,6 +68,12 @@ def _distributions(replay: ReplayData, metric: str, ax: Axes | None) -> Axes:
             if len(curve):
                 keys.append((ax.plot(curve[metric], curve["share"], **{**_SIDES[side], **look})[0], side))
         times = data.loc[data[metric] > 0, metric]
+        if is_stated and stated["mean"]:
+            means = pd.Series({side: replay.summary[side][metric]["mean"] for side in _SIDES}).dropna()
+            for side, mean in means.items():
+                look = {**_SIDES[str(side)], "ls": "none", "marker": "^", "clip_on": False}
+                keys.append((ax.plot([mean], [0], **look)[0], f"{side} mean"))
+            times = pd.concat([times, means])
         if len(times) and times.max() > _LONG_TAIL * times.quantile(0.25):
             ax.set_xscale("log")
         else:

@@ -1,6 +1,7 @@
 """A replay as a person reads it: what was measured, beside what jsim predicts."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import product
 
 from rich.console import RenderableType
 
@@ -20,8 +21,7 @@ _IN_A_SENTENCE = {
     "tpot_s": "time per token",
     "e2e_s": "end-to-end latency",
 }
-_TYPICAL = {"p50": "median", "mean": "mean"}
-"""Of a latency, the first that was measured."""
+_WORDS = {"p50": "median", "mean": "mean"}
 _RATES = {"requests_per_s": "requests/s", "output_tokens_per_s": "output tokens/s"}
 _SIDES = ("measured", "predicted")
 _NEAR = 0.1
@@ -62,7 +62,7 @@ def replay_answer(summary: Summary) -> str:
     where, errors = "On this benchmark", _errors(summary)
     if (calibration := summary["calibration"]) and (held_out := calibration["held_out"]):
         where = f"Calibrated, and on the {counted(held_out['requests'], 'request')} held out of the fit"
-        errors = _typical([held_out["after"]])
+        errors = _worst([held_out["after"]], _typical(runs_of(summary)))
     elif calibration:
         where = "On the very figures that it was fitted to"
     parts = [f"{word} {_IN_A_SENTENCE[name]} is {_off(error)}" for name, (word, error) in errors.items()]
@@ -74,9 +74,9 @@ def replay_answer(summary: Summary) -> str:
 def replay_limits(summary: Summary) -> Iterator[str]:
     """What the answer must not be read without."""
     runs = runs_of(summary)
-    for what in ("lengths", "arrivals"):
-        if any(each["benchmark"][what] == "assumed" for each in runs):
-            yield f"The requests' {what} were not recorded, and are assumed."
+    told = [each["benchmark"] for each in runs]
+    if assumed := listed(x for x in ("lengths", "arrivals") if any(each[x] == "assumed" for each in told)):
+        yield f"The requests' {assumed} were not recorded, and are assumed."
     if failed := sum(each["measured"]["failed"] or 0 for each in runs):
         yield f"{counted(failed, 'failed request')} {'is' if failed == 1 else 'are'} left out."
     if rejected := sum(each["predicted"]["rejected"] for each in runs):
@@ -110,7 +110,7 @@ def _in_full(run: Summary) -> Iterator[list[str]]:
 
 def _in_brief(run: Summary) -> Iterator[list[str]]:
     for n, name in enumerate(OF_A_REQUEST):
-        statistic = "mean" if run["measured"][name]["p50"] is None else "p50"
+        statistic = max(_typical([run]), key=lambda each: run["measured"][name][each] is not None)
         words = f"{statistic} {ABBREVIATIONS[name]}"
         yield [run["benchmark"]["name"] * (not n), words, *_compared(run, name, statistic)]
 
@@ -140,18 +140,22 @@ def _provenance(summary: Summary) -> list[str]:
     return [own, *provenance((each["predicted"] for each in runs_of(summary)), "The predicted figures")]
 
 
+def _typical(runs: Sequence[Summary]) -> list[str]:
+    """The statistics that stand for a latency, the better first. Assumed lengths keep only their mean."""
+    return sorted(_WORDS, reverse=all(each["benchmark"]["lengths"] == "recorded" for each in runs))
+
+
 def _errors(summary: Summary) -> dict[str, tuple[str, float]]:
-    return _typical(each["error"] for each in runs_of(summary))
+    return _worst((each["error"] for each in runs_of(summary)), _typical(runs_of(summary)))
 
 
-def _typical(errors: Iterable[Mapping[str, Summary]]) -> dict[str, tuple[str, float]]:
-    """For each latency that was measured, a statistic's name and its error, where that is largest."""
+def _worst(errors: Iterable[Summary], statistics: Sequence[str]) -> dict[str, tuple[str, float]]:
+    """For each latency, the first of the statistics that was measured, and its largest error."""
     worst: dict[str, tuple[str, float]] = {}
-    for each in errors:
-        for name in OF_A_REQUEST:
-            known = [(word, each[name][key]) for key, word in _TYPICAL.items() if each[name][key] is not None]
-            if known and abs(known[0][1]) >= abs(worst.get(name, ("", 0))[1]):
-                worst[name] = known[0]
+    for each, name in product(errors, OF_A_REQUEST):
+        known = [(_WORDS[key], each[name][key]) for key in statistics if each[name][key] is not None]
+        if known and abs(known[0][1]) >= abs(worst.get(name, ("", 0))[1]):
+            worst[name] = known[0]
     return worst
 
 
