@@ -6,6 +6,7 @@ import pytest
 
 from jsim.cache.offload.copies import Copy
 from jsim.cache.offload.tier import TierConfig
+from jsim.cache.token_table import TokenTable
 from jsim.errors import InputError
 from jsim.sim.invariants.case import Case, Row, full, sliding, state
 from jsim.sim.invariants.suite import INVARIANTS, nothing_lost
@@ -171,3 +172,13 @@ def test_what_one_request_has_loaded_the_next_finds_on_the_gpu():
 def test_a_tier_that_cannot_work_says_why(changes, cause):
     with pytest.raises(InputError, match=cause):
         run(replace(case(THERE_AND_BACK), **changes))
+
+
+def test_a_load_does_not_visit_those_that_are_under_way(monkeypatch):
+    visits, remaining = [], TokenTable.remaining
+    monkeypatch.setattr(TokenTable, "remaining", lambda *args: visits.append(1) or remaining(*args))
+    prompts = [letter * 2 for letter in A + B + C]
+    stores, loads = ([Row(time_s, 3, 1, prompt) for prompt in prompts] for time_s in (0, 100))
+    record = run(case(stores + loads, pool_bytes=200, prefix_caching=False))
+    assert record.loaded_tokens[len(prompts) :] == [2] * len(prompts)
+    assert len(visits) <= 2 * len(prompts)
