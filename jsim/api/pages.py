@@ -6,24 +6,21 @@ from pathlib import Path
 from jsim.api.capacities import Capacity
 from jsim.api.comparisons import Comparison, Search
 from jsim.api.folders import load
+from jsim.api.harness_pages import harness_page
 from jsim.api.replays import Replay
 from jsim.api.runs import Result
 from jsim.api.sizes import Sizing
 from jsim.api.sweeps import Sweep
 from jsim.config.experiments import CapacityOptions, SearchOptions
 from jsim.config.size import SizeOptions
-from jsim.errors import InputError, listed
-from jsim.gpu_validate import tiny
+from jsim.errors import listed
 from jsim.plots.choice import for_answer, for_replay, for_runs, for_sweep
-from jsim.plots.pictures import picture, pictures_of, stored_picture, without_homes
-from jsim.plots.validation import validation_figures
+from jsim.plots.pictures import pictures_of, stored_picture, without_homes
 from jsim.report.footer import Trust
-from jsim.report.harness import gpu_check_view, validation_title, validation_view
 from jsim.report.layout import view
 from jsim.report.page import repeating
 from jsim.report.page.answers import comparison_answer, run_answer
 from jsim.report.page.document import Page, Picture
-from jsim.report.page.harness_answers import gpu_check_answer, validation_answer
 from jsim.report.page.sizing_answers import capacity_answer, capacity_basis, search_answer, size_answer
 from jsim.report.page.sweep_answers import axis_name, study_answer, sweep_answer
 from jsim.report.phrases import counted, label, model_names, routed, subject
@@ -32,11 +29,10 @@ from jsim.report.study import study_view
 from jsim.results.answers import AnswerData
 from jsim.results.contenders import as_rows, kind_of
 from jsim.results.flat import Summary, served
-from jsim.results.folders import GPU_CHECK_FOLDER, KINDS, STUDY_FOLDER, VALIDATION_FOLDER, plotted_kinds
+from jsim.results.folders import KINDS, STUDY_FOLDER
 from jsim.results.json_files import read_json
 from jsim.results.replay import runs_of
 from jsim.results.study import read_answer
-from jsim.results.validation import read_check, read_validation
 from jsim.units import NEVER
 
 _STUDY_CAPTION = "The study's figure. Any stars are published figures, and any whiskers are 95% intervals."
@@ -44,7 +40,7 @@ _STUDY_CAPTION = "The study's figure. Any stars are published figures, and any w
 
 def page_of(folder: Path) -> Page:
     if folder.is_dir() and not any((folder / kind.mark).is_file() for kind in KINDS if kind.is_plotted):
-        return _of_the_harness(folder)
+        return harness_page(folder)
     match result := load(folder):
         case Result():
             return _run(folder, result)
@@ -60,14 +56,6 @@ def page_of(folder: Path) -> Page:
             return _search(folder, result)
         case Capacity():
             return _capacity(folder, result)
-
-
-def _of_the_harness(folder: Path) -> Page:
-    """`load` opens none of its results."""
-    for kind, page in ((VALIDATION_FOLDER, _validation), (GPU_CHECK_FOLDER, _gpu_check)):
-        if kind.is_in(folder):
-            return page(folder)
-    raise InputError(f"{folder} is no --out of a study, gpu validate, gpu check, {plotted_kinds()}.")
 
 
 def _run(folder: Path, run: Result) -> Page:
@@ -194,31 +182,3 @@ def _served(runs: Sequence[Summary]) -> str:
 
 def _version(folder: Path, answer: AnswerData) -> str:
     return str(read_json(folder / answer.kind.mark, NEVER)["jsim_version"])
-
-
-def _validation(folder: Path) -> Page:
-    summary = (validation := read_validation(folder)).summary
-    return Page(
-        title=f"Prediction against measurement: {validation_title(summary)}",
-        answer=validation_answer(summary),
-        view=validation_view(summary),
-        pictures=[picture(draw, said) for said, draw in validation_figures(summary, validation.columns)],
-        command=repeating.validation_command(folder, summary, tiny.names()),
-        runs=[summary],
-        version=summary["jsim_version"],
-        basis="Predicted and measured",
-    )
-
-
-def _gpu_check(folder: Path) -> Page:
-    check = read_check(folder)
-    return Page(
-        title=f"Do the allocators give the right output on {check['device']}?",
-        answer=gpu_check_answer(check["runs"]),
-        view=gpu_check_view(check["runs"]),
-        pictures=[],
-        command=repeating.gpu_check_command(folder, check),
-        runs=[],
-        version=check["jsim_version"],
-        basis="Measured",
-    )

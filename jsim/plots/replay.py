@@ -15,9 +15,11 @@ from jsim.plots.style import Look
 from jsim.plots.units import format_metric
 from jsim.report.replay import replay_answer, replay_caption, replay_limits, replay_title
 from jsim.report.words import Quantity
+from jsim.results.flat import Summary
 from jsim.results.replay import OF_A_REQUEST, ReplayData, compared
 
 _SIDES: dict[str, Look] = {"measured": {"color": "k"}, "predicted": {"color": "#d55e00", "ls": "--"}}
+_MEAN: Look = {"ls": "none", "marker": "^", "clip_on": False}
 _SHARES = {"p50": 0.5, "p90": 0.9, "p99": 0.99}
 _STATISTICS: dict[str, Look] = {
     "mean": {"marker": "s", "color": "#009e73"},
@@ -50,30 +52,20 @@ def _drawn(replay: ReplayData, data: pd.DataFrame) -> canvas.Drawn:
 
 
 def _distributions(replay: ReplayData, metric: str, ax: Axes | None) -> Axes:
-    """Of a file with only a summary, the percentiles and the mean that it states."""
     curves = {side: _quantiles(replay.columns[f"{side}_{metric}"], metric) for side in _SIDES}
-    if is_stated := curves["measured"].empty:
-        stated = replay.summary["measured"][metric]
-        points = [(stated[name], share) for name, share in _SHARES.items() if stated[name]]
-        curves["measured"] = pd.DataFrame(points, columns=[metric, "share"], dtype=float)
+    looks = {side: {**look, "drawstyle": "steps-post"} for side, look in _SIDES.items()}
+    if curves["measured"].empty:
+        curves |= _stated(replay.summary, metric)
+        looks["measured"] |= {"ls": "none", "marker": "o"}
+        looks |= {f"{side} mean": {**look, **_MEAN} for side, look in _SIDES.items()}
     data = pd.concat(curves, names=["side", None]).reset_index("side").reset_index(drop=True)
     with canvas.drawing(ax, _drawn(replay, data)) as ax:
-        keys = []
-        for side, curve in curves.items():
-            look = (
-                {"ls": "none", "marker": "o"}
-                if is_stated and side == "measured"
-                else {"drawstyle": "steps-post"}
-            )
-            if len(curve):
-                keys.append((ax.plot(curve[metric], curve["share"], **{**_SIDES[side], **look})[0], side))
+        keys = [
+            (ax.plot(curve[metric], curve["share"].fillna(0), **looks[name])[0], name)
+            for name, curve in curves.items()
+            if len(curve)
+        ]
         times = data.loc[data[metric] > 0, metric]
-        if is_stated and stated["mean"]:
-            means = pd.Series({side: replay.summary[side][metric]["mean"] for side in _SIDES}).dropna()
-            for side, mean in means.items():
-                look = {**_SIDES[str(side)], "ls": "none", "marker": "^", "clip_on": False}
-                keys.append((ax.plot([mean], [0], **look)[0], f"{side} mean"))
-            times = pd.concat([times, means])
         if len(times) and times.max() > _LONG_TAIL * times.quantile(0.25):
             ax.set_xscale("log")
         else:
@@ -85,6 +77,15 @@ def _distributions(replay: ReplayData, metric: str, ax: Axes | None) -> Axes:
         canvas.label(ax, Quantity(metric).label, "share of requests")
         canvas.legend(ax, keys)
     return ax
+
+
+def _stated(summary: Summary, metric: str) -> dict[str, pd.DataFrame]:
+    """Of a file with only a summary: its percentiles, and both means, which have no share."""
+    stated = summary["measured"][metric]
+    points = {"measured": [(stated[name], share) for name, share in _SHARES.items() if stated[name]]}
+    for side in _SIDES if stated["mean"] else ():
+        points[f"{side} mean"] = [(summary[side][metric]["mean"], np.nan)]
+    return {name: pd.DataFrame(own, columns=[metric, "share"], dtype=float) for name, own in points.items()}
 
 
 def _quantiles(values: np.ndarray, metric: str) -> pd.DataFrame:

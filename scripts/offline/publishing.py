@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 
 import reference
-from jsim.gpu_validate.campaign.conclusion import CAMPAIGN_FILE
+from jsim.gpu_validate.calibration.names import CAMPAIGN_FILE
 from jsim.timing.profile import Profile
 from jsim.timing.profile_file import load_profile, to_toml
 from offline.clone import ROOT

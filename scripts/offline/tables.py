@@ -7,7 +7,7 @@ from typing import Any
 
 import pandas as pd
 
-from jsim.gpu_validate.campaign.conclusion import CAMPAIGN_FILE
+from jsim.gpu_validate.calibration.names import CAMPAIGN_FILE
 from jsim.gpu_validate.campaign.host import JOBS
 from jsim.report.phrases import percent
 from jsim.report.tables import TextTable, markdown_text, to_markdown

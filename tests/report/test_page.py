@@ -21,7 +21,7 @@ from jsim.report.page.answers import comparison_answer, run_answer
 from jsim.report.page.command import Command
 from jsim.report.page.sizing_answers import size_answer
 from jsim.report.page.sweep_answers import sweep_answer
-from tests import DATA
+from tests import DATA, ROOT
 
 SERVER = {"model": "llama-3.2-1b", "kv_cache_memory_bytes": 1 << 26}
 SMALL = SERVER | {"workload": "fixed", "input_len": 64, "output_len": 4, "num_requests": 6}
@@ -296,3 +296,26 @@ def test_bad_input_is_named(options, message):
     Path("out/steps.csv").unlink()
     with pytest.raises(InputError, match=message):
         jsim.write_report(**options)
+
+
+@pytest.mark.parametrize(
+    ("folder", "answer", "command"),
+    [
+        (ROOT / "benchmarks/data/h200", "checks gave the right output", "jsim gpu campaign"),
+        (DATA / "format-1/gpu-calibration", "on held-out shapes", "--device cpu"),
+    ],
+)
+def test_a_campaign_and_a_calibration_have_pages(tmp_path, folder, answer, command):
+    page = Read(jsim.write_report(folder=folder, out=tmp_path / "page.html"))
+    assert answer in page.text["answer"]
+    assert command in page.text["command"]
+
+
+def test_another_baseline_takes_a_sweeps_page_away(tmp_path):
+    sweep = SMALL | {"alloc": ["paged", "jenga"], "out": tmp_path, "jobs": 1}
+    jsim.sweep(**sweep)
+    page = jsim.write_report(folder=tmp_path)
+    jsim.sweep(**sweep)
+    assert page.exists()
+    jsim.sweep(**sweep, baseline="jenga")
+    assert not page.exists()

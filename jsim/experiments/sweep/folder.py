@@ -45,12 +45,22 @@ class SweepFolder:
         """With all of the folder's seeds, which may be more than the manifest asks for."""
         self._folder, self._paths = folder, StoredPaths(folder, [keywords_in(manifest)])
         self._due = 0.0
-        self._resume() if (folder / MANIFEST).exists() else self._begin(recipe)
+        baseline = manifest["baseline"]
+        if (folder / MANIFEST).exists():
+            baseline = self._resume()
+        else:
+            self._begin(recipe)
         self._write_manifest()  # before any run of a new seed, which the old one would have no row for
         if not (folder / RECIPE).exists() or self._recipe_is_ours():
             replace_text(folder / RECIPE, to_toml(self.sweep.manifest, self._paths))
         self._outdated = [*STUDY_FOLDER.unedited(folder), *SWEEP_FOLDER.outdated(folder)]
-        """What was made from the runs so far, and goes with the first new one."""
+        """What was made from the runs so far, and goes with the first new one, or with their baseline."""
+        if baseline != manifest["baseline"]:
+            self._remove_outdated()
+
+    def _remove_outdated(self) -> None:
+        while self._outdated:
+            self._outdated.pop(0).unlink(missing_ok=True)
 
     def _begin(self, recipe: File | None) -> None:
         SWEEP_FOLDER.require_no_rival(self._folder)
@@ -58,7 +68,8 @@ class SweepFolder:
             if path.exists() and not (recipe and path.samefile(Path(recipe).expanduser())):
                 raise InputError(f"{path} exists and is no part of this sweep. Choose another --out.")
 
-    def _resume(self) -> None:
+    def _resume(self) -> str:
+        """Returns the baseline that it had."""
         folder, stored = self._folder, read_sweep(self._folder, to_go_on=True)
         with blamed(folder):
             if difference := _difference(stored.manifest, self.sweep.manifest, self._paths):
@@ -76,6 +87,7 @@ class SweepFolder:
             written.require_unchanged(name)
         if (journal := folder / JOURNAL).exists():  # a kill may have torn its last line
             os.truncate(journal, journal.read_bytes().rfind(b"\n") + 1)
+        return str(as_given.get(stored.manifest["baseline"]))
 
     def _recipe_is_ours(self) -> bool:
         """Whether it is as this sweep saves it, with any seeds and baseline. If not, it is the user's."""
@@ -94,8 +106,7 @@ class SweepFolder:
             journal.write(json.dumps(self._paths.texts(record) | summary, allow_nan=False) + "\n")
             journal.flush()
             os.fsync(journal.fileno())
-            while self._outdated:
-                self._outdated.pop(0).unlink(missing_ok=True)
+            self._remove_outdated()
         self.sweep.add(record)
         if time.monotonic() >= self._due:
             self.write_tables()

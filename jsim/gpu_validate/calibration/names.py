@@ -8,5 +8,5 @@ KINDS = (
     *("gemm", "elementwise", "mamba", "gdn", "passes"),
 )
 
-SUMMARY_FILE = "calibration.json"
+SUMMARY_FILE, CAMPAIGN_FILE = "calibration.json", "campaign.json"
 START_FILE, PROFILE_FILE, SERVER_FILE = "start.toml", "profile.toml", "server.toml"

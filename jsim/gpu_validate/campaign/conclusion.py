@@ -6,7 +6,7 @@ from typing import Any
 
 from jsim._version import __version__
 from jsim.errors import InputError
-from jsim.gpu_validate.calibration.names import PROFILE_FILE, SERVER_FILE, START_FILE
+from jsim.gpu_validate.calibration.names import CAMPAIGN_FILE, PROFILE_FILE, SERVER_FILE, START_FILE
 from jsim.gpu_validate.calibration.profiles import Fits
 from jsim.gpu_validate.campaign.host import FORMAT_VERSION, JOB_FILE, JOBS, RESULT_FILES, has_failed
 from jsim.gpu_validate.campaign.recording import predicted_again
@@ -17,7 +17,7 @@ from jsim.results.json_files import blamed, read_json, to_json
 from jsim.results.ownership import Written
 from jsim.timing.profile_file import load_profile, to_toml
 
-CAMPAIGN_FILE, REPLAYS = "campaign.json", "replays"
+REPLAYS = "replays"
 
 _Stored = Mapping[Path, dict[str, Any]]
 """One kind of JSON file, by the folder of the job that wrote it."""

@@ -6,6 +6,7 @@ from jsim.errors import listed
 from jsim.report.phrases import counted, percent
 from jsim.results.flat import Summary
 
+_HARNESS = "This is jsim's own harness, and not a real server."
 _ON_A_CPU = "It ran on a CPU, and says nothing of a GPU's kernels."
 
 
@@ -20,9 +21,9 @@ def validation_answer(summary: Summary) -> list[str]:
         said += f" The predicted throughput is {abs(off):,.1%} too {'high' if off > 0 else 'low'}."
     return [
         said,
-        "The replay was cut short, so there is no throughput to compare." * (not measured),
+        "The run was cut short, so there is no throughput to compare." * (not measured),
         f"The simulated memory was not what the device held in {counted(wrong, 'step')}." * bool(wrong),
-        "This is jsim's own harness, and not a real server.",
+        _HARNESS,
         _ON_A_CPU * summary["device"].startswith("CPU"),
     ]
 
@@ -34,3 +35,25 @@ def gpu_check_answer(runs: Sequence[Summary]) -> list[str]:
     if failed:
         said = f"{len(failed):,} of {counted(len(runs), 'run')} failed to give {test}: {listed(failed)}."
     return [said, "This tests correctness, and not speed.", _ON_A_CPU * runs[0]["device"].startswith("CPU")]
+
+
+def calibration_answer(summary: Summary) -> list[str]:
+    errors = [each["median"] for each in summary["measured"].values()]
+    said = f"Curves were fitted for {counted(len(errors), 'term')}"
+    if errors:
+        said += f", with median errors of {percent(min(errors))} to {percent(max(errors))} on held-out shapes"
+    return [f"{said}.", _HARNESS, _ON_A_CPU * summary["device"].startswith("CPU"), *summary["warnings"]]
+
+
+def campaign_answer(summary: Summary) -> list[str]:
+    checks, errors = summary["checks"], [each["step_error"]["median"] for each in summary["replays"].values()]
+    said = (
+        f"{sum(run['passed'] for run in checks):,} of {counted(len(checks), 'check')} gave the right output."
+    )
+    if errors:
+        said += (
+            f" In {counted(len(errors), 'validation')}, the predicted time of a step is off by "
+            f"{percent(min(errors))} to {percent(max(errors))} at the median."
+        )
+    failed = f"These jobs failed: {listed(summary['failed'])}." * bool(summary["failed"])
+    return [said, failed, _HARNESS, _ON_A_CPU * summary["device"].startswith("CPU")]

@@ -171,6 +171,14 @@ def gpu_check_command(folder: Path, check: Summary) -> Command:
     return command_in(folder, ["gpu", "check"], options).noting(_MEASURED)
 
 
+def measuring_command(folder: Path, name: str, summary: Summary) -> Command:
+    """Of a calibration or a campaign, neither of which stores how far it was told to go."""
+    options = {key: summary[key] for key in ("model", "backend") if key in summary}
+    options |= {"device": "cpu"} if summary["device"].startswith("CPU") else {}
+    limits = "Any limit on its time or its cases was not recorded."
+    return command_in(folder, ["gpu", name], options | {"out": "again"}).noting(_MEASURED, limits)
+
+
 def _distinct(runs: Sequence[Summary], field: str) -> list[str]:
     return list(dict.fromkeys(run[field] for run in runs))
 
