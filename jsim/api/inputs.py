@@ -23,7 +23,7 @@ from jsim.models.toml_file import as_fields, group_fields
 from jsim.models.weights import count_params, known_sizes
 from jsim.replacing import replace_text
 from jsim.timing.profile import TERMS, Profile
-from jsim.timing.profile_file import load_profile, require_replaceable, to_toml
+from jsim.timing.profile_file import load_profile, to_toml
 from jsim.traces.own_format import check_target, write_own
 from jsim.traces.reader import NotATraceError
 from jsim.traces.stats import describe_trace
@@ -178,8 +178,8 @@ def fit_profile(options: FitOptions) -> dict[str, Any]:
     if not (options.tables and options.gpu):
         raise InputError("give the folder of timings, and the --gpu that they are of.")
     tables, out = Path(options.tables).expanduser(), Path(options.out).expanduser() if options.out else None
-    if out:
-        require_replaceable(out, "--out")
+    if out and out.exists():
+        _require_profile(out)
     runs = Path(options.runs).expanduser() if options.runs else None
     source = options.source or f"Timings in {tables.resolve().name}"
     result = fit(
@@ -191,6 +191,13 @@ def fit_profile(options: FitOptions) -> dict[str, Any]:
     if out:
         replace_text(out, to_toml(result.profile))
     return _profile_fields(result.profile) | {"fitted": list(result.terms)}
+
+
+def _require_profile(path: Path) -> None:
+    try:
+        load_profile(str(path.absolute()))
+    except InputError:
+        raise InputError(f"{path} exists and is no profile. Choose another --out.") from None
 
 
 def _profile_fields(profile: Profile) -> dict[str, Any]:

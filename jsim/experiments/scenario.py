@@ -61,8 +61,12 @@ class Scenario:
 
 
 def prepare(
-    options: Options, profile: Profile | None = None, input_cache: InputCache | None = None
+    options: Options,
+    profile: Profile | None = None,
+    input_cache: InputCache | None = None,
+    read: Source | None = None,
 ) -> Scenario:
+    """A `profile` stands in for the options' GPU, and what was `read` for their trace."""
     input_cache = input_cache or InputCache()
     options = with_logged_pool_checked(options, input_cache)
     policy = PolicySpec.parse("prefill-first" if options.prefill_first else str(options.scheduling_policy))
@@ -75,7 +79,7 @@ def prepare(
             raise InputError(
                 f"{each.name} has no [shape] to work out step times from. Add one, or give --step-time."
             )
-    source = requests.load(server.served)
+    source = requests.load(server.served, read)
     schedulers = [
         SchedulerConfig(
             policy=policy,

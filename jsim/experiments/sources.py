@@ -19,7 +19,6 @@ from jsim.workloads.arrivals import at_rate, in_sessions, spread_over_ticks, tim
 
 if TYPE_CHECKING:
     from jsim.experiments.workload import ChosenWorkload
-    from jsim.traces.columns import Hints
 
 _log = logging.getLogger("jsim")
 
@@ -38,9 +37,11 @@ class Requests:
             self.workload = workload.ChosenWorkload(options, replicas)
         self.default_model = self.workload.default_model if self.workload else DEFAULT_MODEL
 
-    def load(self, served: Sequence[Served]) -> Source:
-        """For a run. `Trace.model` counts in `served`."""
-        source = sent_to(served, self._read(self.workload.models_among(served) if self.workload else ()))
+    def load(self, served: Sequence[Served], read: Source | None = None) -> Source:
+        """For a run. `Trace.model` counts in `served`. The caller may have `read` the trace already."""
+        source = sent_to(
+            served, read or self._read(self.workload.models_among(served) if self.workload else ())
+        )
         return self._sent(self._with_images_checked(source, [each.model for each in served]))
 
     def as_named(self, model: str | None, max_model_len: int | None) -> Source:
@@ -99,10 +100,21 @@ class Requests:
         return source
 
     def _read_trace(self) -> Source:
-        from jsim.traces.reader import read_trace  # a workload need not wait for the readers
+        from jsim.traces.columns import Hints  # a workload need not wait for the readers
+        from jsim.traces.reader import read_trace
 
-        key = trace_key(self._options)
-        return self._input_cache.source(key, partial(read_trace, *key))
+        options = self._options
+        hints = Hints(
+            format=options.trace_format,
+            columns=options.trace_columns,
+            time_unit=options.trace_time_unit,
+            block_size=options.trace_block_size,
+            image_tokens=options.image_tokens,
+            limit=options.num_requests,
+            run=options.trace_run,
+        )
+        path = Path(str(options.trace)).expanduser()
+        return self._input_cache.source((path, hints), partial(read_trace, path, hints))
 
     def _with_images_checked(self, source: Source, models: Sequence[Model]) -> Source:
         """An image's tokens hold for one model, so a saved trace says for which.
@@ -127,19 +139,3 @@ class Requests:
                 source.notes.append(f"the images were counted for {source.images_for}, not for {name}.")
         by_one_rule = len(readers) == 1 and not (options.trace or options.image_tokens)
         return replace(source, images_for=next(iter(readers))) if by_one_rule else source
-
-
-def trace_key(options: SourceOptions) -> tuple[Path, "Hints"]:
-    """The trace and how to read it, by which an `InputCache` knows it."""
-    from jsim.traces.columns import Hints
-
-    hints = Hints(
-        format=options.trace_format,
-        columns=options.trace_columns,
-        time_unit=options.trace_time_unit,
-        block_size=options.trace_block_size,
-        image_tokens=options.image_tokens,
-        limit=options.num_requests,
-        run=options.trace_run,
-    )
-    return Path(str(options.trace)).expanduser(), hints

@@ -18,7 +18,6 @@ from jsim.plots.replay import measured_and_predicted
 from jsim.plots.replicas import load_by_replica, metric_by_replica
 from jsim.plots.routers import load_spread
 from jsim.plots.runs import (
-    LATENCIES,
     batch_over_time,
     latency_cdf,
     ledger_over_time,
@@ -39,6 +38,7 @@ from jsim.results.answers import AnswerData, CapacityData, SearchData, SizingDat
 from jsim.results.comparison import ComparisonData
 from jsim.results.contenders import are_routers
 from jsim.results.flat import has_tier, is_relative, served
+from jsim.results.latencies import OF_A_REQUEST
 from jsim.results.replay import ReplayData, compared
 from jsim.results.run import RunData
 from jsim.results.sweep import SweepData
@@ -79,7 +79,7 @@ def _of_runs(source: RunData | ComparisonData) -> _Figures:
         if are_routers(summaries_in(source)):
             yield "load-spread", partial(load_spread, source)
             yield from ((metric, partial(metric_bars, source, metric)) for metric in _OF_ROUTERS)
-    for metric in LATENCIES:
+    for metric in OF_A_REQUEST:
         if any(run.summary[metric]["p50"] is not None for run in runs.values()):
             yield f"cdf-{metric}", partial(latency_cdf, source, metric)
     for alloc, run in runs.items():
@@ -115,7 +115,7 @@ def _of_answer(answer: AnswerData) -> _Figures:
 def for_replay(replay: ReplayData) -> Choice:
     notes, rows = replay_caption(replay.summary), compared(replay.summary)
     table = Table(replay_table(replay.summary), Layout(), Drawn(pd.DataFrame(rows), notes.copy))
-    figures = {name: partial(measured_and_predicted, replay, name) for name in LATENCIES}
+    figures = {name: partial(measured_and_predicted, replay, name) for name in OF_A_REQUEST}
     return Choice(dict(figures), {"table": table}, notes)
 
 

@@ -13,10 +13,11 @@ from jsim.config.validation import require_known
 from jsim.plots import canvas
 from jsim.plots.style import Look
 from jsim.plots.units import format_metric
-from jsim.report.replay import replay_answer, replay_caption, replay_limits, replay_title
+from jsim.report.replay import NEAR, replay_answer, replay_caption, replay_limits, replay_title
 from jsim.report.words import Quantity
 from jsim.results.flat import Summary
-from jsim.results.replay import OF_A_REQUEST, ReplayData, compared
+from jsim.results.latencies import OF_A_REQUEST
+from jsim.results.replay import ReplayData, compared
 
 _SIDES: dict[str, Look] = {"measured": {"color": "k"}, "predicted": {"color": "#d55e00", "ls": "--"}}
 _MEAN: Look = {"ls": "none", "marker": "^", "clip_on": False}
@@ -27,7 +28,6 @@ _STATISTICS: dict[str, Look] = {
     "p99": {"marker": "^", "color": "#d55e00"},
 }
 _MOST_QUANTILES = 500
-_NEAR = 1.1
 _LONG_TAIL = 20
 
 
@@ -103,7 +103,7 @@ def _against_each_other(replay: ReplayData, metric: str, ax: Axes | None) -> Axe
     with canvas.drawing(ax, _drawn(replay, data)) as ax:
         times = data[list(_SIDES)].to_numpy(float) if len(data) else np.ones(1)
         ends = np.array([times.min() / 1.3, times.max() * 1.3])
-        band = ax.fill_between(ends, ends / _NEAR, ends * _NEAR, color="0.88", lw=0)
+        band = ax.fill_between(ends, ends * (1 - NEAR), ends * (1 + NEAR), color="0.88", lw=0)
         ax.plot(ends, ends, "k", lw=0.5)
         keys: list[canvas.Key] = [
             (ax.plot(own["measured"], own["predicted"], ls="none", mec="k", mew=0.3, **look)[0], statistic)
@@ -114,5 +114,5 @@ def _against_each_other(replay: ReplayData, metric: str, ax: Axes | None) -> Axe
         for axis in (ax.xaxis, ax.yaxis):
             format_metric(axis, Quantity(metric))
         canvas.label(ax, *(f"{side} {Quantity(metric).label}" for side in _SIDES))
-        canvas.legend(ax, [*keys, (band, f"within {_NEAR - 1:.0%}")])
+        canvas.legend(ax, [*keys, (band, f"within {NEAR:.0%}")])
     return ax

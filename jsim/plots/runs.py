@@ -22,10 +22,9 @@ from jsim.report.words import Quantity, name_of, names_of
 from jsim.results.comparison import ComparisonData
 from jsim.results.contenders import as_rows
 from jsim.results.flat import Summary
+from jsim.results.latencies import OF_A_REQUEST
 from jsim.results.run import RunData
 from jsim.units import format_bytes, format_seconds
-
-LATENCIES = ("ttft_s", "tpot_s", "e2e_s")
 
 _TIME = "simulated time (s)"
 _FEWEST_INTERVALS, _MOST_INTERVALS = 20, 250
@@ -134,8 +133,8 @@ def batch_over_time(source: RunData | ComparisonData, *, ax: Axes | None = None)
 
 def latency_cdf(source: RunData | ComparisonData, metric: str = "ttft_s", *, ax: Axes | None = None) -> Axes:
     """Of `ttft_s`, `tpot_s` or `e2e_s`. A curve ends below 100% by the requests that were rejected."""
-    if metric not in LATENCIES:
-        raise unknown("latency", metric, LATENCIES)
+    if metric not in OF_A_REQUEST:
+        raise unknown("latency", metric, OF_A_REQUEST)
     frames, curves = {}, {}
     for alloc, result in runs_in(source).items():
         times = np.sort(result.requests.loc[result.requests["status"] == "completed", metric].dropna())

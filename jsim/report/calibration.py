@@ -8,7 +8,7 @@ from jsim.errors import listed
 from jsim.report.layout import section, table
 from jsim.report.phrases import LATENCY_NAMES, signed
 from jsim.results.flat import Summary
-from jsim.results.replay import OF_A_REQUEST
+from jsim.results.latencies import OF_A_REQUEST
 
 _MEANINGS = {
     "prefill": "time of prompts",
@@ -21,50 +21,48 @@ _MEANINGS = {
 _STATISTICS = ("mean", "p50", "p90")
 
 
-def calibration_views(calibration: Summary) -> Iterator[RenderableType]:
+def calibration_views(calibration: Summary, *, several: bool) -> Iterator[RenderableType]:
     rows = [
-        [
-            each["term"],
-            _meaning(each["coefficient"]),
-            _value(each, "before"),
-            _value(each, "after") if each["determined"] else "undetermined",
-        ]
-        for each in calibration["terms"]
+        [x["term"], _meaning(x["coefficient"]), _value(x, "before"), *_fitted(x)]
+        for x in calibration["terms"]
     ]
-    yield section(
-        f"Written to {calibration['profile']}", table(["", "", "before", "fitted"], rows, left=(0, 1))
-    )
+    headings = ["", "", "before", "fitted", "determined"]
+    yield section(f"Written to {calibration['profile']}", table(headings, rows, left=(0, 1)))
     if held_out := calibration["held_out"]:
         rows = [
-            [
-                LATENCY_NAMES[name] * (when == "before"),
-                when,
-                *(signed(held_out[when][name][each]) for each in _STATISTICS),
-            ]
+            [words, when, *(signed(held_out[when][name][each]) for each in _STATISTICS)]
             for name in OF_A_REQUEST
-            for when in ("before", "after")
+            for words, when in ((LATENCY_NAMES[name], "before"), ("", "after"))
         ]
-        title = f"Error on the {held_out['requests']:,} of {held_out['of']:,} requests held out of the fit"
+        which = "Largest error of any run" if several else "Error"
+        title = f"{which} on the {held_out['requests']:,} of {held_out['of']:,} requests held out"
         yield section(title, table(["", "", *_STATISTICS], rows, left=(0, 1)))
 
 
 def calibration_notes(calibration: Summary) -> Iterator[str]:
-    if left := [each for each in calibration["terms"] if not each["determined"]]:
+    terms = calibration["terms"]
+    if left := [each for each in terms if not each["fitted"]]:
         yield (
-            f"What the data could not determine keeps its value. {' '.join(_causes(left))} So the profile "
-            "holds best near these loads. Add runs with long and short prompts, and one client and many."
+            f"What was not fitted keeps its value. {' '.join(_causes(left))} To determine more, add runs "
+            "with long and short prompts, and with one client and many."
         )
+    if any(each["fitted"] and not each["after"] and each["term"] == "front end" for each in terms):
+        yield "The front end came to 0, its least. Prefix hits on the server would have that effect too."
     if not calibration["held_out"]:
         yield (
-            "No request could be held out of the fit, so its error on others is unknown. Save each request's "
-            "latencies with --save-detailed, or give three runs or more."
+            "No request could be held out of the fit, so its error on others is unknown. It takes three "
+            "requests that were saved with --save-detailed, or three runs."
         )
     yield f"Give --gpu {calibration['profile']} to any command, with the same model and flags as here."
 
 
+def _fitted(term: Summary) -> list[str]:
+    return [_value(term, "after") if term["fitted"] else "-", "yes" if term["determined"] else "no"]
+
+
 def _causes(undetermined: Sequence[Summary]) -> Iterator[str]:
     if unseen := [_meaning(each["coefficient"]) for each in undetermined if not each["confused_with"]]:
-        yield f"These runs show too little of the {listed(unseen)}."
+        yield f"These runs do not single out the {listed(unseen, 'or')}."
     for each in (each for each in undetermined if each["confused_with"]):
         own, other = _meaning(each["coefficient"]), _meaning(each["confused_with"])
         yield f"The {own} cannot be told from the {other}, which stands for both."
@@ -75,4 +73,4 @@ def _meaning(coefficient: str) -> str:
 
 
 def _value(term: Summary, when: str) -> str:
-    return f"{term[when] / 1000:.3f} ms" if term["coefficient"].endswith("_us") else f"{term[when]:.2f}x"
+    return f"{term[when]:.2f}x" if term["is_factor"] else f"{term[when] / 1000:.3f} ms"

@@ -90,16 +90,26 @@ def sweep_settings(manifest: Summary, summaries: Sequence[Summary]) -> list[str]
     return list(filter(None, notes))
 
 
-def seed_notes(asked: int, runs: Sequence[Summary]) -> Iterator[str]:
+def _seeds_by_cell(runs: Sequence[Summary]) -> tuple[list[list[Summary]], list[int]]:
     """A seed counts if its run ended, and differs from the others' runs."""
+    cells = list(_grouped(runs, lambda run: (str(run["point"]), run["alloc"])).values())
+    return cells, [len({(run["makespan_s"], str(run["ttft_s"])) for run in cell}) for cell in cells]
+
+
+def one_seed(asked: int, runs: Sequence[Summary]) -> str:
+    """Why there are no intervals, if there are none."""
     if asked == 1:
-        yield _ONE_SEED.format(runs[0]["seed"])
+        return _ONE_SEED.format(runs[0]["seed"])
+    if max(_seeds_by_cell(runs)[1]) == 1:
+        return f"In effect one seed of {asked:,} ran: the others failed, have yet to run or changed nothing."
+    return ""
+
+
+def seed_notes(asked: int, runs: Sequence[Summary]) -> Iterator[str]:
+    if note := one_seed(asked, runs):
+        yield note
         return
-    cells = _grouped(runs, lambda run: (str(run["point"]), run["alloc"])).values()
-    counts = [len({(run["makespan_s"], str(run["ttft_s"])) for run in cell}) for cell in cells]
-    if max(counts) == 1:
-        yield f"In effect one seed of {asked:,} ran: the others failed, have yet to run or changed nothing."
-        return
+    cells, counts = _seeds_by_cell(runs)
     first, last = min(run["seed"] for run in runs), max(run["seed"] for run in runs)
     yield means_of(max(counts))
     yield f"Ratios are paired by seed. The seeds are {first} to {last}."

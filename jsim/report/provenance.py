@@ -92,9 +92,10 @@ def _step_times(runs: Sequence[Summary]) -> Iterator[str]:
     estimated: list[str] = []
     for run in (each for each in runs if not each["config"]["step_time"]):
         hardware, profile = run["hardware"], Path(run["config"]["gpu"]).name
-        yield f"Times come from the {profile} profile, which {_BASES[hardware['step_times']]}."
+        basis = _BASES[hardware["step_times"]]
         if calibration := hardware.get("calibration"):
-            yield f"It is calibrated to {calibration}, and may hold less well for another model or load."
+            basis = f"is calibrated to {calibration}, and may hold less well for another model or load"
+        yield f"Times come from the {profile} profile, which {basis}."
         if hardware["step_times"] != "estimated":
             estimated += hardware.get("estimated_terms", ())
     if parts := listed(_SPELT_OUT.get(each, each) for each in estimated):

@@ -1,7 +1,6 @@
 """A replay as a person reads it: what was measured, beside what jsim predicts."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from itertools import product
+from collections.abc import Iterator, Sequence
 
 from rich.console import RenderableType
 
@@ -13,18 +12,20 @@ from jsim.report.phrases import ABBREVIATIONS, LATENCY_NAMES, counted, figure, o
 from jsim.report.provenance import provenance
 from jsim.report.tables import TextTable
 from jsim.results.flat import Summary
-from jsim.results.replay import OF_A_REQUEST, runs_of
+from jsim.results.latencies import OF_A_REQUEST
+from jsim.results.replay import runs_of, worst
 from jsim.units import format_seconds
 
 _IN_A_SENTENCE = {
     "ttft_s": "time to the first token",
-    "tpot_s": "time per token",
+    "tpot_s": "time per output token",
     "e2e_s": "end-to-end latency",
 }
 _WORDS = {"p50": "median", "mean": "mean"}
 _RATES = {"requests_per_s": "requests/s", "output_tokens_per_s": "output tokens/s"}
 _SIDES = ("measured", "predicted")
-_NEAR = 0.1
+NEAR = 0.1
+"""An error that needs no remark."""
 _FAR_OFF = (
     "First see that --gpu, --model and the server's flags are right. Then --calibrate mine.toml fits jsim to "
     "this server."
@@ -33,17 +34,15 @@ _FAR_OFF = (
 
 def replay_view(summary: Summary, *, answered: bool = True) -> RenderableType:
     """A page has the answer above it."""
-    headings, rows, names = replay_table(summary)
-    calibration, is_far = (
-        summary["calibration"],
-        any(abs(error) > _NEAR for _, error in _errors(summary).values()),
-    )
+    (headings, rows, names), calibration = replay_table(summary), summary["calibration"]
+    answer = {"Answer": " ".join([replay_answer(summary), *replay_limits(summary)])} if answered else {}
+    is_far = any(abs(error) > NEAR for _, error in _typical(_worst(summary), summary).values())
     return view(
         bold(replay_title(summary)),
-        facts({**_facts(summary), "Answer": replay_answer(summary) * answered}),
+        facts(_facts(summary) | answer),
         table(headings, rows, range(names)),
-        *(calibration_views(calibration) if calibration else ()),
-        section("Notes", bullets(calibration_notes(calibration) if calibration else [_FAR_OFF * is_far])),
+        *(calibration_views(calibration, several=bool(summary["earlier"])) if calibration else ()),
+        section("Notes", bullets(calibration_notes(calibration) if calibration else [_FAR_OFF] * is_far)),
         Trust(_provenance(summary)),
     )
 
@@ -52,37 +51,41 @@ def replay_title(summary: Summary) -> str:
     runs = [each["predicted"] for each in runs_of(summary)]
     models = listed(each["model"]["name"] for each in runs)
     what = f"{len(runs):,} runs with {models}" if summary["earlier"] else subject(runs[0])
-    return f"Replay of {what}, timed as {runs[0]['hardware']['gpu']}" + " and calibrated" * bool(
-        summary["calibration"]
-    )
+    title = f"Replay of {what}, timed as {runs[0]['hardware']['gpu']}"
+    return f"{title} and calibrated" if summary["calibration"] else title
 
 
 def replay_answer(summary: Summary) -> str:
     """How near jsim comes: after a calibration, on the requests that it did not see."""
-    where, errors = "On this benchmark", _errors(summary)
+    where, errors = "On this benchmark", _worst(summary)
     if (calibration := summary["calibration"]) and (held_out := calibration["held_out"]):
         where = f"Calibrated, and on the {counted(held_out['requests'], 'request')} held out of the fit"
-        errors = _worst([held_out["after"]], _typical(runs_of(summary)))
+        errors = held_out["after"]
     elif calibration:
         where = "On the very figures that it was fitted to"
-    parts = [f"{word} {_IN_A_SENTENCE[name]} is {_off(error)}" for name, (word, error) in errors.items()]
-    if not parts:
+    typical = _typical(errors, summary).items()
+    if not (parts := [f"{word} {_IN_A_SENTENCE[name]} is {_off(error)}" for name, (word, error) in typical]):
         return "The file has no latency to compare with jsim's."
-    return f"{where}, jsim's {listed(parts)}" + ", each in its worst run" * bool(summary["earlier"]) + "."
+    return f"{where}, jsim's {listed(parts)}{', each in its worst run' if summary['earlier'] else ''}."
 
 
 def replay_limits(summary: Summary) -> Iterator[str]:
     """What the answer must not be read without."""
     runs = runs_of(summary)
+    if rejected := sum(each["predicted"]["rejected"] for each in runs):
+        yield f"The simulated server rejected {rejected:,} that the real one served, so the two differ."
+    errors, typical = _worst(summary), _typical(_worst(summary), summary)
+    for name, (_, error) in typical.items():
+        mean = errors[name]["mean"] or 0
+        if abs(mean) > 2 * NEAR and (summary["calibration"] or abs(error) < NEAR):
+            yield f"Over all requests, the mean {_IN_A_SENTENCE[name]} is {_off(mean)}."
     told = [each["benchmark"] for each in runs]
     if assumed := listed(x for x in ("lengths", "arrivals") if any(each[x] == "assumed" for each in told)):
         yield f"The requests' {assumed} were not recorded, and are assumed."
     if failed := sum(each["measured"]["failed"] or 0 for each in runs):
         yield f"{counted(failed, 'failed request')} {'is' if failed == 1 else 'are'} left out."
-    if rejected := sum(each["predicted"]["rejected"] for each in runs):
-        yield f"The simulated server rejected {rejected:,} that the real one served, so the two differ."
     if summary["calibration"] and (terms := summary["calibration"]["undetermined"]):
-        yield f"The data could not determine the terms for {listed(terms)}."
+        yield f"Other loads may differ more, as the data could not determine these terms: {', '.join(terms)}."
 
 
 def replay_caption(summary: Summary) -> list[str]:
@@ -110,7 +113,7 @@ def _in_full(run: Summary) -> Iterator[list[str]]:
 
 def _in_brief(run: Summary) -> Iterator[list[str]]:
     for n, name in enumerate(OF_A_REQUEST):
-        statistic = max(_typical([run]), key=lambda each: run["measured"][name][each] is not None)
+        statistic = max(_statistics([run]), key=lambda each: run["measured"][name][each] is not None)
         words = f"{statistic} {ABBREVIATIONS[name]}"
         yield [run["benchmark"]["name"] * (not n), words, *_compared(run, name, statistic)]
 
@@ -121,17 +124,11 @@ def _compared(run: Summary, name: str, statistic: str) -> list[str]:
 
 
 def _facts(summary: Summary) -> dict[str, str]:
-    runs = runs_of(summary)
-    count, failed = (sum(each["measured"][key] or 0 for each in runs) for key in ("completed", "failed"))
-    lengths = listed((each["benchmark"]["lengths"] for each in runs), "or")
-    loads = (
-        each["load"] + " (times assumed)" * (each["arrivals"] == "assumed")
-        for each in (run["benchmark"] for run in runs)
-    )
+    told = [each["benchmark"] for each in runs_of(summary)]
+    count = sum(each["measured"]["completed"] for each in runs_of(summary))
     return {
-        "Requests": f"{count:,} with {lengths} lengths"
-        + f"; {failed:,} more failed, and are left out" * bool(failed),
-        "Load": "; ".join(dict.fromkeys(loads)),
+        "Requests": f"{count:,} with {listed((each['lengths'] for each in told), 'or')} lengths",
+        "Load": "; ".join(dict.fromkeys(each["load"] for each in told)),
     }
 
 
@@ -140,23 +137,23 @@ def _provenance(summary: Summary) -> list[str]:
     return [own, *provenance((each["predicted"] for each in runs_of(summary)), "The predicted figures")]
 
 
-def _typical(runs: Sequence[Summary]) -> list[str]:
-    """The statistics that stand for a latency, the better first. Assumed lengths keep only their mean."""
+def _statistics(runs: Sequence[Summary]) -> list[str]:
+    """Those that stand for a latency, the better first. Assumed lengths keep only their mean."""
     return sorted(_WORDS, reverse=all(each["benchmark"]["lengths"] == "recorded" for each in runs))
 
 
-def _errors(summary: Summary) -> dict[str, tuple[str, float]]:
-    return _worst((each["error"] for each in runs_of(summary)), _typical(runs_of(summary)))
+def _worst(summary: Summary) -> Summary:
+    return worst([each["error"] for each in runs_of(summary)])
 
 
-def _worst(errors: Iterable[Summary], statistics: Sequence[str]) -> dict[str, tuple[str, float]]:
-    """For each latency, the first of the statistics that was measured, and its largest error."""
-    worst: dict[str, tuple[str, float]] = {}
-    for each, name in product(errors, OF_A_REQUEST):
-        known = [(_WORDS[key], each[name][key]) for key in statistics if each[name][key] is not None]
-        if known and abs(known[0][1]) >= abs(worst.get(name, ("", 0))[1]):
-            worst[name] = known[0]
-    return worst
+def _typical(errors: Summary, summary: Summary) -> dict[str, tuple[str, float]]:
+    """For each latency that was measured, the word for the statistic that stands for it, and its error."""
+    return {
+        name: (_WORDS[statistic], error)
+        for name in OF_A_REQUEST
+        for statistic in reversed(_statistics(runs_of(summary)))
+        if (error := errors[name][statistic]) is not None
+    }
 
 
 def _off(error: float) -> str:

@@ -17,6 +17,7 @@ from jsim.results.damage import damage
 from jsim.results.flat import served
 from jsim.results.folders import COMPARISON_FOLDER, REPLAY_FOLDER, RUN_FOLDER
 from jsim.results.json_files import blamed, read_json
+from jsim.results.latencies import OF_A_REQUEST
 from jsim.results.run import RunData
 from jsim.results.stored_options import restored
 from jsim.results.tables import as_cell, columns_in
@@ -65,7 +66,7 @@ def read_comparison(folder: Path) -> ComparisonData:
 
 def read_replay(folder: Path) -> replay.ReplayData:
     stored = read_json(folder / REPLAY_FOLDER.mark, replay.FORMAT_VERSION)
-    needed = (f"{side}_{name}" for side in ("measured", "predicted") for name in replay.OF_A_REQUEST)
+    needed = (f"{side}_{name}" for side in ("measured", "predicted") for name in OF_A_REQUEST)
     rows = _read_table(folder, "latencies", *needed)
     if len(rows) != (count := sum(each["measured"]["completed"] for each in replay.runs_of(stored))):
         raise InputError(

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from jsim.results.flat import Summary
 from jsim.results.folders import REPLAY_FOLDER
 from jsim.results.json_files import versions, write_json
-from jsim.results.latencies import distribution
+from jsim.results.latencies import OF_A_REQUEST, STATISTICS, distribution
 from jsim.results.paths import StoredPaths
 from jsim.results.run import RunData
 from jsim.results.tables import Columns, write_csv
@@ -20,7 +20,6 @@ from jsim.traces.benchmark import Benchmark
 FORMAT_VERSION = 2
 """The first. It is numbered as a run's is, since the number tells how options are stored."""
 
-OF_A_REQUEST = ("ttft_s", "tpot_s", "e2e_s")
 LATENCIES = ("ttft_s", "tpot_s", "itl_s", "e2e_s")
 _RATES = ("requests_per_s", "output_tokens_per_s")
 
@@ -150,6 +149,16 @@ def errors(real: Statistics, predicted: Statistics) -> dict[str, Any]:
         for name in LATENCIES
         if name in real and name in predicted
     }
+
+
+def worst(errors: Sequence[Statistics]) -> dict[str, dict[str, float | None]]:
+    """For each statistic of a request's latencies, the largest of its errors in several runs."""
+
+    def largest(name: str, statistic: str) -> float | None:
+        known = (error for each in errors if (error := each.get(name, {}).get(statistic)) is not None)
+        return max(known, key=abs, default=None)
+
+    return {name: {each: largest(name, each) for each in STATISTICS} for name in OF_A_REQUEST}
 
 
 def _error(real: float | None, predicted: float | None) -> float | None:

@@ -57,7 +57,11 @@ class EngineCost:
         tokens, time_ps, arithmetic_ps = operators.tokens, operators.time_ps, operators.arithmetic_ps
         routing_ps = model.expert_layers * (self._routing_ps + tokens * self._routing_token_ps)
         launch_ps = self._large_launch_ps if tokens > self.graph_tokens else self._small_launch_ps
-        return time_ps + routing_ps, max(launch_ps * model.blocks, round(self._power_limit * arithmetic_ps))
+        power_ps = self._power_limit * arithmetic_ps
+        if self.prefill_scale != 1 and time_ps:
+            more_ps = round((self.prefill_scale - 1) * (operators.prefill_ps + operators.encoder_ps))
+            time_ps, power_ps = time_ps + more_ps, power_ps * (1 + more_ps / time_ps)
+        return time_ps + routing_ps, max(launch_ps * model.blocks, round(power_ps))
 
     def launches_bound(self, model: ForwardPass, operators: Operators) -> bool:
         """Whether it is too large for a CUDA graph, and the GPU waits for that."""

@@ -208,12 +208,11 @@ class OperatorTime:
             pass_ps = least_ps
             if engine.launches_bound(model, operators) and all(chunk.is_decode for chunk in step.chunks):
                 self.warnings = [_NO_GRAPH.format(engine.graph_tokens)]
-        if not (prompts_ps := operators.prefill_ps + operators.encoder_ps):
-            return pass_ps
-        if model is self._target:
-            scale = engine.prefill_scale * pass_ps / operators.time_ps  # as by the power limit
+        if (prompts_ps := operators.prefill_ps + operators.encoder_ps) and model is self._target:
+            scale = engine.prefill_scale
+            scale *= pass_ps / (operators.time_ps + (scale - 1) * prompts_ps)  # as by the power limit
             self._parts[step.chunks[-1]] = Parts(scale * operators.prefill_ps, scale * operators.encoder_ps)
-        return pass_ps + round((engine.prefill_scale - 1) * (pass_ps - operators.time_ps + prompts_ps))
+        return pass_ps
 
     def _around_ps(self, step: Step) -> tuple[int, int]:
         """Besides the passes: on the GPU, and on the host."""

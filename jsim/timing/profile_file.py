@@ -57,15 +57,6 @@ def load_profile(name: str) -> Profile:
     return _profile(load_toml(path, FORMAT_VERSION), path)
 
 
-def require_replaceable(path: Path, option: str) -> None:
-    """Only an earlier profile may give way to a new one."""
-    try:
-        if path.exists():
-            load_profile(str(path.absolute()))
-    except InputError:
-        raise InputError(f"{path} exists and is no profile. Choose another {option}.") from None
-
-
 def _named_within(text: str) -> str | None:
     """H100-80GB is an h100, although it is spelt more like a100-40gb."""
     joined = "".join(filter(str.isalnum, text.lower()))

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
-from decimal import Decimal
 from itertools import chain, compress
 from pathlib import Path
 from typing import Self
@@ -48,6 +47,8 @@ class Benchmark:
     arrivals: Arrivals
     latencies: dict[str, Floats]
     """Those that the file has of each request, by their names in a summary. `itl_s` is all their gaps."""
+    file_name: str = ""
+    """In place of the path's, where another file has that too."""
 
     @classmethod
     def of(cls, path: Path, run: int, runs: int, saved: SavedRun) -> Self:
@@ -72,7 +73,8 @@ class Benchmark:
 
     @property
     def name(self) -> str:
-        return self.path.name + f", run {self.run:,}" * (self.runs > 1)
+        file = self.file_name or self.path.name
+        return f"{file}, run {self.run:,}" if self.runs > 1 else file
 
     @property
     def is_detailed(self) -> bool:
@@ -149,9 +151,9 @@ def read_as_trace(table: RowReader, hints: Hints) -> Source:
             f"{benchmark.name} also let only {benchmark.clients:,} requests be in flight. Here none waits "
             f"for a client, unless you give --max-concurrency {benchmark.clients}."
         )
-    which = f"run {benchmark.run:,} of {benchmark.runs:,}" + " (--trace-run picks another)" * (
-        benchmark.runs > 1
-    )
+    which = f"run {benchmark.run:,} of {benchmark.runs:,}"
+    if benchmark.runs > 1:
+        which += " (--trace-run picks another)"
     load = benchmark.load if source.max_concurrency else benchmark.arrivals.words
     return replace(
         source,
@@ -248,7 +250,7 @@ def _from_totals(saved: SavedRun) -> tuple[Counts, Counts, str]:
 
 def _shortest_share(saved: SavedRun) -> float:
     """SGLang's random data sets draw lengths evenly from this share of the longest."""
-    is_told = (saved.dataset_name or "").startswith("random") and isinstance(
-        saved.random_range_ratio, Decimal | int
+    is_random = (saved.dataset_name or "").startswith("random")
+    return (
+        min(1, max(0, saved.random_range_ratio)) if is_random and saved.random_range_ratio is not None else 1
     )
-    return min(1, max(0, float(saved.random_range_ratio))) if is_told else 1

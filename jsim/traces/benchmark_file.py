@@ -1,6 +1,7 @@
 """The runs in a result file of `vllm bench serve` or of SGLang's benchmark, as they are saved."""
 
 from collections.abc import Collection, Iterator
+from decimal import Decimal
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
@@ -29,6 +30,10 @@ _Positive = Annotated[float, Field(ge=1e-6), expects('a number above 0, or "inf"
 _Rate = Annotated[_Positive | Literal["trace"], expects('a number above 0, "inf" or "trace"')]
 _Label = Annotated[str | None, BeforeValidator(lambda value: value if isinstance(value, str) else None)]
 """`--metadata` can put anything under a name that only describes the run."""
+_Share = Annotated[
+    float | None,
+    BeforeValidator(lambda value: value if value in (0, 1) or isinstance(value, Decimal) else None),
+]
 
 
 class _Saved(BaseModel):
@@ -76,7 +81,7 @@ class SavedRun(_Saved):
     )
     ramp_up_start_rps: _Positive | None = None
     ramp_up_end_rps: _Positive | None = None
-    random_range_ratio: Any = None
+    random_range_ratio: _Share = None
     spec_decode_acceptance_length: Any = None
 
     num_prompts: _Requests | None = None

@@ -11,6 +11,9 @@ from jsim.traces.benchmark_file import SavedRun
 
 Floats = NDArray[np.float64]
 
+_RECORDED = "at the recorded times"
+_PACED = 0.25
+"""Requests that were all due within this share of the time in which they were sent are a closed loop."""
 _SEED = 0
 """The default of vLLM's benchmark. With NumPy's old generator, the gaps may then be the very same."""
 
@@ -29,26 +32,29 @@ def arrivals(saved: SavedRun, kept: NDArray[np.bool_], e2e_s: Floats | None) -> 
     `start_times` are taken after the wait for a free client. If any request waited, they show the server's
     speed and not the load, and would let no prediction be faster than the measurement.
     """
-    lack = "it has no start_times"
+    lack, drawn = "it has no start_times", _drawn(saved, len(kept))
     if saved.start_times and (sent_s := np.array(saved.start_times)[kept]).any():
-        if not _fills_clients(sent_s, e2e_s, saved.max_concurrency):
-            return Arrivals(sent_s - sent_s.min(), "at the recorded times")
+        sent_s -= sent_s.min()
+        clients = saved.max_concurrency or len(kept)
+        if clients >= len(kept) or (drawn and _most_in_flight(sent_s, e2e_s) + (~kept).sum() < clients):
+            return Arrivals(sent_s, _RECORDED)
         if saved.queue_times and (waits_s := np.array(saved.queue_times)[kept]).any():
-            due_s = np.maximum(sent_s - waits_s - sent_s.min(), 0).round(6)
-            return Arrivals(due_s, "at the recorded times" if due_s.any() else "all at once")
+            due_s = np.maximum(sent_s - waits_s, 0)
+            if (
+                drawn or due_s.max() > _PACED * sent_s.max()
+            ):  # with no rate, a data set may have its own times
+                return Arrivals(due_s, _RECORDED)
         lack = "its start_times include the wait for a free client"
-    if not (drawn := _drawn(saved, len(kept))):
+    if not drawn:
         return Arrivals(np.zeros(kept.sum()), "all at once")
     return Arrivals(drawn.due_s[kept], drawn.words, drawn.assumed or lack)
 
 
-def _fills_clients(sent_s: Floats, e2e_s: Floats | None, clients: int | None) -> bool:
-    if not clients or clients >= len(sent_s):
-        return False
+def _most_in_flight(sent_s: Floats, e2e_s: Floats | None) -> int:
     if e2e_s is None:
-        return True
-    in_flight = np.arange(1, len(sent_s) + 1) - np.sort(sent_s + e2e_s).searchsorted(np.sort(sent_s), "right")
-    return bool(in_flight.max() >= clients)
+        return len(sent_s)
+    ended = np.sort(sent_s + e2e_s).searchsorted(np.sort(sent_s), "right")
+    return int((np.arange(1, len(sent_s) + 1) - ended).max())
 
 
 def _drawn(saved: SavedRun, count: int) -> Arrivals | None:

@@ -39,7 +39,7 @@ def test_the_result_says_what_was_assumed(tmp_path):
     ):
         assert words in said
     assert result.summary["measured"]["e2e_s"]["mean"] is None
-    assert "4 with assumed lengths; 1 more failed" in str(result)
+    assert "1 failed request is left out" in " ".join(str(result).split())
     assert not jsim.replay(files=saved(tmp_path, detailed()), gpu="h100", engine="vllm:0.30").summary[
         "assumptions"
     ]
@@ -69,7 +69,9 @@ def test_sglangs_settings_apply_below_those_given_and_its_keys_go_nowhere(tmp_pa
     info = {"model_path": "Qwen/Qwen3-32B", "tp_size": 2, "max_total_num_tokens": 100_000, "api_key": SECRET}
     info |= {"chunked_prefill_size": 4096, "max_running_requests": 48, "kv_cache_dtype": "auto"}
     run = detailed(backend="sglang", model_id=..., start_times=..., request_rate=math.inf, server_info=info)
-    result = jsim.replay(files=saved(tmp_path, run), max_num_seqs=8, out=(out := tmp_path / "out"))
+    result = jsim.replay(
+        files=saved(tmp_path, run), max_num_seqs=8, tensor_parallel_size=2, out=(out := tmp_path / "out")
+    )
     predicted = result.summary["predicted"]
     names = ("model", "tensor_parallel_size", "max_num_batched_tokens", "max_num_seqs", "scheduling_policy")
     assert [predicted["config"][name] for name in names] == ["qwen3-32b", 2, 4096, 8, "prefill-first"]
@@ -125,6 +127,41 @@ def test_a_calibration_finds_the_factors_and_holds_on_another_load(tmp_path):
     assert "calibrated to a benchmark of llama-3.1-8b" in " ".join(str(other).split())
 
 
+def test_a_distant_client_is_not_taken_for_a_slow_prefill(tmp_path):
+    run = simulated("h100", [2000] * 4, 1)
+    run["ttfts"] = [each + 0.15 for each in run["ttfts"]]
+    calibration = jsim.replay(files=saved(tmp_path, run), calibrate=tmp_path / "mine.toml").summary[
+        "calibration"
+    ]
+    fitted = {each["coefficient"]: each["after"] - each["before"] for each in calibration["terms"]}
+    assert (fitted["calibration.prefill"], fitted["front_end.latency_us"]) == (
+        0,
+        pytest.approx(150e3, rel=0.05),
+    )
+    assert {"prefill", "front end"} <= set(calibration["undetermined"])
+
+
+def test_a_summary_that_was_held_out_still_counts_in_the_profile(tmp_path):
+    profiles, runs = [], [summary_only(mean_tpot_ms=each) for each in (10, 11, 20)]
+    for order in (runs, runs[::-1]):
+        result = jsim.replay(files=saved(tmp_path, *order), run="all", calibrate=tmp_path / "mine.toml")
+        profiles.append([each["after"] for each in result.summary["calibration"]["terms"]])
+    assert profiles[0] == pytest.approx(profiles[1], rel=1e-2)
+    assert result.summary["calibration"]["held_out"]["after"]["tpot_s"]["mean"] > 0.1
+
+
+def test_a_prompt_never_shortens_a_calibrated_step(tmp_path):
+    options = {
+        "model": "llama-3.2-1b",
+        "workload": "fixed",
+        "input_len": 4,
+        "output_len": 3,
+        "num_requests": 1,
+    }
+    summary = jsim.run(gpu=profile(tmp_path, 1, 2), enforce_eager=True, api_server_count=0, **options).summary
+    assert summary["ttft_s"]["mean"] >= summary["tpot_s"]["mean"]
+
+
 def test_the_fit_does_not_see_the_requests_that_it_holds_out(tmp_path):
     run, profiles = simulated(profile(tmp_path, 1, 1.5), [200] * 4, 1), []
     for held_out_ttft_s in (run["ttfts"][2], 9.0):
@@ -147,7 +184,8 @@ def test_a_calibration_to_one_summary_claims_no_held_out_error(tmp_path):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"calibrate": "notes.toml"}, "exists and is no profile"),
+        ({"calibrate": "notes.toml"}, "not as a calibration wrote it"),
+        ({"calibrate": "real.toml"}, "not as a calibration wrote it"),
         ({"calibrate": "result.json"}, r"ends in \.toml"),
         ({"calibrate": "real.toml", "gpu": "./real.toml"}, "that the fit starts from"),
         ({"calibrate": "new.toml", "max_model_len": 256}, "rejects 2 requests that the real one served"),

@@ -65,7 +65,7 @@ def _without_figures(request, monkeypatch):
     """They take most of the time."""
     monkeypatch.setattr("jsim.api.comparisons._draw", lambda _, stem: _touch(stem, ".png", ".pdf"))
     if "figure" not in request.node.name:
-        for name in ("for_runs", "for_sweep", "for_answer", "pictures_of", "validation_figures"):
+        for name in ("for_runs", "for_sweep", "for_answer", "pictures_of"):
             monkeypatch.setattr(f"jsim.api.pages.{name}", lambda *_: [])
 
 

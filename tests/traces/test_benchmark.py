@@ -67,7 +67,7 @@ def test_a_run_in_which_all_failed_is_refused(tmp_path, run):
     [
         ({"request_rate": "inf"}, [0, 0, 0, 0], False),
         ({"queue_times": [0, 0, 0, 0.05]}, [0, 0.01, 0.02, 0.03], False),
-        ({"queue_times": [0.001, 0.011, 0.021, 0.081], "request_rate": "inf"}, [0, 0, 0, 0], False),
+        ({"queue_times": [0, 0.00998, 0.01996, 0.07994], "request_rate": "inf"}, [0, 0, 0, 0], False),
         ({"burstiness": math.inf}, [0.5, 1, 1.5, 2], True),
     ],
 )
@@ -79,6 +79,12 @@ def test_the_wait_for_a_client_is_no_part_of_the_load(tmp_path, load, due_s, is_
 
 def test_a_cap_that_was_never_reached_leaves_the_times_as_recorded(tmp_path):
     assert read(tmp_path, detailed(max_concurrency=2)).arrivals.due_s.tolist() == [0, 0.5, 1.25, 1.5]
+
+
+@pytest.mark.parametrize("rate", ["inf", 2.0])
+def test_a_failed_request_may_have_held_the_last_client(tmp_path, rate):
+    run = read(tmp_path, detailed(max_concurrency=2, request_rate=rate, errors=["timed out", "", "", ""]))
+    assert "recorded" not in run.load
 
 
 def test_missing_times_are_drawn_as_vllm_draws_them(tmp_path):

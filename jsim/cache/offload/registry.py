@@ -12,7 +12,7 @@ from jsim.config.settings import defaults_of, keywords, read_settings
 from jsim.policies.eviction import EvictionOrder
 from jsim.policies.rules import Rules
 
-_OWN = {"lru": "jsim.cache.offload.lru:TierLru", "arc": "jsim.cache.offload.arc:TierArc"}
+TIER_POLICIES = {"lru": "jsim.cache.offload.lru:TierLru", "arc": "jsim.cache.offload.arc:TierArc"}
 _NO_ORDERS = Catalog[EvictionOrder]("eviction order", EvictionOrder, "jsim.eviction_orders", {})
 
 
@@ -30,7 +30,7 @@ class TierPolicySpec:
         """`lru` and `arc` are vLLM's. Any other name is looked up among the `orders`."""
         name, settings = split_settings(text)
         catalog: Catalog[Any] = copy(orders)
-        catalog.built_in = {**orders.built_in, **_OWN}
+        catalog.built_in = {**orders.built_in, **TIER_POLICIES}
         parameters = keywords(kind := catalog.find(name))
         if issubclass(kind, EvictionOrder) and kind.takes_alpha:
             parameters["alpha"] = keywords(Rules)["alpha"]

@@ -11,7 +11,6 @@ from jsim.experiments.input_cache import InputCache
 from jsim.experiments.replay.server import assumptions, options_for
 from jsim.experiments.run import simulate
 from jsim.experiments.scenario import prepare
-from jsim.experiments.sources import trace_key
 from jsim.results.run import RunData
 from jsim.timing.profile import Profile
 from jsim.traces.benchmark import Benchmark
@@ -31,12 +30,13 @@ class Case:
         assumed = [*benchmark.assumptions(), *assumptions(benchmark.saved, options, own)]
         return cls(benchmark, own, options.alloc, assumed, input_cache)
 
-    def simulate(self, profile: Profile | None = None, *, progress: bool = False) -> RunData:
-        """Its rows are the benchmark's requests."""
-        self._input_cache.source(trace_key(self.options), self.benchmark.source)  # so it is not read again
+    def simulate(self, profile: Profile | None = None, *, gpu: str = "", progress: bool = False) -> RunData:
+        """Its rows are the benchmark's requests. `gpu` is the file that has the `profile`, if any has."""
         with errors_in(self.benchmark.name):
-            scenario = prepare(self.options, profile, self._input_cache)
-            warnings = list(dict.fromkeys([*self.assumptions, *scenario.warnings]))
-            return simulate(
-                replace(scenario, warnings=warnings), self.alloc, AllocatorSpec.parse(self.alloc), progress
+            scenario = prepare(self.options, profile, self._input_cache, self.benchmark.source())
+            scenario = replace(
+                scenario,
+                warnings=list(dict.fromkeys([*self.assumptions, *scenario.warnings])),
+                config=scenario.config | {"gpu": gpu or self.options.gpu},
             )
+            return simulate(scenario, self.alloc, AllocatorSpec.parse(self.alloc), progress)

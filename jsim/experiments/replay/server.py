@@ -8,7 +8,9 @@ from typing import Any
 from jsim.config.commands import Options, ServingOptions
 from jsim.config.launch.launch import POOL
 from jsim.config.quantization import KV_DTYPES, METHODS
+from jsim.config.releases import release_of
 from jsim.config.replay import ReplayOptions
+from jsim.config.schema import flag_of
 from jsim.errors import InputError, errors_in
 from jsim.experiments.deployment import deploy
 from jsim.experiments.input_cache import InputCache
@@ -17,7 +19,8 @@ from jsim.models.model import Kind
 from jsim.traces.benchmark import Benchmark
 from jsim.traces.benchmark_file import SavedRun, ServerInfo
 
-_SIZE_THE_POOL = {POOL, "gpu_memory_utilization", "tensor_parallel_size", "pipeline_parallel_size"}
+_SIZE_THE_POOL = (POOL, "gpu_memory_utilization", "tensor_parallel_size", "pipeline_parallel_size")
+_KV_DTYPES = {"bf16": "bfloat16"} | {name: name for name in KV_DTYPES}
 
 
 def options_for(benchmark: Benchmark, options: ReplayOptions, input_cache: InputCache) -> Options:
@@ -39,7 +42,8 @@ def options_for(benchmark: Benchmark, options: ReplayOptions, input_cache: Input
         with errors_in(benchmark.name):
             return Options(**given, serve=below)
 
-    if info.max_total_num_tokens and not _SIZE_THE_POOL & given.keys():
+    is_its_pool = all(given[name] == told.get(name, 1) for name in _SIZE_THE_POOL if name in given)
+    if info.max_total_num_tokens and is_its_pool:
         groups = deploy(own := with_told(), own.served[0].model, input_cache).stages[0].groups
         if all(group.kind is Kind.FULL for group in groups):  # SGLang keeps other kinds in pools of their own
             told[POOL] = info.max_total_num_tokens * sum(group.entry_bytes for group in groups)
@@ -77,7 +81,7 @@ def _of_sglang(info: ServerInfo) -> Iterator[tuple[str, Any]]:
         "data_parallel_size" if ranks > 1 else "replicas": info.dp_size,
         "pipeline_parallel_size": info.pp_size,
         "quantization": info.quantization if info.quantization in METHODS else None,
-        "kv_cache_dtype": info.kv_cache_dtype if info.kv_cache_dtype in KV_DTYPES else None,
+        "kv_cache_dtype": _KV_DTYPES.get(info.kv_cache_dtype or ""),
         "max_model_len": info.context_length,
         "max_num_batched_tokens": max(0, info.chunked_prefill_size or 0),
         "max_num_seqs": info.max_running_requests and info.max_running_requests // ranks,
@@ -87,7 +91,7 @@ def _of_sglang(info: ServerInfo) -> Iterator[tuple[str, Any]]:
 
 def assumptions(saved: SavedRun, options: ReplayOptions, own: Options) -> Iterator[str]:
     """Of the server, where neither the file nor the user has told."""
-    is_described = options.engine or options.given & ServingOptions.model_fields.keys() - {"model", "gpu"}
+    info = saved.server_info or ServerInfo()
     if "gpu" not in options.model_fields_set:
         yield f"a benchmark's file does not name the GPU, so it is assumed to be an {own.gpu}. Give --gpu."
     if not options.model and own.model not in ((first := _names(saved)[0]), preset_of(first)):
@@ -95,13 +99,23 @@ def assumptions(saved: SavedRun, options: ReplayOptions, own: Options) -> Iterat
     if saved.is_sglang:
         settings = "the settings in the file" if saved.server_info else "its own defaults, and prefills first"
         yield f"the server was SGLang, whose scheduler jsim lacks. vLLM's is assumed, with {settings}."
-    if not (is_described or saved.server_info):
+        yield from _not_taken(info, options, own)
+    elif not options.engine:
         yield (
-            "the file has neither the server's version nor its flags, so one GPU and vLLM's defaults are "
-            "assumed. Give the flags, such as --tp, or else --serve or --startup-log."
+            "the file has neither the server's version nor its flags, so vLLM "
+            f"{release_of(None).version} is assumed, with its defaults for all that you did not give, such "
+            "as --tp. Give --engine vllm:VERSION, --serve or --startup-log."
         )
-    has_draft = (
-        saved.spec_decode_acceptance_length or (saved.server_info or ServerInfo()).speculative_algorithm
-    )
-    if has_draft and not own.speculates:
+    if (saved.spec_decode_acceptance_length or info.speculative_algorithm) and not own.speculates:
         yield "the server decoded speculatively, and the simulation does not. Give --speculative-config."
+
+
+def _not_taken(info: ServerInfo, options: ReplayOptions, own: Options) -> Iterator[str]:
+    for name, known in (("quantization", METHODS), ("kv_cache_dtype", _KV_DTYPES)):
+        if (value := getattr(info, name)) and value not in known and name not in options.model_fields_set:
+            yield f"jsim does not know SGLang's {name} {value}, and leaves it out. Give {flag_of(name)}."
+    if info.max_total_num_tokens and not own.kv_cache_memory_bytes:
+        yield (
+            f"the file's pool of {info.max_total_num_tokens:,} tokens holds only for its own --tp and for "
+            "plain attention, so the pool is estimated. Give --kv-cache-memory-bytes."
+        )

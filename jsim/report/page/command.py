@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 from jsim.allocators.plugins import SUFFIX, split_label, split_settings
 from jsim.allocators.registry import ALLOCATORS, EVICTION_ORDERS
+from jsim.cache.offload.registry import TIER_POLICIES
 from jsim.config.schema import PLUGIN_OPTIONS, flag_of
 from jsim.config.settings import only_setting, write_value
 from jsim.errors import expanded, listed
@@ -18,7 +19,7 @@ from jsim.sim.routers.registry import ROUTERS
 from jsim.sim.scheduling_policies import SCHEDULING_POLICIES
 
 _CATALOGS = (ALLOCATORS, EVICTION_ORDERS, ROUTERS, SCHEDULING_POLICIES)
-_BUILT_IN = {"arc", *(name for each in _CATALOGS for name in each.built_in)}
+_BUILT_IN = {*TIER_POLICIES, *(name for each in _CATALOGS for name in each.built_in)}
 _LOCATED = (".", "~")
 _ENDINGS = (SUFFIX, ".toml", ".json", ".jsonl", ".csv", ".gz", ".parquet")
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from statistics import geometric_mean
 
 from jsim.errors import listed
-from jsim.report.captions import seed_notes, span
+from jsim.report.captions import one_seed, span
 from jsim.report.notes import overloaded, set_by_load
 from jsim.report.page.answers import is_a_batch, is_ideal, limits_of, times
 from jsim.report.phrases import counted, figure, percent
@@ -116,7 +116,7 @@ def _limits(sweep: SweepData) -> Iterator[str]:
         yield f"In {count:,} of {total} it rejected requests, which the figures leave out."
     if count := len(summaries) - len(runs):
         yield f"{count:,} of {total} could not be made."
-    if runs and (note := next(seed_notes(sweep.manifest["seeds"], runs))).startswith(("Only", "In effect")):
+    if runs and (note := one_seed(sweep.manifest["seeds"], runs)):
         yield note
     yield from limits_of(runs)
 

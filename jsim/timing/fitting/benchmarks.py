@@ -1,7 +1,10 @@
-"""Fitting a few coefficients to one server's latencies, where they determine them.
+"""Fitting a few parameters to one server's latencies, where they determine them.
 
-Each coefficient is counted in its `usual` change from where it starts, and each residual in the error that a
-good simulation has anyway. So a coefficient's standard error says how much the latencies tell of it.
+A parameter's change from its start is counted in units of its `prior_sd`, and a residual in those of the
+error that a good simulation has anyway. So a standard error says how much the latencies add to the prior.
+
+SciPy solves each linearized problem, but not the whole. A simulation is slow, and rough in its parameters, so
+the steps that estimate its slopes must be far larger than SciPy's, and the trials few.
 """
 
 import math
@@ -17,45 +20,43 @@ from jsim.timing.fitting.solver import Floats, rounded
 from jsim.timing.profile import Profile
 
 
-class Free(NamedTuple):
+class Parameter(NamedTuple):
     label: str
     """Of the part of a server that it belongs to, by which users know it."""
     term: str
     name: str
-    usual: float
+    prior_sd: float
     """By how much servers may well differ: in its unit, or for a factor in its logarithm."""
-    is_main: bool = False
-
-    @property
-    def is_factor(self) -> bool:
-        return not self.name.endswith("_us")
+    is_factor: bool = False
+    is_delay: bool = False
+    """Whether it also stands for the way from the client, which can be of any length."""
 
     def value_in(self, profile: Profile) -> float:
         return float(getattr(profile.term(self.term).curve, self.name))
 
     def moved(self, start: Profile, change: float) -> float:
-        value, by = self.value_in(start), change * self.usual
+        value, by = self.value_in(start), change * self.prior_sd
         return rounded(value * math.exp(by) if self.is_factor else max(0, round(value + by, 1)))
 
     def bounds(self, start: Profile) -> tuple[float, float]:
         """Of its change."""
         if not self.is_factor:
-            return -self.value_in(start) / self.usual, math.inf
+            return -self.value_in(start) / self.prior_sd, math.inf
         least, most = (
-            math.log(each / self.value_in(start)) / self.usual for each in (1 / _MOST_FACTOR, _MOST_FACTOR)
+            math.log(each / self.value_in(start)) / self.prior_sd for each in (1 / _MOST_FACTOR, _MOST_FACTOR)
         )
         return min(least, 0), max(most, 0)
 
 
-def coefficients(engine: str) -> list[Free]:
+def parameters(engine: str) -> list[Parameter]:
     """`engine` is the term of the server's generation."""
     return [
-        Free("prefill", "calibration", "prefill", 0.4, is_main=True),
-        Free("decode", "calibration", "decode", 0.4, is_main=True),
-        Free("engine", engine, "offset_us", 2000),
-        Free("engine", engine, "sequence_us", 30),
-        Free("front end", "front_end", "latency_us", 30_000, is_main=True),
-        Free("front end", "front_end", "request_us", 3000),
+        Parameter("prefill", "calibration", "prefill", 0.4, is_factor=True),
+        Parameter("decode", "calibration", "decode", 0.4, is_factor=True),
+        Parameter("engine", engine, "offset_us", 2000),
+        Parameter("engine", engine, "sequence_us", 30),
+        Parameter("front end", "front_end", "latency_us", 30_000, is_delay=True),
+        Parameter("front end", "front_end", "request_us", 3000),
     ]
 
 
@@ -66,26 +67,34 @@ _REACH, _SETTLED, _HALVINGS = 2.0, 0.02, 3
 _MOST_FACTOR = 100
 _SD_PER_MEDIAN = 1.48
 _PULL = 0.5
-"""Towards the start, for each usual change. It settles what the latencies leave open, and little else."""
+"""Towards the start, for each `prior_sd`. It settles what the latencies leave open, and little else."""
 _MOST_ERROR = 0.5
+_FAR = 10
+"""How many times its `prior_sd` a delay may be, when the question is whether another parameter is known."""
+_ALIKE = 0.7
+"""The cosine from which two parameters have much the same effect."""
 
 
 @dataclass(frozen=True)
 class Fit:
     profile: Profile
-    undetermined: dict[Free, Free | None]
-    """Those that were left as they were, each with the fitted one whose effect is most like its own.
+    left: dict[Parameter, Parameter | None]
+    """Those that keep their values, each with any fitted one that has much the same effect."""
 
-    That is None if it has too little effect to be seen even alone.
-    """
+    def is_determined(self, parameter: Parameter) -> bool:
+        """One that was fitted is not, if it also stands for one of another part of the server."""
+        others = (each for each, alike in self.left.items() if alike == parameter)
+        return parameter not in self.left and all(each.label == parameter.label for each in others)
 
 
-def fit_to_latencies(start: Profile, free: Sequence[Free], residuals: Callable[[Profile], Floats]) -> Fit:
-    """The main ones go first, as slopes mean little until the simulation is as loaded as the server."""
+def fit_to_latencies(
+    start: Profile, free: Sequence[Parameter], residuals: Callable[[Profile], Floats]
+) -> Fit:
+    """Factors and delays go first, as slopes mean little until the simulation is as loaded as the server."""
     problem, everything = _Problem(start, free, residuals), list(range(len(free)))
-    near = problem.descend(np.zeros(len(free)), [n for n in everything if free[n].is_main])
+    near = problem.descend(np.zeros(len(free)), [n for n, x in enumerate(free) if x.is_factor or x.is_delay])
     line = problem.line(near, everything)
-    kept = _determined(line, {n for n in everything if free[n].is_main and not free[n].is_factor})
+    kept = _determined(line, {n for n in everything if free[n].is_delay})
     best = problem.descend(np.where(np.isin(everything, kept), near, 0), kept)
     alike = {free[n]: _most_alike(line.slopes, n, kept) for n in everything if n not in kept}
     return Fit(problem.profile(best), {each: None if n is None else free[n] for each, n in alike.items()})
@@ -96,20 +105,20 @@ def _cost(residuals: Floats, changes: Floats) -> float:
     return float(np.hypot(1, np.append(residuals, _PULL * changes)).sum())
 
 
-class _Line(NamedTuple):
+class _Linearization(NamedTuple):
     """The residuals near some changes, as if they were linear in them."""
 
     near: Floats
     residuals: Floats
     slopes: Floats
-    """A column for each coefficient."""
+    """A column for each parameter."""
     bounds: Floats
 
     def at(self, changes: Floats) -> Floats:
         return self.residuals + self.slopes @ (changes - self.near)
 
     def best(self, numbers: list[int]) -> Floats:
-        """With only those coefficients changed, each within reach."""
+        """With only those parameters changed, each within reach."""
         spread = np.eye(len(self.near))[:, numbers]
         bounds = np.clip(self.bounds, self.near - _REACH, self.near + _REACH)[:, numbers]
 
@@ -125,7 +134,9 @@ class _Line(NamedTuple):
 
 
 class _Problem:
-    def __init__(self, start: Profile, free: Sequence[Free], residuals: Callable[[Profile], Floats]) -> None:
+    def __init__(
+        self, start: Profile, free: Sequence[Parameter], residuals: Callable[[Profile], Floats]
+    ) -> None:
         self._start, self._free, self._residuals = start, free, residuals
         self._seen: dict[tuple[float, ...], Floats] = {}
         self._bounds = np.transpose([each.bounds(start) for each in free])
@@ -144,16 +155,16 @@ class _Problem:
             self._seen[key] = self._residuals(self.profile(changes))
         return self._seen[key]
 
-    def line(self, near: Floats, numbers: list[int]) -> _Line:
-        """With the slopes of those coefficients."""
+    def line(self, near: Floats, numbers: list[int]) -> _Linearization:
+        """With the slopes of those parameters."""
         here = self.at(near)
         slopes = np.zeros((len(here), len(near)))
         for n in numbers:
             slopes[:, n] = (self.at(near + _SLOPE_STEP * np.eye(len(near))[n]) - here) / _SLOPE_STEP
-        return _Line(near, here, slopes, self._bounds)
+        return _Linearization(near, here, slopes, self._bounds)
 
     def descend(self, changes: Floats, numbers: list[int]) -> Floats:
-        """By Gauss and Newton's method, in those coefficients. A step is halved until it does better."""
+        """By Gauss and Newton's method, in those parameters. A step is halved until it does better."""
         for _ in range(_ROUNDS if numbers else 0):
             step, cost = self.line(changes, numbers).best(numbers) - changes, _cost(self.at(changes), changes)
             trials = (changes + step / 2**n for n in range(_HALVINGS) if abs(step).max() / 2**n > _SETTLED)
@@ -163,8 +174,8 @@ class _Problem:
         return changes
 
 
-def _determined(line: _Line, delays: set[int]) -> list[int]:
-    """Of the sets of coefficients in which each has a small standard error, the one that fits best.
+def _determined(line: _Linearization, delays: set[int]) -> list[int]:
+    """Of the sets of parameters in which each has a small standard error, the one that fits best.
 
     Where even all of them together fit badly, every error is so much the larger. The `delays` count as
     unknown even where they are not fitted. Or a factor on short prompts could take up a client's distance,
@@ -177,7 +188,7 @@ def _determined(line: _Line, delays: set[int]) -> list[int]:
 
     def is_determined(some: list[int]) -> bool:
         slopes = line.slopes[:, [*some, *(others := delays - {*some})]] / misfit
-        known = np.diag([1e-6] * len(some) + [1] * len(others))  # of the others, only the usual change
+        known = np.diag([1e-6] * len(some) + [_FAR**-2] * len(others))
         variances = np.diag(np.linalg.inv(slopes.T @ slopes + known))[: len(some)]
         return bool(variances.max() < _MOST_ERROR**2)
 
@@ -192,4 +203,4 @@ def _most_alike(slopes: Floats, number: int, kept: list[int]) -> int | None:
     if not kept or sizes[number] * _MOST_ERROR < 1:
         return None
     cosines = abs(slopes[:, number] @ slopes[:, kept]) / sizes[kept]
-    return kept[int(cosines.argmax())]
+    return kept[int(cosines.argmax())] if cosines.max() > _ALIKE * sizes[number] else None
