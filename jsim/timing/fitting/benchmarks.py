@@ -71,8 +71,6 @@ _PULL = 0.5
 _MOST_ERROR = 0.5
 _FAR = 10
 """How many times its `prior_sd` a delay may be, when the question is whether another parameter is known."""
-_ALIKE = 0.7
-"""The cosine from which two parameters have much the same effect."""
 
 
 @dataclass(frozen=True)
@@ -96,7 +94,7 @@ def fit_to_latencies(
     line = problem.line(near, everything)
     kept = _determined(line, {n for n in everything if free[n].is_delay})
     best = problem.descend(np.where(np.isin(everything, kept), near, 0), kept)
-    alike = {free[n]: _most_alike(line.slopes, n, kept) for n in everything if n not in kept}
+    alike = {free[n]: _stand_in(line.slopes, n, kept) for n in everything if n not in kept}
     return Fit(problem.profile(best), {each: None if n is None else free[n] for each, n in alike.items()})
 
 
@@ -198,9 +196,7 @@ def _determined(line: _Linearization, delays: set[int]) -> list[int]:
     return min(largest, key=line.least_cost, default=[])
 
 
-def _most_alike(slopes: Floats, number: int, kept: list[int]) -> int | None:
-    sizes = np.linalg.norm(slopes, axis=0)
-    if not kept or sizes[number] * _MOST_ERROR < 1:
-        return None
-    cosines = abs(slopes[:, number] @ slopes[:, kept]) / sizes[kept]
-    return kept[int(cosines.argmax())] if cosines.max() > _ALIKE * sizes[number] else None
+def _stand_in(slopes: Floats, number: int, kept: list[int]) -> int | None:
+    """The fitted parameter that would be most wrong if this one were a `prior_sd` off, if that is much."""
+    biases = abs(np.linalg.lstsq(slopes[:, kept], slopes[:, number], rcond=None)[0])
+    return kept[int(biases.argmax())] if biases.max(initial=0) > _MOST_ERROR else None
