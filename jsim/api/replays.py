@@ -8,6 +8,7 @@ from jsim.api.calls import Printable, keywords_of, warn
 from jsim.config.replay import ReplayOptions
 from jsim.errors import InputError
 from jsim.experiments.replay.run import replay_files
+from jsim.experiments.replay.server import with_preset
 from jsim.results.folders import REPLAY_FOLDER
 from jsim.results.replay import ReplayData
 from jsim.results.tables import frame
@@ -61,6 +62,8 @@ def replay(options: ReplayOptions) -> Replay:
     """
     if not options.files:
         raise InputError("give the file that the benchmark saved.")
+
+    options = with_preset(options)
 
     def work(keywords: dict[str, Any]) -> Replay:
         data = replay_files(options, keywords)

@@ -13,6 +13,7 @@ from jsim.errors import InputError
 from jsim.experiments.input_cache import InputCache
 from jsim.experiments.served import Served, sent_to
 from jsim.experiments.server import DEFAULT_MODEL
+from jsim.models.catalog import preset_names, preset_of
 from jsim.models.model import Kind, Model
 from jsim.traces.trace import Source, Stream
 from jsim.workloads.arrivals import at_rate, in_sessions, spread_over_ticks, time_scaled
@@ -42,6 +43,9 @@ class Requests:
         source = sent_to(
             served, read or self._read(self.workload.models_among(served) if self.workload else ())
         )
+        name, own = source.recorded_on, served[0].model.name
+        if "/" in name and own in preset_names() and preset_of(name) != own:
+            source.notes.append(f"{source.name} was measured on {name}, and the model here is {own}.")
         return self._sent(self._with_images_checked(source, [each.model for each in served]))
 
     def as_named(self, model: str | None, max_model_len: int | None) -> Source:

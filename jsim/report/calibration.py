@@ -6,7 +6,7 @@ from rich.console import RenderableType
 
 from jsim.errors import listed
 from jsim.report.layout import section, table
-from jsim.report.phrases import LATENCY_NAMES, signed
+from jsim.report.phrases import LATENCY_NAMES, figure, signed
 from jsim.results.flat import Summary
 from jsim.results.latencies import OF_A_REQUEST
 
@@ -53,7 +53,6 @@ def calibration_notes(calibration: Summary) -> Iterator[str]:
             "No request could be held out of the fit, so its error on others is unknown. It takes three "
             "requests that were saved with --save-detailed, or three runs."
         )
-    yield f"Give --gpu {calibration['profile']} to any command, with the same model and flags as here."
 
 
 def _fitted(term: Summary) -> list[str]:
@@ -73,4 +72,4 @@ def _meaning(coefficient: str) -> str:
 
 
 def _value(term: Summary, when: str) -> str:
-    return f"{term[when]:.2f}x" if term["is_factor"] else f"{term[when] / 1000:.3f} ms"
+    return f"{term[when]:.2f}x" if term["is_factor"] else f"{figure(term[when] / 1000)} ms"

@@ -26,6 +26,10 @@ _RATES = {"requests_per_s": "requests/s", "output_tokens_per_s": "output tokens/
 _SIDES = ("measured", "predicted")
 NEAR = 0.1
 """An error that needs no remark."""
+_FAILED = (
+    "The fit does not match this server, so do not rely on its profile. Most likely a flag such as "
+    "--max-num-seqs, the pool or --tp is not the server's."
+)
 _FAR_OFF = (
     "First see that --gpu, --model and the server's flags are right. Then --calibrate mine.toml fits jsim to "
     "this server."
@@ -36,13 +40,12 @@ def replay_view(summary: Summary, *, answered: bool = True) -> RenderableType:
     """A page has the answer above it."""
     (headings, rows, names), calibration = replay_table(summary), summary["calibration"]
     answer = {"Answer": " ".join([replay_answer(summary), *replay_limits(summary)])} if answered else {}
-    is_far = any(abs(error) > NEAR for _, error in _typical(_worst(summary), summary).values())
     return view(
         bold(replay_title(summary)),
         facts(_facts(summary) | answer),
         table(headings, rows, range(names)),
         *(calibration_views(calibration, several=bool(summary["earlier"])) if calibration else ()),
-        section("Notes", bullets(calibration_notes(calibration) if calibration else [_FAR_OFF] * is_far)),
+        section("Notes", bullets(_notes(summary))),
         Trust(_provenance(summary)),
     )
 
@@ -57,13 +60,12 @@ def replay_title(summary: Summary) -> str:
 
 def replay_answer(summary: Summary) -> str:
     """How near jsim comes: after a calibration, on the requests that it did not see."""
-    where, errors = "On this benchmark", _worst(summary)
+    where = "On this benchmark"
     if (calibration := summary["calibration"]) and (held_out := calibration["held_out"]):
         where = f"Calibrated, and on the {counted(held_out['requests'], 'request')} held out of the fit"
-        errors = held_out["after"]
     elif calibration:
         where = "On the very figures that it was fitted to"
-    typical = _typical(errors, summary).items()
+    typical = _answered(summary).items()
     if not (parts := [f"{word} {_IN_A_SENTENCE[name]} is {_off(error)}" for name, (word, error) in typical]):
         return "The file has no latency to compare with jsim's."
     return f"{where}, jsim's {listed(parts)}{', each in its worst run' if summary['earlier'] else ''}."
@@ -74,10 +76,11 @@ def replay_limits(summary: Summary) -> Iterator[str]:
     runs = runs_of(summary)
     if rejected := sum(each["predicted"]["rejected"] for each in runs):
         yield f"The simulated server rejected {rejected:,} that the real one served, so the two differ."
-    errors, typical = _worst(summary), _typical(_worst(summary), summary)
-    for name, (_, error) in typical.items():
-        mean = errors[name]["mean"] or 0
-        if abs(mean) > 2 * NEAR and (summary["calibration"] or abs(error) < NEAR):
+    if _has_failed(summary):
+        yield _FAILED
+    errors = _worst(summary)
+    for name, (_, error) in _answered(summary).items():
+        if abs(mean := errors[name]["mean"] or 0) > 2 * NEAR > 2 * abs(error):
             yield f"Over all requests, the mean {_IN_A_SENTENCE[name]} is {_off(mean)}."
     told = [each["benchmark"] for each in runs]
     if assumed := listed(x for x in ("lengths", "arrivals") if any(each[x] == "assumed" for each in told)):
@@ -123,6 +126,23 @@ def _compared(run: Summary, name: str, statistic: str) -> list[str]:
     return [*times, signed(run["error"][name][statistic])]
 
 
+def _has_failed(summary: Summary) -> bool:
+    """Whether a calibration left replies far off. First tokens hang on the phase of a load, and vary more."""
+    errors = _typical(_worst(summary), summary)
+    return bool(summary["calibration"]) and any(
+        abs(errors[x][1]) > 2 * NEAR for x in errors.keys() - {"ttft_s"}
+    )
+
+
+def _notes(summary: Summary) -> Iterator[str]:
+    if calibration := summary["calibration"]:
+        yield from calibration_notes(calibration)
+        if not _has_failed(summary):
+            yield f"Give --gpu {calibration['profile']} to any command, with this model and these flags."
+    elif any(abs(error) > NEAR for _, error in _typical(_worst(summary), summary).values()):
+        yield _FAR_OFF
+
+
 def _facts(summary: Summary) -> dict[str, str]:
     told = [each["benchmark"] for each in runs_of(summary)]
     count = sum(each["measured"]["completed"] for each in runs_of(summary))
@@ -144,6 +164,11 @@ def _statistics(runs: Sequence[Summary]) -> list[str]:
 
 def _worst(summary: Summary) -> Summary:
     return worst([each["error"] for each in runs_of(summary)])
+
+
+def _answered(summary: Summary) -> dict[str, tuple[str, float]]:
+    held_out = (summary["calibration"] or {}).get("held_out")
+    return _typical(held_out["after"] if held_out else _worst(summary), summary)
 
 
 def _typical(errors: Summary, summary: Summary) -> dict[str, tuple[str, float]]:

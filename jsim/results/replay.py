@@ -130,7 +130,7 @@ def beside(
 
 def measured(benchmark: Benchmark) -> dict[str, Any]:
     """From the requests that succeeded, as far as the file has them, and else as it states."""
-    count, duration_s = len(benchmark.input_len), benchmark.saved.duration or None
+    count, duration_s = len(benchmark.input_len), benchmark.duration_s or None
     own = {name: distribution(values) for name, values in benchmark.latencies.items()}
     return {
         "completed": count,

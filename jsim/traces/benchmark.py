@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from jsim.config.limits import MAX_SPAN_S
 from jsim.errors import InputError, errors_in
 from jsim.traces.benchmark_file import SavedRun, saved_runs
-from jsim.traces.benchmark_load import Arrivals, Floats, arrivals
+from jsim.traces.benchmark_load import Arrivals, Floats, arrivals, arrivals_of_summary
 from jsim.traces.columns import Hints
 from jsim.traces.formats import BENCHMARK, detect
 from jsim.traces.rows import RecordReader, RowReader
@@ -47,6 +47,8 @@ class Benchmark:
     arrivals: Arrivals
     latencies: dict[str, Floats]
     """Those that the file has of each request, by their names in a summary. `itl_s` is all their gaps."""
+    duration_s: float
+    """From the first request to the last reply, of those that succeeded if the file tells. 0 if unknown."""
     file_name: str = ""
     """In place of the path's, where another file has that too."""
 
@@ -54,11 +56,10 @@ class Benchmark:
     def of(cls, path: Path, run: int, runs: int, saved: SavedRun) -> Self:
         if saved.input_lens is None or saved.output_lens is None:
             inputs, outputs, assumed = _from_totals(saved)
-            failed = saved.failed or (saved.num_prompts and max(0, saved.num_prompts - len(inputs)))
-            kept, latencies = np.ones(len(inputs), bool), {}
-            if saved.latencies and len(saved.latencies) == len(inputs):
-                latencies["e2e_s"] = np.array(saved.latencies)
-            due = arrivals(saved.model_copy(update={"start_times": None}), kept, None)
+            count = len(inputs)
+            failed = saved.failed or (saved.num_prompts and max(0, saved.num_prompts - count))
+            latencies = {"e2e_s": np.array(saved.latencies)} if len(saved.latencies or ()) == count else {}
+            due = arrivals_of_summary(saved, count, failed or 0)
         else:
             kept, assumed = _succeeded(saved), ""
             inputs, outputs = np.array(saved.input_lens)[kept], np.array(saved.output_lens)[kept]
@@ -66,9 +67,14 @@ class Benchmark:
             due = arrivals(saved, kept, latencies.get("e2e_s"))
         if not due.due_s.max() <= MAX_SPAN_S:
             raise InputError("its arrivals span over ten years. Check its start_times and request_rate.")
-        lists = {name: None for name, value in saved if isinstance(value, list)}
+        duration_s = max(0, (saved.duration or 0) - due.due_s.min())
+        if saved.start_times and not assumed and "e2e_s" in latencies and any(saved.start_times):
+            sent_s = np.array(saved.start_times)[kept]
+            duration_s = (sent_s + latencies["e2e_s"]).max() - sent_s.min()
+        lists = {name: None for name, value in saved if isinstance(value, list) and name != "cached_tokens"}
+        saved = saved.model_copy(update=lists)
         return cls(
-            path, run, runs, saved.model_copy(update=lists), failed, inputs, outputs, assumed, due, latencies
+            path, run, runs, saved, failed, inputs, outputs, assumed, due, latencies, float(duration_s)
         )
 
     @property
@@ -114,6 +120,11 @@ class Benchmark:
                 f"{self.name}: as {self.arrivals.assumed}, the requests are assumed to arrive "
                 f"{self.arrivals.words}. Compare their distribution, and not single ones."
             )
+        if self.saved.had_hits:
+            yield (
+                f"{self.name} had prompts that share prefixes, and does not say which. None is shared here, "
+                "so prefills are too slow, and a calibration would take the server's hits for speed."
+            )
         if self.saved.total_input_vision_tokens:
             yield f"{self.name} has images, whose tokens are taken as text, with no time to encode them."
 
@@ -125,7 +136,9 @@ class Benchmark:
         source = Source(
             trace, self.name, bool(self.assumed_lengths), details, list(self.assumptions()), timed=True
         )
-        return replace(source, max_concurrency=None if trace.span_s else self.clients)
+        return replace(
+            source, max_concurrency=None if trace.span_s else self.clients, recorded_on=self.saved.model or ""
+        )
 
 
 def read_benchmarks(path: Path, wanted: Collection[int | str]) -> tuple[list[Benchmark], list[str]]:
@@ -171,9 +184,10 @@ def _benchmarks(table: RowReader, wanted: Collection[int | str]) -> tuple[list[B
         with errors_in(f"{table.path}" + f", run {number:,} of {count:,}" * (count > 1)):
             try:
                 benchmarks.append(Benchmark.of(table.path, number, count, saved))
-            except AllFailedError:
+            except AllFailedError as error:
                 if not benchmarks and number == max(chosen):
-                    raise
+                    others = " Or pick another with --run, or --trace-run." if count > len(chosen) else ""
+                    raise InputError(f"{error}{others}") from None
                 failures.append(
                     f"{table.path.name}, run {number:,} is left out, as all of its requests failed."
                 )

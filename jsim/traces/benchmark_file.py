@@ -83,6 +83,8 @@ class SavedRun(_Saved):
     ramp_up_end_rps: _Positive | None = None
     random_range_ratio: _Share = None
     spec_decode_acceptance_length: Any = None
+    accept_length: Any = None
+    cached_tokens: Any = None
 
     num_prompts: _Requests | None = None
     completed: _Requests | None = None
@@ -133,6 +135,21 @@ class SavedRun(_Saved):
         return bool(self.server_info and self.server_info.model_path) or (self.backend or "").startswith(
             "sglang"
         )
+
+    @property
+    def model(self) -> str | None:
+        return (self.server_info or ServerInfo()).model_path or self.model_id
+
+    @property
+    def speculated(self) -> bool:
+        algorithm = (self.server_info or ServerInfo()).speculative_algorithm
+        return bool(algorithm or self.spec_decode_acceptance_length or self.accept_length)
+
+    @property
+    def had_hits(self) -> bool:
+        """As far as it tells, which it mostly does not."""
+        is_shared = any(word in (self.dataset_name or "") for word in ("prefix", "mooncake"))
+        return is_shared or (isinstance(self.cached_tokens, list) and any(self.cached_tokens))
 
     def statistics_s(self) -> dict[str, dict[str, float | None]]:
         """As in a summary. The benchmarks write 0 for what they could not measure."""

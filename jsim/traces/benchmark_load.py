@@ -14,6 +14,8 @@ Floats = NDArray[np.float64]
 _RECORDED = "at the recorded times"
 _PACED = 0.25
 """Requests that were all due within this share of the time in which they were sent are a closed loop."""
+_OVER_MEAN, _OVER_P99 = 12, 2
+"""Generous bounds on the longest latency of a run."""
 _SEED = 0
 """The default of vLLM's benchmark. With NumPy's old generator, the gaps may then be the very same."""
 
@@ -48,6 +50,27 @@ def arrivals(saved: SavedRun, kept: NDArray[np.bool_], e2e_s: Floats | None) -> 
     if not drawn:
         return Arrivals(np.zeros(kept.sum()), "all at once")
     return Arrivals(drawn.due_s[kept], drawn.words, drawn.assumed or lack)
+
+
+def arrivals_of_summary(saved: SavedRun, completed: int, failed: int) -> Arrivals:
+    """Its failures are taken to be spread evenly.
+
+    With no limit on the clients, a run ends about one long latency after its last arrival. If it took far
+    longer, its data set had times of its own, or requests failed and were not counted.
+    """
+    kept = np.diff(np.arange(completed + failed + 1) * completed // (completed + failed)) > 0
+    saved = saved.model_copy(update={"start_times": None})
+    stated, times_s = arrivals(saved, kept, None), saved.statistics_s()
+    output_len = (saved.total_output_tokens or 0) / completed
+    mean_s = times_s["e2e_s"]["mean"] or (times_s["ttft_s"]["mean"] or math.inf) + output_len * (
+        times_s["tpot_s"]["mean"] or math.inf
+    )
+    longest_s = min(_OVER_MEAN * mean_s, _OVER_P99 * (times_s["e2e_s"]["p99"] or math.inf))
+    by_chance = 1 + 3 / math.sqrt(completed)
+    if saved.max_concurrency or (saved.duration or 0) <= by_chance * stated.due_s.max() + longest_s:
+        return stated
+    paced = arrivals(saved.model_copy(update={"request_rate": "trace", "ramp_up_strategy": None}), kept, None)
+    return paced._replace(assumed="it took far longer than its rate and its latencies explain")
 
 
 def _most_in_flight(sent_s: Floats, e2e_s: Floats | None) -> int:

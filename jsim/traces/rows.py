@@ -42,6 +42,10 @@ def words(name: str) -> list[str]:
 def keyed(values: dict[str, Any]) -> Record:
     record = {column_key(name): value for name, value in values.items()}
     if len(record) < len(values) and len(record) < sum(bool(column_key(name)) for name in values):
+        if is_benchmark(record):  # its own names have underscores, and `--metadata` may add any other
+            return record | {
+                column_key(name): values[name] for name in values if re.fullmatch("[a-z0-9_]+", name)
+            }
         raise InputError("two names differ only in case or punctuation. Remove one.")
     return record
 

@@ -255,6 +255,8 @@ class Source:
     """Options that the reading had no use for, and why."""
     stream: Stream | None = None
     """None if the requests are a job, to be played once."""
+    recorded_on: str = ""
+    """The model that served it, by the name that its file has for it."""
     max_concurrency: int | None = None
     """The clients of the closed loop that sent it, if it has no times."""
     pauses_include_replies: bool = False

@@ -141,6 +141,17 @@ def test_a_distant_client_is_not_taken_for_a_slow_prefill(tmp_path):
     assert {"prefill", "front end"} <= set(calibration["undetermined"])
 
 
+def test_a_fit_that_cannot_match_says_so(tmp_path):
+    run = detailed(itls=[[0.1] * 10, [0.1] * 20, [], [0.1] * 5])
+    printed = " ".join(
+        str(
+            jsim.replay(files=saved(tmp_path, run, summary_only()), run="all", calibrate=tmp_path / "m.toml")
+        ).split()
+    )
+    assert "do not rely on its profile" in printed
+    assert "Give --gpu m.toml" not in printed
+
+
 def test_a_summary_that_was_held_out_still_counts_in_the_profile(tmp_path):
     profiles, runs = [], [summary_only(mean_tpot_ms=each) for each in (10, 11, 20)]
     for order in (runs, runs[::-1]):

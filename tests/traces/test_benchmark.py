@@ -128,6 +128,33 @@ def test_a_summary_keeps_its_totals(tmp_path, more, spread):
     assert run.saved.statistics_s()["ttft_s"] == {"mean": 0.035, "p50": 0.034, "p90": None, "p99": 0.05}
 
 
+@pytest.mark.parametrize(
+    "told",
+    [
+        {"num_prompts": 200},
+        {"num_prompts": ...},  # as SGLang leaves it out
+        {"num_prompts": ..., "request_rate": "inf"},  # as when a data set has its own times
+    ],
+)
+def test_the_requests_of_a_summary_take_as_long_to_come_as_they_did(tmp_path, told):
+    run = read(tmp_path, summary_only(completed=100, total_output_tokens=1000, duration=100.0, **told))
+    assert run.arrivals.due_s.max() == pytest.approx(100, rel=0.02)
+    assert run.arrivals.assumed
+
+
+def test_metadata_does_not_hide_the_benchmarks_own_fields(tmp_path):
+    run = read(
+        tmp_path, detailed(request_rate="inf", max_concurrency=2) | {"max-concurrency": "8", "gpu": "x"}
+    )
+    assert run.clients == 2
+
+
+def test_a_run_says_if_its_model_is_not_the_benchmarks(tmp_path):
+    path = saved(tmp_path, detailed(model_id="Qwen/Qwen3-32B"))
+    assert "measured on Qwen/Qwen3-32B" in " ".join(jsim.run(trace=path).summary["warnings"])
+    assert not jsim.run(trace=path, model="qwen3-32b", tensor_parallel_size=2).summary["warnings"]
+
+
 def test_of_appended_runs_the_last_is_taken_unless_told(tmp_path):
     runs = [detailed(input_lens=[n] * 4) for n in (10, 20, 30)]
     runs.insert(1, detailed(output_lens=[0] * 4))

@@ -50,6 +50,13 @@ def options_for(benchmark: Benchmark, options: ReplayOptions, input_cache: Input
     return with_told()
 
 
+def with_preset(options: ReplayOptions) -> ReplayOptions:
+    """A launch line's or a log's model needs no download either, if a preset has its shape."""
+    name = str(options.model) if "model" in options.launch.names else ""
+    preset = None if os.path.lexists(name) else preset_of(name)
+    return options.replace(model=preset) if preset else options
+
+
 def _names(saved: SavedRun) -> list[str]:
     """Of its model. A `model_id` may be only an alias, and then the tokenizer's name comes after it."""
     names = [each for each in ((saved.server_info or ServerInfo()).model_path, saved.model_id) if each]
@@ -97,7 +104,7 @@ def assumptions(saved: SavedRun, options: ReplayOptions, own: Options) -> Iterat
     if not options.model and own.model not in ((first := _names(saved)[0]), preset_of(first)):
         yield f"the model {first} is assumed to be {own.model}. If it was quantized, say, give --model."
     if saved.is_sglang:
-        settings = "the settings in the file" if saved.server_info else "its own defaults, and prefills first"
+        settings = "the settings in the file" if info.model_path else "prefills first, and its own defaults"
         yield f"the server was SGLang, whose scheduler jsim lacks. vLLM's is assumed, with {settings}."
         yield from _not_taken(info, options, own)
     elif not options.engine:
@@ -106,7 +113,7 @@ def assumptions(saved: SavedRun, options: ReplayOptions, own: Options) -> Iterat
             f"{release_of(None).version} is assumed, with its defaults for all that you did not give, such "
             "as --tp. Give --engine vllm:VERSION, --serve or --startup-log."
         )
-    if (saved.spec_decode_acceptance_length or info.speculative_algorithm) and not own.speculates:
+    if saved.speculated and not own.speculates:
         yield "the server decoded speculatively, and the simulation does not. Give --speculative-config."
 
 

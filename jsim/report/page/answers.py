@@ -16,6 +16,7 @@ from jsim.results.flat import Summary, served
 from jsim.units import format_seconds
 
 _AT = {"upper": "at most ", "lower": "at least ", None: ""}
+_MOSTLY = 0.5
 _ONE_SEED = "This is one run of each, so a small difference may be chance."
 _AT_ONCE = {
     False: "The requests were all sent at once, so their latencies include the wait behind the others.",
@@ -44,9 +45,17 @@ def run_answer(run: Summary) -> list[str]:
         *rejections([run]),
         "The latencies below show only how long the run was. Add replicas, or lower the load."
         * bool(run.get("overloaded")),
+        _short_of_memory(run),
         _AT_ONCE[bool(run["source"].get("has_turns"))] * is_a_batch(run),
         *limits_of([run]),
     ]
+
+
+def _short_of_memory(run: Summary) -> str:
+    if (share := run["limited_by"]["memory"]) < _MOSTLY:
+        return ""
+    preempted = counted(run["preemptions"], "preemption")
+    return f"Requests waited for room in the KV pool {share:.0%} of the time, with {preempted}."
 
 
 def is_a_batch(run: Summary) -> bool:

@@ -1,7 +1,6 @@
 """What a sizing, a search or a count of what fits comes to."""
 
 from collections.abc import Sequence
-from pathlib import Path
 
 from jsim.errors import listed
 from jsim.report.page.answers import is_ideal, limits_of, rejections, times, with_hits
@@ -47,7 +46,7 @@ def _targets(entry: Summary) -> str:
 
 
 def _fleet(run: Summary) -> str:
-    gpu, fleet = Path(run["config"]["gpu"]).name, run["fleet"]
+    gpu, fleet = run["hardware"]["gpu"], run["fleet"]
     sides = {"prefill replica": fleet["prefill"], "decode replica": fleet} if fleet["prefill"] else {}
     return listed(
         f"{counted(side['replicas'], noun)} of {counted(side['gpus_each'], f'{gpu} GPU')}"
@@ -83,7 +82,7 @@ def search_answer(entries: Sequence[Summary]) -> list[str]:
         ours, theirs = (with_hits(each["summary"]) for each in (best, baseline))
         said += f" So {ours} takes {times(best)} the rate of {theirs}."
     is_short = "time_scale" not in best and best["served_per_s"] < _ALL_SERVED * best["request_rate"]
-    failed = listed(label(each) for each in entries if "error" in each)
+    failed = [each for each in entries if "error" in each]
     runs = [each["summary"] for each in found]
     return [
         said,
@@ -92,7 +91,10 @@ def search_answer(entries: Sequence[Summary]) -> list[str]:
         if is_short
         else "",
         *rejections(runs),
-        failed and f"No rate was found for {failed}.",
+        f"No rate was found for {listed(map(label, failed))}, which may be better or worse. Under "
+        f"{label(failed[0])}, {failed[0]['error']}"
+        if failed
+        else "",
         *limits_of(runs),
         _P99,
     ]

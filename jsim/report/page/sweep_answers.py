@@ -32,6 +32,8 @@ def sweep_answer(sweep: SweepData) -> list[str]:
         said, *limits = _speedups([x for x in paired if not is_ideal(x.runs[0])] or paired, cells, manifest)
         places = f"At {counted(len(by_load), 'further point')} all keep up with the load, and serve the same."
         limits.append(places * bool(by_load))
+        if len({str(each.point) for each in cells}) > 1:
+            limits.append(_ranges(cells, names_allocs=True))
     elif cells:
         is_level = len(manifest["alloc"]) > 1 and all(each.point in by_load for each in cells)
         level = f"The {kind_of(cells[0].runs)}s all keep up with the load, and serve the same. " * is_level

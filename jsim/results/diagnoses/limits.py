@@ -9,6 +9,7 @@ from jsim.results.limits import waits_for_host
 
 FASTER = "a larger --tp or a faster GPU"
 
+_NEARLY_FULL = 0.75
 _FULL_STEP = 2048
 """A step of so many tokens keeps a GPU busy, so that a larger budget computes prompts no faster."""
 _SHORT_STEP = 256
@@ -77,7 +78,10 @@ def _sequence_cap(run: Settings) -> Iterator[str]:
     cap, most = run.config["max_num_seqs"], [run.config["max_num_batched_tokens"]]
     if run.block_follows_state:
         most.append(run.summary["allocator"]["num_blocks"])
-    if (larger := min(4 * cap, *most)) > cap:
+    in_use = 1 - run.summary["memory"]["free"] - run.summary["memory"]["cached"]
+    if in_use > _NEARLY_FULL:  # more would only be preempted
+        yield from (f"{each}, and with it a larger --max-num-seqs" for each in run.fp8_cache())
+    elif (larger := min(4 * cap, int(cap / max(in_use, 1e-9)), *most)) > cap:
         yield f"--max-num-seqs {larger}"
 
 
@@ -114,7 +118,7 @@ def preemptions(run: Settings) -> Iterator[Diagnosis]:
     if has_chunks and not run.config["scheduler_reserve_full_isl"]:
         remedies.insert(0, "--scheduler-reserve-full-isl, which starts a request only if its prompt fits")
     if (fitting := max(1, int(summary["mean_decode_batch"]))) < summary["peak_running"]:
-        remedies.append(f"--max-num-seqs {fitting}, which starts fewer, at some cost in throughput")
+        remedies.append(f"--max-num-seqs {fitting}, which starts fewer, though first tokens then wait longer")
     what = "the KV pool ran out, so running requests were preempted: stopped, and later computed again"
     extent = f"{count:,} for {summary['completed']:,} requests"
     share = min(1, count / summary["completed"])

@@ -70,7 +70,7 @@ _PULL = 0.5
 """Towards the start, for each `prior_sd`. It settles what the latencies leave open, and little else."""
 _MOST_ERROR = 0.5
 _FAR = 10
-"""How many times its `prior_sd` a delay may be, when the question is whether another parameter is known."""
+"""How many times its `prior_sd` a delay may yet be."""
 
 
 @dataclass(frozen=True)
@@ -111,6 +111,7 @@ class _Linearization(NamedTuple):
     slopes: Floats
     """A column for each parameter."""
     bounds: Floats
+    """Those of the parameters, and how far the slopes may be trusted."""
 
     def at(self, changes: Floats) -> Floats:
         return self.residuals + self.slopes @ (changes - self.near)
@@ -118,12 +119,12 @@ class _Linearization(NamedTuple):
     def best(self, numbers: list[int]) -> Floats:
         """With only those parameters changed, each within reach."""
         spread = np.eye(len(self.near))[:, numbers]
-        bounds = np.clip(self.bounds, self.near - _REACH, self.near + _REACH)[:, numbers]
+        bounds = self.bounds[:, numbers]
 
         def residuals(own: Floats) -> Floats:
             return np.append(self.at(spread @ own), _PULL * own)
 
-        guess = bounds.mean(axis=0) + _SETTLED  # not 0, whose size SciPy would take for that of a first step
+        guess = np.clip(self.near[numbers] + _SLOPE_STEP, *bounds)  # SciPy's first step is as long as this
         best: Floats = spread @ least_squares(residuals, guess, bounds=bounds, loss="soft_l1").x
         return best
 
@@ -138,6 +139,7 @@ class _Problem:
         self._start, self._free, self._residuals = start, free, residuals
         self._seen: dict[tuple[float, ...], Floats] = {}
         self._bounds = np.transpose([each.bounds(start) for each in free])
+        self._reach = _REACH * np.array([_FAR if each.is_delay else 1 for each in free])
 
     def profile(self, changes: Floats) -> Profile:
         profile = self._start
@@ -159,7 +161,9 @@ class _Problem:
         slopes = np.zeros((len(here), len(near)))
         for n in numbers:
             slopes[:, n] = (self.at(near + _SLOPE_STEP * np.eye(len(near))[n]) - here) / _SLOPE_STEP
-        return _Linearization(near, here, slopes, self._bounds)
+        return _Linearization(
+            near, here, slopes, np.clip(self._bounds, near - self._reach, near + self._reach)
+        )
 
     def descend(self, changes: Floats, numbers: list[int]) -> Floats:
         """By Gauss and Newton's method, in those parameters. A step is halved until it does better."""
@@ -175,6 +179,8 @@ class _Problem:
 def _determined(line: _Linearization, delays: set[int]) -> list[int]:
     """Of the sets of parameters in which each has a small standard error, the one that fits best.
 
+    Small is beside its prior, or beside its change where that is large.
+
     Where even all of them together fit badly, every error is so much the larger. The `delays` count as
     unknown even where they are not fitted. Or a factor on short prompts could take up a client's distance,
     and carry it over to long ones.
@@ -188,7 +194,7 @@ def _determined(line: _Linearization, delays: set[int]) -> list[int]:
         slopes = line.slopes[:, [*some, *(others := delays - {*some})]] / misfit
         known = np.diag([1e-6] * len(some) + [_FAR**-2] * len(others))
         variances = np.diag(np.linalg.inv(slopes.T @ slopes + known))[: len(some)]
-        return bool(variances.max() < _MOST_ERROR**2)
+        return bool((variances**0.5 < _MOST_ERROR * np.maximum(1, abs(line.near[some]) / 2)).all())
 
     sets = (list(some) for size in numbers for some in combinations(numbers, size + 1))
     determined = list(filter(is_determined, sets))
