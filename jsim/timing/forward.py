@@ -61,7 +61,7 @@ class ForwardPass:
         )
         self._dense = dense = DenseCost(model, terms, gpus)
         self.blocks, self.expert_layers = dense.blocks, dense.expert_layers
-        self._dense_ps = cache(self._layers_ps)
+        self._dense_ps, self._gemms_us = cache(self._layers_ps), cache(dense.gemms_us)
         self._head_ps = cache(lambda rows: self._ps(dense.head_us(rows)))
         self._first_chunk = cache(lambda tokens: self._prefills([Chunk(Request(0, tokens), 0, tokens)]))
         self._decode_ps = cache(self._decode_line)
@@ -152,10 +152,8 @@ class ForwardPass:
 
     def _layers_ps(self, tokens: int) -> tuple[int, int]:
         """All but their mixers, and the arithmetic in that."""
-        gemms_us = self._dense.gemms_us(tokens)
-        return self._ps(gemms_us + self._dense.others_us(tokens)), self._ps(
-            gemms_us - self._dense.gemms_us(1)
-        )
+        gemms_us = self._gemms_us(tokens)
+        return self._ps(gemms_us + self._dense.others_us(tokens)), self._ps(gemms_us - self._gemms_us(1))
 
     def _prefills(self, chunks: Sequence[Chunk]) -> tuple[list[Prefill], int, int]:
         """Of each layer group, their time together, and the arithmetic in that."""

@@ -70,8 +70,9 @@ class Settings:
         return bool((self.summary["model"].get("kv_cache_dtype") if given == "auto" else given) == "fp8")
 
     def alloc_with(self, **changes: object) -> str:
-        """The `--alloc` of this run with these settings changed."""
-        _, given = split_settings(split_label(self.config["alloc"])[0])
+        """The `--alloc` of this run with these settings changed. `--matched` adds the others again."""
+        is_matched = self.summary.get("unmatched") is not None
+        _, given = split_settings(split_label((self.summary if is_matched else self.config)["alloc"])[0])
         kept = [each for each in given.split(",") if each and each.partition("=")[0].strip() not in changes]
         new = [f"{key}={write_value(value)}" for key, value in changes.items()]
         return f"--alloc {self.allocator}:{','.join(kept + new)}"
