@@ -13,18 +13,11 @@ from hypothesis import strategies as st
 from jsim.allocators.registry import ALLOCATORS
 from jsim.sim.invariants.case import Case, Row, full
 from jsim.sim.invariants.check import starts
-from jsim.sim.invariants.random_cases import (
-    FAMILIES,
-    random_case,
-    unit_for,
-    with_random_fleet,
-    with_random_models,
-    with_random_rules,
-    with_random_tier,
-)
+from jsim.sim.invariants.random_cases import FAMILIES, random_case, unit_for
 from jsim.sim.invariants.stepper import VaryingTime
 from jsim.sim.invariants.suite import INVARIANTS, repeatability, skipping_is_exact
 from jsim.sim.routers.registry import RouterSpec
+from tests.sim.variations import with_random_fleet, with_random_models, with_random_rules, with_random_tier
 
 # The defaults' lag and checkpoints are longer than any request here.
 VARIANTS = [

@@ -1,47 +1,20 @@
 """Cases drawn from a seed, with pools tight enough for preemption and eviction."""
 
-from dataclasses import replace
 from functools import partial
 from random import Random
 from typing import Any
 
 from jsim.allocators.base import Setup
 from jsim.allocators.registry import AllocatorSpec
-from jsim.cache.offload.tier import TierConfig
-from jsim.config.settings import write_value
 from jsim.errors import InputError
 from jsim.models.model import LayerGroup
 from jsim.sim.encoder_cache import ImageLimits
 from jsim.sim.invariants.case import Case, Row, budget, chunked, cross, embedding, full, sliding, state
-from jsim.sim.offloading import Offloading
-from jsim.sim.routers.registry import ROUTERS, RouterSpec
 from jsim.sim.scheduling_policies import Fcfs, PrefillFirst, Priority
-from jsim.traces.trace import NO_PARENT
 from jsim.units import ceil_div
 
 FAMILIES = ("windows", "budgets", "cross", "states", "embeddings", "drafts", "drafts-and-states")
 
-_RULES: dict[str, tuple[object, ...]] = {
-    "lag": (0, 3, 9),
-    "hit_margin": (0, 1, 6),
-    "trim_prefill": (False, True, True, True),
-    "retention": ("all", "all", "all", 0, "likely"),
-    "checkpoint": (3, 4, 9, "marconi", "vllm"),
-    "held_checkpoints": (0, 1, 2),
-    "decode_checkpoints": (False, True),
-    "working_state": ("first", "last"),
-    "allocate_first": (False, True, True),
-    "evict": ("lru", "lru", "lru", "marconi"),
-    "backdate": (0, 5, 200),
-    "count_image_tokens": (False, True),
-}
-_ROUTERS = (
-    *ROUTERS.built_in,
-    "least-loaded:load=reported,max_age_s=3",
-    "prefix:index=precise,lru_weight=2,max_age_s=0",
-    "prefix:index=precise,affinity=0.5,picker=weighted-random",
-    "kv-aware:events=false,ttl_s=20,temperature=0.5",
-)
 _LONGEST_PROMPT = 60
 _UNITS_IN_A_PAGE = 16
 
@@ -58,7 +31,7 @@ def unit_for(alloc: str) -> int:
 
 def random_case(seed: int | str, alloc: str, family: str, unit_bytes: int = 1) -> Case:
     draw = Random(seed)
-    groups = _groups(draw, family, unit_bytes)
+    groups = random_groups(draw, family, unit_bytes)
     block_size, trace_block_size = draw.choice([1, 2, 4, 5]), draw.choice([1, 3, 4, 8])
     gallery = tuple(draw.choices([1, 4, 7, 15], k=3)) if family in ("cross", "embeddings") else ()
     limits: dict[str, Any] = {
@@ -89,62 +62,7 @@ def random_case(seed: int | str, alloc: str, family: str, unit_bytes: int = 1) -
     )
 
 
-def with_random_rules(case: Case, seed: int | str) -> Case:
-    """With a value drawn for each policy that its allocator takes, and often a server as Jenga's code has."""
-    draw, spec = Random(seed), AllocatorSpec.parse(case.alloc)
-    for key, values in _RULES.items():
-        if key in spec.options and key not in spec.given:
-            spec = spec.with_setting(key, write_value(draw.choice(values)))
-    if draw.random() < 0.5:
-        unchunked = {"enable_chunked_prefill": False, "max_num_batched_tokens": draw.choice([64, 128])}
-        case = replace(case, prefix_caching=draw.random() < 0.5, limits={**case.limits, **unchunked})
-    return replace(case, alloc=spec.text)
-
-
-def with_random_fleet(case: Case, seed: int | str) -> Case:
-    """On a few replicas behind a router, and often with more that prefill, over links that may be slow."""
-    draw = Random(seed)
-    return replace(
-        case,
-        replicas=draw.choice([1, 2, 3]),
-        router=RouterSpec.parse(draw.choice(_ROUTERS)),
-        prefill_replicas=draw.choice([0, 1, 1, 2]),
-        link_bytes_per_s=case.pool_bytes * draw.choice([0.02, 0.25, 100]),
-    )
-
-
-def with_random_tier(case: Case, seed: int | str) -> Case:
-    """An offload tier that may be too small for a prompt, behind a link that may take many steps.
-
-    Some prompts come a second time, when the GPU is likely to have evicted them.
-    """
-    draw = Random(seed)
-    tier = TierConfig(
-        size_bytes=int(case.pool_bytes * draw.choice([0.3, 1, 3, 10])),
-        block_size=draw.choice([None, None, case.block_size * draw.randint(2, 4)]),
-        prompt_only=draw.random() < 0.6,
-        alignment_bytes=draw.choice([1, 8]),
-    )
-    rate = case.pool_bytes * draw.choice([0.02, 0.25, 100])
-    steps = draw.choice([None, None, None, 1, 4])
-    offloading = Offloading(
-        tier=tier, load_bytes_per_s=rate, store_bytes_per_s=rate, load_copy_ps=10**9, transfer_steps=steps
-    )
-    later_s = draw.choice([30, 400])
-    again = [row._replace(arrival_s=later_s + draw.randrange(9), parent=NO_PARENT) for row in case.rows[:6]]
-    return replace(case, rows=case.rows + again, offloading=offloading)
-
-
-def with_random_models(case: Case, seed: int | str) -> Case:
-    """One or two more models in a pool that is not much larger. They get some of the requests of text."""
-    draw = Random(seed)
-    families = draw.choices(["windows", "windows", "states"], k=draw.randint(1, 2))
-    others = [_groups(draw, family, case.unit_bytes) for family in families]
-    rows = [row if row.images else row._replace(model=draw.randint(0, len(others))) for row in case.rows]
-    return replace(case, rows=rows, other_models=others, pool_bytes=case.pool_bytes * draw.choice([1, 2, 3]))
-
-
-def _groups(draw: Random, family: str, unit_bytes: int) -> tuple[LayerGroup, ...]:
+def random_groups(draw: Random, family: str, unit_bytes: int) -> tuple[LayerGroup, ...]:
     layers = partial(draw.choice, [1, 1, 1, 2, 3])
 
     def size() -> int:
