@@ -1,6 +1,7 @@
 """A DataFrame, a dictionary and a class, in place of files."""
 
 import json
+import re
 import tomllib
 
 import numpy as np
@@ -161,4 +162,4 @@ def test_a_class_changes_with_what_it_takes_from_other_cells():
 def test_a_users_text_stays_text_in_html():
     page = jsim.sweep(**SMALL, alloc=("jenga", {"label": "<b>a, [red]b"}), jobs=1)._repr_html_()
     assert "&lt;b&gt;a, [red]b" in page
-    assert "background" not in page
+    assert not re.search(r"\.jsim \{[^}]*(background|color)", page)  # a notebook may be dark
