@@ -24,7 +24,8 @@ from jsim.report.page.document import Page, Picture
 from jsim.report.page.sizing_answers import capacity_answer, capacity_basis, search_answer, size_answer
 from jsim.report.page.sweep_answers import axis_name, study_answer, sweep_answer
 from jsim.report.phrases import counted, label, model_names, routed, subject
-from jsim.report.replay import replay_answer, replay_limits, replay_title, replay_view
+from jsim.report.replay import replay_title, replay_view
+from jsim.report.replay_answer import replay_answer, replay_limits
 from jsim.report.study import study_view
 from jsim.results.answers import AnswerData
 from jsim.results.contenders import as_rows, kind_of

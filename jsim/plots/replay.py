@@ -13,7 +13,8 @@ from jsim.config.validation import require_known
 from jsim.plots import canvas
 from jsim.plots.style import Look
 from jsim.plots.units import format_metric
-from jsim.report.replay import NEAR, replay_answer, replay_caption, replay_limits, replay_title
+from jsim.report.replay import replay_caption, replay_title
+from jsim.report.replay_answer import NEAR, replay_answer, replay_limits
 from jsim.report.words import Quantity
 from jsim.results.flat import Summary
 from jsim.results.latencies import OF_A_REQUEST

@@ -15,7 +15,6 @@ _RECORDED = "at the recorded times"
 _PACED = 0.25
 """Requests that were all due within this share of the time in which they were sent are a closed loop."""
 _OVER_MEAN, _OVER_P99 = 12, 2
-"""Generous bounds on the longest latency of a run."""
 _SEED = 0
 """The default of vLLM's benchmark. With NumPy's old generator, the gaps may then be the very same."""
 
@@ -42,9 +41,8 @@ def arrivals(saved: SavedRun, kept: NDArray[np.bool_], e2e_s: Floats | None) -> 
             return Arrivals(sent_s, _RECORDED)
         if saved.queue_times and (waits_s := np.array(saved.queue_times)[kept]).any():
             due_s = np.maximum(sent_s - waits_s, 0)
-            if (
-                drawn or due_s.max() > _PACED * sent_s.max()
-            ):  # with no rate, a data set may have its own times
+            has_own_times = due_s.max() > _PACED * sent_s.max()  # as a data set may, with no rate
+            if drawn or has_own_times:
                 return Arrivals(due_s, _RECORDED)
         lack = "its start_times include the wait for a free client"
     if not drawn:
@@ -60,17 +58,20 @@ def arrivals_of_summary(saved: SavedRun, completed: int, failed: int) -> Arrival
     """
     kept = np.diff(np.arange(completed + failed + 1) * completed // (completed + failed)) > 0
     saved = saved.model_copy(update={"start_times": None})
-    stated, times_s = arrivals(saved, kept, None), saved.statistics_s()
-    output_len = (saved.total_output_tokens or 0) / completed
-    mean_s = times_s["e2e_s"]["mean"] or (times_s["ttft_s"]["mean"] or math.inf) + output_len * (
-        times_s["tpot_s"]["mean"] or math.inf
-    )
-    longest_s = min(_OVER_MEAN * mean_s, _OVER_P99 * (times_s["e2e_s"]["p99"] or math.inf))
-    by_chance = 1 + 3 / math.sqrt(completed)
-    if saved.max_concurrency or (saved.duration or 0) <= by_chance * stated.due_s.max() + longest_s:
+    stated, by_chance = arrivals(saved, kept, None), 1 + 3 / math.sqrt(completed)
+    longest_s = by_chance * stated.due_s.max() + _longest_latency_s(saved, completed)
+    if saved.max_concurrency or (saved.duration or 0) <= longest_s:
         return stated
     paced = arrivals(saved.model_copy(update={"request_rate": "trace", "ramp_up_strategy": None}), kept, None)
     return paced._replace(assumed="it took far longer than its rate and its latencies explain")
+
+
+def _longest_latency_s(saved: SavedRun, completed: int) -> float:
+    """A generous bound, or none if the summary has too little to go by."""
+    stated = saved.statistics_s()
+    ttft_s, tpot_s = (stated[name]["mean"] or math.inf for name in ("ttft_s", "tpot_s"))
+    mean_s = stated["e2e_s"]["mean"] or ttft_s + tpot_s * (saved.total_output_tokens or 0) / completed
+    return min(_OVER_MEAN * mean_s, _OVER_P99 * (stated["e2e_s"]["p99"] or math.inf))
 
 
 def _most_in_flight(sent_s: Floats, e2e_s: Floats | None) -> int:
@@ -83,10 +84,10 @@ def _most_in_flight(sent_s: Floats, e2e_s: Floats | None) -> int:
 def _drawn(saved: SavedRun, count: int) -> Arrivals | None:
     """None if there is no limit on the rate."""
     shape, rate = saved.burstiness or 1, saved.request_rate
-    draws = (
-        np.ones(count) if math.isinf(shape) else np.random.RandomState(_SEED).gamma(shape, 1 / shape, count)
-    )
-    how = "evenly" if math.isinf(shape) else "at random" + f" with burstiness {shape:g}" * (shape != 1)
+    draws, how = np.ones(count), "evenly"
+    if math.isfinite(shape):
+        draws = np.random.RandomState(_SEED).gamma(shape, 1 / shape, count)
+        how = "at random" if shape == 1 else f"at random with burstiness {shape:g}"
     if saved.ramp_up_strategy:
         first, last = saved.ramp_up_start_rps or math.inf, saved.ramp_up_end_rps or math.inf
         if math.inf in (first, last):

@@ -161,6 +161,13 @@ def test_a_summary_that_was_held_out_still_counts_in_the_profile(tmp_path):
     assert result.summary["calibration"]["held_out"]["after"]["tpot_s"]["mean"] > 0.1
 
 
+def test_fast_forward_is_exact_under_a_calibration(tmp_path, monkeypatch):
+    options = {"workload": "mmmupro", "num_requests": 6, "output_len": 40, "request_rate": 5}
+    fast = jsim.run(gpu=(gpu := profile(tmp_path, 1.7, 1.3)), **options)
+    monkeypatch.setattr("jsim.sim.served_model.Predictor", ())  # no executor is one
+    assert fast.requests.equals(jsim.run(gpu=gpu, **options).requests)
+
+
 def test_a_prompt_never_shortens_a_calibrated_step(tmp_path):
     options = {
         "model": "llama-3.2-1b",

@@ -179,11 +179,11 @@ class _Problem:
 def _determined(line: _Linearization, delays: set[int]) -> list[int]:
     """Of the sets of parameters in which each has a small standard error, the one that fits best.
 
-    Small is beside its prior, or beside its change where that is large.
+    That is small beside its prior, or beside its change where that is large. Where even all parameters
+    together fit badly, every error is so much the larger.
 
-    Where even all of them together fit badly, every error is so much the larger. The `delays` count as
-    unknown even where they are not fitted. Or a factor on short prompts could take up a client's distance,
-    and carry it over to long ones.
+    The `delays` count as unknown even where they are not fitted. Otherwise a factor on short prompts could
+    take up a client's distance, and carry it over to long ones.
     """
     numbers = list(range(len(line.near)))
     if not len(line.residuals):
