@@ -20,6 +20,7 @@ from jsim.gpu_validate.environment import NO_UPLOAD_VARIABLE
 from jsim.gpu_validate.prediction import NOT_CALIBRATED
 from jsim.replacing import replace_text
 from jsim.results.json_files import blamed, read_json, to_json
+from jsim.timing.profile_file import ROOT
 
 FORMAT_VERSION = 1
 JOB_FILE, LOG_FILE = "job.json", "log.txt"
@@ -127,7 +128,8 @@ class Host:
         command = [_JSIM, "gpu", verb, "--device", self._device, "--backend", backend, *options]
         if verb != "check":
             command += ["--time-budget", f"{max(1, deadline - time.monotonic() - _START_AND_END_S):.0f}"]
-        if verb == "validate" and (start := min(self._folder.glob(f"*/{START_FILE}"), default=None)):
+        start = min(self._folder.glob(f"*/{START_FILE}"), default=ROOT if self._device == "cpu" else None)
+        if verb == "validate" and start:
             command += ["--gpu", str(start)]  # or a GPU with no shipped profile would be calibrated again
         return [*command, "--out", str(self._folder / job.name)]
 

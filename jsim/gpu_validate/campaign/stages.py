@@ -103,7 +103,7 @@ def stages_for(device: str) -> tuple[Stage, ...]:
 
     def rehearsed(job: Job) -> Job:
         options = _TINY_REPLAYS.get(job.name)
-        return job._replace(command=f"validate --gpu h100 {options}") if options else job
+        return job._replace(command=f"validate {options}") if options else job
 
     if device != "cpu":
         return STAGES
