@@ -116,8 +116,8 @@ def _choice(result: Saved, options: PlotOptions) -> "Choice":
     from jsim.plots.sources import relabelled
 
     if isinstance(result, AnswerData | Replay):
-        for name in sorted(options.given & {"label", "metric", "over", "where"}):
-            raise InputError(f"{options.folder} holds a {result.kind.what}, which takes no --{name}.")
+        if idle := options.given & {"label", "metric", "over", "where"}:
+            raise InputError(f"{options.folder} holds a {result.kind.what}, which takes no --{min(idle)}.")
         with blamed(str(options.folder)):
             return for_replay(result) if isinstance(result, Replay) else for_answer(result)
     source = relabelled(result.by_router() if isinstance(result, SweepData) else result, options.label or {})

@@ -23,9 +23,10 @@ from jsim.report.page.answers import comparison_answer, run_answer
 from jsim.report.page.document import Page, Picture
 from jsim.report.page.sizing_answers import capacity_answer, capacity_basis, search_answer, size_answer
 from jsim.report.page.sweep_answers import axis_name, study_answer, sweep_answer
-from jsim.report.phrases import counted, label, model_names, routed, subject
+from jsim.report.phrases import counted, model_names, subject
 from jsim.report.replay import replay_title, replay_view
 from jsim.report.replay_answer import replay_answer, replay_limits
+from jsim.report.run import run_title
 from jsim.report.study import study_view
 from jsim.results.answers import AnswerData
 from jsim.results.contenders import as_rows, kind_of
@@ -62,7 +63,7 @@ def page_of(folder: Path) -> Page:
 def _run(folder: Path, run: Result) -> Page:
     summary = run.summary
     return Page(
-        title=", ".join(filter(None, (f"{label(summary)} serving {subject(summary)}", routed(summary)))),
+        title=run_title(summary),
         answer=run_answer(summary),
         view=run.__rich__(),
         pictures=pictures_of(for_runs(without_homes(run))),
@@ -133,25 +134,27 @@ def _study(folder: Path, sweep: Sweep) -> Page:
 
 
 def _sizing(folder: Path, sizing: Sizing) -> Page:
+    runs = _runs_of(sizing)
     return Page(
-        title=f"How many GPUs does it take to serve {_served(_runs_of(sizing))}?",
+        title=f"How many GPUs does it take to serve {_served(runs)}?",
         answer=size_answer(sizing.summaries),
         view=sizing.__rich__(),
         pictures=pictures_of(for_answer(sizing)),
         command=repeating.answer_command(folder, "size", SizeOptions, sizing.options),
-        runs=_runs_of(sizing),
+        runs=runs,
         version=_version(folder, sizing),
     )
 
 
 def _search(folder: Path, search: Search) -> Page:
+    runs = _runs_of(search)
     return Page(
-        title=f"At what rate can the server take {_served(_runs_of(search))}?",
+        title=f"At what rate can the server take {_served(runs)}?",
         answer=search_answer(search.summaries),
         view=search.__rich__(),
         pictures=pictures_of(for_answer(search)),
         command=repeating.answer_command(folder, "search", SearchOptions, search.options),
-        runs=_runs_of(search),
+        runs=runs,
         version=_version(folder, search),
     )
 

@@ -1,7 +1,7 @@
 """A page to share: `write_report`."""
 
 import hashlib
-from contextlib import ExitStack
+from contextlib import nullcontext
 from pathlib import Path
 
 from jsim.api.calls import keywords_of
@@ -39,7 +39,7 @@ def write_report(options: ReportOptions) -> Path:
         page = without_home(to_html(page_of(folder))).encode()
     is_in_folder = path.resolve() == (folder / REPORT).resolve()
     try:
-        with locked(folder) if is_in_folder else ExitStack(), replacing(path) as aside:
+        with locked(folder) if is_in_folder else nullcontext(), replacing(path) as aside:
             aside.write_bytes(_sealed(page))
             if is_in_folder:  # so that the folder's next result takes it away
                 Written(folder).add({REPORT: aside})

@@ -20,7 +20,7 @@ from jsim.report.size import TOO_FEW, is_priced, replicas_told, targets_told
 from jsim.report.words import Quantity, names_of
 from jsim.results.answers import AnswerData, CapacityData, SearchData, SizingData
 from jsim.results.flat import Summary, served
-from jsim.results.size import settings_of
+from jsim.results.size import is_too_few, settings_of
 from jsim.units import format_seconds
 
 _Answer = TypeVar("_Answer", bound=AnswerData)
@@ -44,7 +44,7 @@ def size_bars(sizing: SizingData, *, ax: Axes | None = None) -> Axes:
         if not entry["summary"]:
             return "no count is enough"
         count = f"${entry[metric]:,.2f}" if has_prices else counted(entry["gpus"], "GPU")
-        return count + "*" * _is_too_few(entry)
+        return count + "*" * is_too_few(entry)
 
     return _bars(
         _drawn(sizing, rows),
@@ -73,7 +73,7 @@ def latency_against_target(sizing: SizingData, latency: str | None = None, *, ax
     rows = [
         _candidate(entry)
         | {"row": row, "count": count, "replicas": run["replicas"], "target_s": target_s}
-        | {quantity.column: run["summary"][latency]["p99"], "too_few": run is entry and _is_too_few(entry)}
+        | {quantity.column: run["summary"][latency]["p99"], "too_few": run is entry and is_too_few(entry)}
         for row, entry in enumerate(each for each in entries if each["summary"])
         for count, run in zip(_COUNTS, (entry, entry["one_short"]), strict=True)
         if run and run["summary"][latency]["p99"]
@@ -183,12 +183,8 @@ def _drawn(answer: AnswerData, rows: Sequence[Summary]) -> canvas.Drawn:
     return canvas.Drawn(table(rows, ["alloc"]), partial(notes_on_answer, answer))
 
 
-def _is_too_few(entry: Summary) -> bool:
-    return bool(entry["sustained"] and entry["sustained"]["reason"])
-
-
 def _with_the_star(note: str, entries: Sequence[Summary]) -> str:
-    return f"{note}. {TOO_FEW}" if any(map(_is_too_few, entries)) else note
+    return f"{note}. {TOO_FEW}" if any(map(is_too_few, entries)) else note
 
 
 def _candidate(entry: Summary) -> dict[str, object]:

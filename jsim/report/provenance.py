@@ -80,10 +80,14 @@ def _scheduling(config: Summary) -> str:
     return f"{policy} ({'asynchronous' if is_async else 'synchronous'})"
 
 
+def pool_basis(run: Summary) -> str:
+    """Of the pool's size."""
+    return "was given" if run["hardware"]["pool"] == "given" else "is an estimate"
+
+
 def _memory(runs: Sequence[Summary]) -> Iterator[str]:
     yield "Trust each request's memory most: it follows from the allocator and the model's sizes."
-    pools = ("was given" if each["hardware"]["pool"] == "given" else "is an estimate" for each in runs)
-    yield f"The pool's size {listed(pools, 'or')}."
+    yield f"The pool's size {listed(map(pool_basis, runs), 'or')}."
 
 
 def _step_times(runs: Sequence[Summary]) -> Iterator[str]:

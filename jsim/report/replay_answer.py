@@ -57,17 +57,17 @@ def replay_limits(summary: Summary) -> Iterator[str]:
 
 def has_failed(summary: Summary) -> bool:
     """Whether a calibration left replies far off. First tokens hang on the phase of a load, and vary more."""
-    errors = (error for name, (_, error) in _typical(_worst(summary), summary).items() if name != "ttft_s")
+    errors = (error for name, (_, error) in _overall(summary).items() if name != "ttft_s")
     return bool(summary["calibration"]) and any(abs(error) > 2 * NEAR for error in errors)
 
 
 def is_first_token_off(summary: Summary) -> bool:
-    _, error = _typical(_worst(summary), summary).get("ttft_s", ("", 0))
+    _, error = _overall(summary).get("ttft_s", ("", 0))
     return abs(error) > 5 * NEAR
 
 
 def is_near(summary: Summary) -> bool:
-    return all(abs(error) <= NEAR for _, error in _typical(_worst(summary), summary).values())
+    return all(abs(error) <= NEAR for _, error in _overall(summary).values())
 
 
 def statistics_for(runs: Sequence[Summary]) -> list[str]:
@@ -79,9 +79,13 @@ def _worst(summary: Summary) -> Summary:
     return worst([each["error"] for each in runs_of(summary)])
 
 
+def _overall(summary: Summary) -> dict[str, tuple[str, float]]:
+    return _typical(_worst(summary), summary)
+
+
 def _answered(summary: Summary) -> dict[str, tuple[str, float]]:
     held_out = (summary["calibration"] or {}).get("held_out")
-    return _typical(held_out["after"] if held_out else _worst(summary), summary)
+    return _typical(held_out["after"], summary) if held_out else _overall(summary)
 
 
 def _typical(errors: Summary, summary: Summary) -> dict[str, tuple[str, float]]:

@@ -56,8 +56,12 @@ def run_view(summary: Summary) -> RenderableType:
     )
 
 
+def run_title(summary: Summary) -> str:
+    return ", ".join(filter(None, (f"{label(summary)} serving {subject(summary)}", routed(summary))))
+
+
 def _title(summary: Summary) -> RenderableType:
-    title = bold(", ".join(filter(None, (f"{label(summary)} serving {subject(summary)}", routed(summary)))))
+    title = bold(run_title(summary))
     if not summary.get("overloaded"):
         return title
     cause = OVERLOAD + _HELD_BACK if summary["source"]["steady"] else OVERLOAD

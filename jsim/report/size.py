@@ -12,7 +12,7 @@ from jsim.report.phrases import counted, figure, model_names, offloading_to, or_
 from jsim.report.tables import TextTable
 from jsim.results.flat import Summary
 from jsim.results.shortfall import LATENCIES
-from jsim.results.size import said_of, settings_of
+from jsim.results.size import is_too_few, said_of, settings_of, with_answers
 from jsim.units import format_seconds
 
 TOO_FEW, NONE_ENOUGH = "* Too few if the traffic goes on", "No count is enough"
@@ -26,7 +26,7 @@ _PER_MILLION = "$/M is dollars per million tokens: of the outputs, and of prompt
 
 
 def size_view(entries: Sequence[Summary]) -> RenderableType:
-    found = _found(entries)
+    found = with_answers(entries)
     short = [each for each in found if each["one_short"]]
 
     def fitted(table: TextTable) -> PointTable:
@@ -47,16 +47,14 @@ def size_view(entries: Sequence[Summary]) -> RenderableType:
     )
 
 
-def _found(entries: Sequence[Summary]) -> list[Summary]:
-    return [each for each in entries if each["summary"]]
-
-
 def is_priced(entries: Sequence[Summary]) -> bool:
     return any(each["usd_per_hour"] for each in entries)
 
 
 def why_too_few(entries: Sequence[Summary]) -> list[str]:
-    return [said_of(each, entries, why) for each in _found(entries) if (why := each["sustained"]["reason"])]
+    return [
+        said_of(each, entries, why) for each in with_answers(entries) if (why := each["sustained"]["reason"])
+    ]
 
 
 def why_none(entries: Sequence[Summary]) -> list[str]:
@@ -82,7 +80,9 @@ def size_title(entries: Sequence[Summary]) -> str:
 
 def size_table(entries: Sequence[Summary]) -> TextTable:
     """Of the candidates that have a count."""
-    return _table([(each, each["summary"]) for each in _found(entries)], entries, costs=is_priced(entries))
+    return _table(
+        [(each, each["summary"]) for each in with_answers(entries)], entries, costs=is_priced(entries)
+    )
 
 
 def _table(runs: Sequence[tuple[Summary, Summary]], entries: Sequence[Summary], *, costs: bool) -> TextTable:
@@ -93,8 +93,7 @@ def _table(runs: Sequence[tuple[Summary, Summary]], entries: Sequence[Summary], 
     rows = [
         [
             *settings_of(entry, entries).values(),
-            replicas_told(run["fleet"])
-            + "*" * (run is entry["summary"] and bool(entry["sustained"]["reason"])),
+            replicas_told(run["fleet"]) + "*" * (run is entry["summary"] and is_too_few(entry)),
             f"{run['fleet']['gpus']:,}",
             *(or_dash("{:,.2f}".format if name == "usd_per_hour" else figure, run[name]) for name in shown),
             *(or_dash(format_seconds, run[name]["p99"]) for name in LATENCIES),
@@ -111,7 +110,7 @@ def replicas_told(fleet: Summary) -> str:
 
 
 def size_notes(entries: Sequence[Summary]) -> Iterator[str]:
-    runs = [each["summary"] for each in _found(entries)]
+    runs = [each["summary"] for each in with_answers(entries)]
     if is_priced(entries):
         yield _PER_MILLION
     elif len({str(each["config"]["gpu"]).lower() for each in runs}) > 1:

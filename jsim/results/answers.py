@@ -1,8 +1,7 @@
 """The answers of `jsim size`, `jsim search` and `jsim capacity`, which are all stored in one way."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Mapping
-from functools import partial
+from collections.abc import Iterable, Mapping
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Self
@@ -12,7 +11,7 @@ from jsim.results.flat import Summary, flattened, pairs
 from jsim.results.folders import CAPACITY_FOLDER, SEARCH_FOLDER, SIZE_FOLDER, Folder
 from jsim.results.json_files import blamed, read_json, versions, write_json
 from jsim.results.paths import StoredPaths
-from jsim.results.stored_options import restored
+from jsim.results.stored_options import all_restored, with_options
 from jsim.results.tables import Columns, columns_of, frame, write_csv
 
 if TYPE_CHECKING:
@@ -45,7 +44,7 @@ class AnswerData(ABC):
         """Write its JSON and results.csv, in place of an earlier answer of its kind and its figures."""
         with self.kind.writing(folder) as aside:
             paths = StoredPaths(folder, [self.options])
-            fields = _with_options({name: getattr(self, name) for name in self._STORED}, paths.options)
+            fields = with_options({name: getattr(self, name) for name in self._STORED}, paths.options)
             stored = paths.texts(fields)
             write_csv(aside / "results.csv", type(self)(**stored).columns())
             write_json(aside / self.kind.mark, versions(FORMAT_VERSION) | stored)
@@ -54,23 +53,11 @@ class AnswerData(ABC):
     def read(cls, folder: Path) -> Self:
         stored = read_json(path := folder / cls.kind.mark, FORMAT_VERSION)
         with blamed(path):
-            restore = partial(restored, folder=folder, format_version=stored["format_version"])
-            answer = cls(**_with_options({name: stored[name] for name in cls._STORED}, restore))
+            fields = all_restored(stored, folder)
+            answer = cls(**{name: fields[name] for name in cls._STORED})
             if not (answer.summaries and answer.columns()):
                 raise ValueError
         return answer
-
-
-def _with_options(fields: Summary, convert: Callable[[Summary], Summary]) -> dict[str, Any]:
-    """With the answer's options converted, and the `config` of each run within it."""
-
-    def within(table: Summary) -> Summary:
-        return {
-            key: (convert if key == "config" else within)(value) if isinstance(value, dict) else value
-            for key, value in table.items()
-        }
-
-    return {**fields, "options": convert(fields["options"]), "summaries": [*map(within, fields["summaries"])]}
 
 
 class SizingData(AnswerData):

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
 
-from jsim.errors import InputError
+from jsim.errors import InputError, listed
 from jsim.replacing import explained, folder_aside, replace_together
 from jsim.results.json_files import read_json
 from jsim.results.ownership import Written, locked
@@ -143,9 +143,9 @@ def plotted(folder: Path) -> list[str]:
     """The files that `jsim plot` wrote to the folder, and that are still as it left them."""
     if not (folder / FIGURES_INDEX).exists():
         return []
-    listed, written = read_json(folder / FIGURES_INDEX, NEVER).get("files"), Written(folder)
+    files, written = read_json(folder / FIGURES_INDEX, NEVER).get("files"), Written(folder)
     present = {path.name for path in folder.iterdir() if path.is_file()}
-    names = [name for name in listed if isinstance(name, str)] if isinstance(listed, list) else []
+    names = [name for name in files if isinstance(name, str)] if isinstance(files, list) else []
     return [name for name in (*names, FIGURES_INDEX) if name in present and not written.is_changed(name)]
 
 
@@ -170,8 +170,7 @@ def _figures_of(folder: Path) -> list[Path]:
 
 def plotted_kinds() -> str:
     """In words: a run, a comparison, and so on."""
-    *most, last = (f"a {kind.what}" for kind in KINDS if kind.is_plotted)
-    return f"{', '.join(most)} or {last}"
+    return listed((f"a {kind.what}" for kind in KINDS if kind.is_plotted), "or")
 
 
 def kind_in(folder: Path) -> Folder:

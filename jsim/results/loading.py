@@ -2,7 +2,6 @@
 
 import io
 import re
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +18,7 @@ from jsim.results.folders import COMPARISON_FOLDER, REPLAY_FOLDER, RUN_FOLDER
 from jsim.results.json_files import blamed, read_json
 from jsim.results.latencies import OF_A_REQUEST
 from jsim.results.run import RunData
-from jsim.results.stored_options import restored
+from jsim.results.stored_options import all_restored, restored
 from jsim.results.tables import as_cell, columns_in
 from jsim.sim import page_map
 from jsim.sim.ledger import LOAD, STATES
@@ -73,8 +72,7 @@ def read_replay(folder: Path) -> replay.ReplayData:
             f"{folder / 'latencies.csv'} is cut short or damaged: it has {len(rows):,} requests, and "
             f"the replay had {count:,}. Restore it, or run it again."
         )
-    restore = partial(restored, folder=folder, format_version=stored["format_version"])
-    return replay.ReplayData(replay.with_options(stored, restore), columns_in(rows))
+    return replay.ReplayData(all_restored(stored, folder), columns_in(rows))
 
 
 def _run(folder: Path, own: dict[str, Any], version: int, tables: dict[str, pd.DataFrame]) -> RunData:

@@ -14,6 +14,7 @@ from jsim.results.json_files import versions, write_json
 from jsim.results.latencies import OF_A_REQUEST, STATISTICS, distribution
 from jsim.results.paths import StoredPaths
 from jsim.results.run import RunData
+from jsim.results.stored_options import with_options
 from jsim.results.tables import Columns, write_csv
 from jsim.traces.benchmark import Benchmark
 
@@ -62,16 +63,6 @@ def compared(summary: Summary) -> list[dict[str, Any]]:
         for statistic, value in run["measured"][name].items()
         if value is not None
     ]
-
-
-def with_options(summary: Summary, convert: Callable[[Summary], Summary]) -> dict[str, Any]:
-    """With its own converted, and those of each simulation."""
-
-    def converted(run: Summary) -> Summary:
-        return {**run, "predicted": run["predicted"] | {"config": convert(run["predicted"]["config"])}}
-
-    earlier = list(map(converted, summary["earlier"]))
-    return {**converted(summary), "earlier": earlier, "options": convert(summary["options"])}
 
 
 def replay_of(

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from statistics import fmean
 from typing import NamedTuple
 
+from jsim.results.diagnoses import diagnose
 from jsim.results.diagnoses.diagnosis import NOTABLE, Diagnosis
 from jsim.results.diagnoses.limits import FASTER, all_waits, imbalance, slow_replies
 from jsim.results.diagnoses.lost_hits import lost_hits, prefix_routers
@@ -172,6 +173,4 @@ def _causes(summary: Summary, latencies: list[str]) -> Iterator[str]:
 
 
 def _imbalance_and_lost_hits(summary: Summary) -> Iterator[str]:
-    run = Settings(summary)
-    found = [each for each in (*imbalance(run), *lost_hits(run)) if each.is_notable and each.remedies]
-    return map(str, sorted(found, key=lambda each: -each.share)[:_MOST_CAUSES])
+    return map(str, diagnose(summary, (imbalance, lost_hits))[:_MOST_CAUSES])

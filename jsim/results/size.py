@@ -1,4 +1,4 @@
-"""How the candidates of a sizing are named."""
+"""The candidates of a sizing: which have an answer, and how they are named."""
 
 from collections.abc import Sequence
 
@@ -9,6 +9,15 @@ from jsim.results.sweep import value_text
 _SHORT_NAMES = {"tensor_parallel_size": "tp"}
 
 
+def with_answers(entries: Sequence[Summary]) -> list[Summary]:
+    return [each for each in entries if each["summary"]]
+
+
+def is_too_few(entry: Summary) -> bool:
+    """Whether its answer holds for these requests, and not for traffic that goes on."""
+    return bool(entry["sustained"] and entry["sustained"]["reason"])
+
+
 def settings_of(entry: Summary, entries: Sequence[Summary]) -> dict[str, str]:
     """Those in which the entries differ, as text."""
     point = {_SHORT_NAMES.get(axis, axis): value_text(axis, value) for axis, value in entry["point"].items()}
@@ -16,8 +25,12 @@ def settings_of(entry: Summary, entries: Sequence[Summary]) -> dict[str, str]:
     return point | ({"alloc": split_label(entry["alloc"])[1]} if has_rivals else {})
 
 
+def candidate_name(entry: Summary, entries: Sequence[Summary]) -> str:
+    return ", ".join(f"{axis} {value}" for axis, value in settings_of(entry, entries).items())
+
+
 def said_of(entry: Summary, entries: Sequence[Summary], words: str) -> str:
-    name = ", ".join(f"{axis} {value}" for axis, value in settings_of(entry, entries).items())
+    name = candidate_name(entry, entries)
     return f"{name}: {words}" if name else words
 
 

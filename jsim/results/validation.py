@@ -41,6 +41,11 @@ class ValidationData:
             write_json(aside / VALIDATION_FOLDER.mark, summary)
 
 
+def is_cpu(device: str) -> bool:
+    """By the name that the harness stores."""
+    return device.startswith("CPU")
+
+
 def read_validation(folder: Path) -> ValidationData:
     import pandas as pd
 

@@ -15,8 +15,9 @@ from typing import Any
 from jsim.api.calls import warn
 from jsim.errors import InputError, file_errors
 from jsim.gpu_validate.calibration.names import CAMPAIGN_FILE, PROFILE_FILE, SERVER_FILE
-from jsim.gpu_validate.campaign.conclusion import conclude, device_of, is_cpu
+from jsim.gpu_validate.campaign.conclusion import conclude, device_of
 from jsim.gpu_validate.campaign.host import JOB_FILE, JOBS, LOG_FILE
+from jsim.results.validation import is_cpu
 from jsim.timing.profile_file import shipped_names
 from offline.clone import ROOT, git
 from offline.publishing import DATA, PAGE, PROFILES, README, REFERENCE, renew_docs, ship, with_measured

@@ -90,12 +90,10 @@ def _described(parameter: Parameter, start: Profile, fit: Fit) -> dict[str, Any]
 
 
 def _source(cases: Sequence[Case], runs: Sequence[RunData]) -> str:
-    files = list(dict.fromkeys(each.benchmark.path.name for each in cases))
-    if rest := files[_MOST_NAMED:]:
-        files[_MOST_NAMED:] = [f"{len(rest):,} more"]
+    files = listed((each.benchmark.path.name for each in cases), most=_MOST_NAMED)
     summaries = (each.summary for each in runs)
     servers = (f"{x['model']['name']} with --tp {x['config']['tensor_parallel_size']}" for x in summaries)
-    return f"a benchmark of {listed(servers)}, in {listed(files)}"
+    return f"a benchmark of {listed(servers)}, in {files}"
 
 
 def _as_written(start: Profile, fit: Fit, free: Sequence[Parameter], source: str) -> Profile:

@@ -15,6 +15,7 @@ from jsim.replacing import folder_aside
 from jsim.results.folders import move_in
 from jsim.results.json_files import blamed, read_json, to_json
 from jsim.results.ownership import Written
+from jsim.results.validation import is_cpu
 from jsim.timing.profile_file import load_profile, to_toml
 
 REPLAYS = "replays"
@@ -34,10 +35,6 @@ def device_of(folder: Path) -> str:
         cause = f"is of several devices: {' and '.join(devices)}" if devices else "has no measurement"
         raise InputError(f"the campaign {cause}. The logs of its jobs say more.")
     return str(devices[0])
-
-
-def is_cpu(device: str) -> bool:
-    return device.startswith("CPU")
 
 
 def conclude(folder: Path) -> dict[str, Any]:

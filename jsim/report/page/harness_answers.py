@@ -1,10 +1,11 @@
-"""What a validation or a check on a device comes to."""
+"""What each kind of result from the harness comes to."""
 
 from collections.abc import Sequence
 
 from jsim.errors import listed
 from jsim.report.phrases import counted, percent
 from jsim.results.flat import Summary
+from jsim.results.validation import is_cpu
 
 _HARNESS = "This is jsim's own harness, and not a real server."
 _ON_A_CPU = "It ran on a CPU, and says nothing of a GPU's kernels."
@@ -24,7 +25,7 @@ def validation_answer(summary: Summary) -> list[str]:
         "The run was cut short, so there is no throughput to compare." * (not measured),
         f"The simulated memory was not what the device held in {counted(wrong, 'step')}." * bool(wrong),
         _HARNESS,
-        _ON_A_CPU * summary["device"].startswith("CPU"),
+        _ON_A_CPU * is_cpu(summary["device"]),
     ]
 
 
@@ -34,7 +35,7 @@ def gpu_check_answer(runs: Sequence[Summary]) -> list[str]:
     said = f"Every run passed: served from each allocator's pages, each model gave {test}."
     if failed:
         said = f"{len(failed):,} of {counted(len(runs), 'run')} failed to give {test}: {listed(failed)}."
-    return [said, "This tests correctness, and not speed.", _ON_A_CPU * runs[0]["device"].startswith("CPU")]
+    return [said, "This tests correctness, and not speed.", _ON_A_CPU * is_cpu(runs[0]["device"])]
 
 
 def calibration_answer(summary: Summary) -> list[str]:
@@ -42,7 +43,7 @@ def calibration_answer(summary: Summary) -> list[str]:
     said = f"Curves were fitted for {counted(len(errors), 'term')}"
     if errors:
         said += f", with median errors of {percent(min(errors))} to {percent(max(errors))} on held-out shapes"
-    return [f"{said}.", _HARNESS, _ON_A_CPU * summary["device"].startswith("CPU"), *summary["warnings"]]
+    return [f"{said}.", _HARNESS, _ON_A_CPU * is_cpu(summary["device"]), *summary["warnings"]]
 
 
 def campaign_answer(summary: Summary) -> list[str]:
@@ -56,4 +57,4 @@ def campaign_answer(summary: Summary) -> list[str]:
             f"{percent(min(errors))} to {percent(max(errors))} at the median."
         )
     failed = f"These jobs failed: {listed(summary['failed'])}." * bool(summary["failed"])
-    return [said, failed, _HARNESS, _ON_A_CPU * summary["device"].startswith("CPU")]
+    return [said, failed, _HARNESS, _ON_A_CPU * is_cpu(summary["device"])]

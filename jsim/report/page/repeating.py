@@ -25,6 +25,7 @@ from jsim.results.contenders import ROUTER
 from jsim.results.flat import Summary, served
 from jsim.results.paths import StoredPaths, files_in, with_paths
 from jsim.results.sweep import RECIPE, SweepData
+from jsim.results.validation import is_cpu
 from jsim.timing.profile_file import load_profile
 
 _FILLED_IN = sorted({"max_model_len", *BY_RELEASE})
@@ -174,7 +175,7 @@ def gpu_check_command(folder: Path, check: Summary) -> Command:
 def measuring_command(folder: Path, name: str, summary: Summary) -> Command:
     """Of a calibration or a campaign, neither of which stores how far it was told to go."""
     options = {key: summary[key] for key in ("model", "backend") if key in summary}
-    options |= {"device": "cpu"} if summary["device"].startswith("CPU") else {}
+    options |= {"device": "cpu"} if is_cpu(summary["device"]) else {}
     limits = "Any limit on its time or its cases was not recorded."
     return command_in(folder, ["gpu", name], options | {"out": "again"}).noting(_MEASURED, limits)
 
@@ -186,6 +187,6 @@ def _distinct(runs: Sequence[Summary], field: str) -> list[str]:
 def _device(runs: Sequence[Summary]) -> dict[str, str]:
     """Flash attention is what a GPU takes by itself where it can."""
     backend, *others = _distinct(runs, "backend")
-    is_cpu = runs[0]["device"].startswith("CPU")
-    is_chosen = not others and backend in (("triton",) if is_cpu else ("triton", "torch"))
-    return ({"device": "cpu"} if is_cpu else {}) | ({"backend": backend} if is_chosen else {})
+    on_cpu = is_cpu(runs[0]["device"])
+    is_chosen = not others and backend in (("triton",) if on_cpu else ("triton", "torch"))
+    return ({"device": "cpu"} if on_cpu else {}) | ({"backend": backend} if is_chosen else {})

@@ -5,9 +5,10 @@ from collections.abc import Sequence
 from jsim.errors import listed
 from jsim.report.page.answers import is_ideal, limits_of, rejections, times, with_hits
 from jsim.report.phrases import counted, dollars, figure, label, percent
+from jsim.report.provenance import pool_basis
 from jsim.report.size import is_priced
 from jsim.results.flat import Summary, served
-from jsim.results.size import settings_of
+from jsim.results.size import candidate_name, is_too_few, with_answers
 from jsim.units import format_seconds
 
 _ALL_SERVED = 0.9
@@ -17,7 +18,7 @@ _P99 = "A p99 latency is one that 99% of requests stay within."
 
 def size_answer(entries: Sequence[Summary]) -> list[str]:
     """Of the first candidate, which is the cheapest."""
-    best, found = entries[0], [each for each in entries if each["summary"]]
+    best, found = entries[0], with_answers(entries)
     if not (run := best["summary"]):
         return [f"No number of replicas was found that meets {_targets(best)}.", best["reason"]]
     verb = "meets" if best["replicas"] == 1 and not run["fleet"]["prefill"] else "meet"
@@ -26,7 +27,7 @@ def size_answer(entries: Sequence[Summary]) -> list[str]:
         said += f", for {dollars(per_hour)} an hour"
     if len(entries) > 1:
         said += f". {_rank(entries, found)}"
-    if best["sustained"]["reason"]:
+    if is_too_few(best):
         more = best["sustained"]["replicas"]
         said += ". That is too few if the traffic goes on" + (f": it then takes {more:,}" if more else "")
     without = len(entries) - len(found)
@@ -63,11 +64,10 @@ def _load(run: Summary) -> str:
 
 def _rank(entries: Sequence[Summary], found: Sequence[Summary]) -> str:
     best, key = entries[0], "usd_per_hour" if is_priced(entries) else "gpus"
-    name = ", ".join(f"{axis} {value}" for axis, value in settings_of(best, entries).items())
     ties = sum(each[key] == best[key] for each in found) - 1
     rank = "costs least" if is_priced(entries) else "takes the fewest GPUs"
     level = f", level with {ties:,} more" * bool(ties)
-    return f"Of {len(entries):,} candidates, this one ({name}) {rank}{level}"
+    return f"Of {len(entries):,} candidates, this one ({candidate_name(best, entries)}) {rank}{level}"
 
 
 def search_answer(entries: Sequence[Summary]) -> list[str]:
@@ -123,7 +123,7 @@ def capacity_answer(entries: Sequence[Summary]) -> list[str]:
 
 def capacity_basis(entries: Sequence[Summary]) -> list[str]:
     """How far to trust it."""
-    pools = ("was given" if x["hardware"]["pool"] == "given" else "is an estimate" for x in served(entries))
+    pools = map(pool_basis, served(entries))
     return [
         "Nothing is measured. A request's memory follows from the allocator and the model's sizes.",
         *(f"The pool's size {each}." for each in dict.fromkeys(pools)),
