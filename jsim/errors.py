@@ -2,7 +2,7 @@
 
 import difflib
 import reprlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -19,6 +19,17 @@ def listed(names: Iterable[str], conjunction: str = "and", most: int | None = No
     if most and len(distinct) > most:
         distinct[most:] = [f"{len(distinct) - most:,} more"]
     return f" {conjunction} ".join(filter(None, (", ".join(distinct[:-1]), *distinct[-1:])))
+
+
+def attributed(messages: Sequence[tuple[str, Collection[str]]]) -> Iterator[tuple[str, list[str]]]:
+    """Given some names with their messages: each message once, and whose it is.
+
+    That is left empty if it is everybody's, or if it begins with the name of its only owner.
+    """
+    for message in dict.fromkeys(each for _, own in messages for each in own):
+        whose = [name for name, own in messages if message in own]
+        is_clear = len(whose) == len(messages) or (len(whose) == 1 and message.startswith(f"{whose[0]} "))
+        yield message, [] if is_clear else whose
 
 
 def unknown(what: str, name: str, known: Iterable[str], likely: str | None = None) -> InputError:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
 from jsim.api.objects import Namer
 from jsim.config.in_memory import known_as
 from jsim.config.schema import options_of
-from jsim.errors import file_errors
+from jsim.errors import attributed, file_errors
 
 if TYPE_CHECKING:
     from rich.console import RenderableType
@@ -76,8 +76,6 @@ def warn(warnings: Iterable[str]) -> None:
 
 def warn_of_each(summaries: list[dict[str, Any]]) -> None:
     """A warning that is not everybody's says whose it is."""
-    served = [summary for summary in summaries if "warnings" in summary]
-    for warning in dict.fromkeys(warning for summary in served for warning in summary["warnings"]):
-        whose = [summary["alloc"] for summary in served if warning in summary["warnings"]]
-        obvious = len(whose) == len(served) or (len(whose) == 1 and warning.startswith(f"{whose[0]} "))
-        _log.warning(warning if obvious else f"{', '.join(whose)}: {warning}")
+    warnings = [(each["alloc"], each["warnings"]) for each in summaries if "warnings" in each]
+    for warning, whose in attributed(warnings):
+        _log.warning(f"{', '.join(whose)}: {warning}" if whose else warning)

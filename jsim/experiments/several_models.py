@@ -5,7 +5,7 @@ from typing import TypeVar
 
 from jsim.config.in_memory import in_memory
 from jsim.config.served import ServedName
-from jsim.errors import InputError
+from jsim.errors import InputError, attributed
 from jsim.models.model import Model
 
 _Value = TypeVar("_Value")
@@ -28,12 +28,8 @@ def names_of(served: Sequence[ServedName], models: Sequence[Model]) -> list[str]
 
 def of_each(messages: dict[str, list[str]]) -> list[str]:
     """Each once. One that does not hold for all the models says which it is about, unless it begins so."""
-    told = []
-    for message in dict.fromkeys(each for own in messages.values() for each in own):
-        whose = [name for name, own in messages.items() if message in own]
-        is_clear = len(whose) == len(messages) or (len(whose) == 1 and message.startswith(f"{whose[0]} "))
-        told.append(message if is_clear else f"for {' and '.join(whose)}, {message}")
-    return told
+    told = attributed(list(messages.items()))
+    return [f"for {' and '.join(whose)}, {message}" if whose else message for message, whose in told]
 
 
 def common(tables: Sequence[dict[str, _Value]]) -> dict[str, _Value]:
