@@ -105,8 +105,8 @@ def study(**options: Any) -> Output:
 def plot(**options: Any) -> Output:
     """Draw a result's figures, and write its tables.
 
-    FOLDER is the --out of run, compare, sweep, study, size, search or capacity. Each figure has its data
-    beside it.
+    FOLDER is the --out of run, compare, sweep, study, size, search, capacity or replay. Each figure has its
+    data beside it.
 
     jsim plot grid
     jsim plot grid --metric waste --where alloc=jenga --format pdf
